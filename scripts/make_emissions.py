@@ -12,7 +12,7 @@ The file holds no pickled objects:
     targets         int32 [total labels]         the sentences as spoken (not as recognised), one after another
     target_lengths  int32 [n]
     transcripts     unicode [n]
-    vocabulary      unicode [32]                 class 0 is the blank, and "|" separates words
+    vocabulary      unicode [32]                 class 0 is the blank, and "|" ends every word, the last included
     origin          unicode []                   the model and the synthesiser
 """
 
@@ -42,10 +42,14 @@ SENTENCES = [
     "Nobody in the village could remember when the old bridge had been built.",
     "After dinner the children followed their father across the fields and down to the river.",
     "It is difficult to tell a small error from a large one, unless you already know what the answer should be.",
-    "The captain looked at the yellow moon, called his officers together, and told them that the ship would leave "
-    "at seven.",
-    "When the winter was over, the people of the valley opened their doors, carried their tables into the street, "
-    "and talked until the middle of the night.",
+    (
+        "The captain looked at the yellow moon, called his officers together, "
+        "and told them that the ship would leave at seven."
+    ),
+    (
+        "When the winter was over, the people of the valley opened their doors, "
+        "carried their tables into the street, and talked until the middle of the night."
+    ),
 ]
 
 
@@ -88,7 +92,8 @@ def main() -> None:
     assert model.config.pad_token_id == BLANK and len(vocabulary) == model.config.vocab_size
 
     transcripts = [re.sub(r"[^A-Z' ]", "", sentence.upper()) for sentence in SENTENCES]
-    targets = [[label_of[letter] for letter in transcript.replace(" ", "|")] for transcript in transcripts]
+    # The model emits "|" after the last word too.
+    targets = [[label_of[letter] for letter in transcript.replace(" ", "|") + "|"] for transcript in transcripts]
     emissions = []
     for sentence, transcript in zip(SENTENCES, transcripts, strict=True):
         audio = speak(sentence)
