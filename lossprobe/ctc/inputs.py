@@ -1,0 +1,85 @@
+"""Seeded and real inputs for CTC."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array, log_softmax
+from ..distributions import COMMON, draw, generated, parse, start
+from ..sequence.inputs import DISTRIBUTIONS, draw_lengths, draw_targets
+from .case import Case
+
+
+def generate(
+    batch: int = 4,
+    frames: int = 50,
+    classes: int = 10,
+    target_length: int = 10,
+    distribution: str = "softmax",
+    seed: int = 0,
+    *,
+    ragged: bool = False,
+    repeats: int | None = None,
+    blank: int = 0,
+    dtype: str = "float32",
+) -> Case:
+    """A case that depends only on these parameters.
+
+    distribution: "randn" (raw), "softmax" (its log-softmax), "dirichlet", "uniform", "peaked" (on an alignment of
+        the target) or "misaligned" (on one of another target). Scale, alpha or peak height follows a colon.
+    repeats: how many labels of each target equal the one before; None leaves it to chance.
+    """
+    params = dict(locals())
+    name, parameter = parse(distribution, DISTRIBUTIONS)
+    rng = start(seed, frames=frames, batch=batch, classes=classes)
+    input_lengths, target_lengths = draw_lengths(rng, batch, frames, target_length, ragged)
+    targets = draw_targets(rng, target_lengths, classes, blank, repeats)
+    if name in COMMON:
+        values = draw(rng, name, parameter, (frames, batch, classes))
+    else:
+        spoken = targets if name == "peaked" else draw_targets(rng, target_lengths, classes, blank, None)
+        values = rng.standard_normal((frames, batch, classes))
+        for sample, (length, count) in enumerate(zip(input_lengths, target_lengths)):
+            values[np.arange(length), sample, _alignment(rng, spoken[sample, :count], length, blank)] += parameter
+        values = log_softmax(values)
+    return generated(Case(values, targets, input_lengths, target_lengths, blank, dtype=dtype), generate, params)
+
+
+def _alignment(rng: np.random.Generator, target: Array, frames: int, blank: int) -> Array:
+    """A random path for `target`, cut short if there are too few frames."""
+    states = np.full(2 * len(target) + 1, blank)
+    states[1::2] = target
+    durations = np.zeros(len(states), int)
+    durations[1::2] = 1
+    durations[2:-1:2] = target[1:] == target[:-1]
+    durations += rng.multinomial(max(frames - durations.sum(), 0), np.full(len(states), 1 / len(states)))
+    return np.repeat(states, durations)[:frames]
+
+
+def real_emissions() -> list[Case]:
+    """One case per spoken sentence, from facebook/wav2vec2-base-960h. `params` holds transcript and origin."""
+    with np.load(Path(__file__).with_name("emissions.npz")) as saved:
+        values = np.split(saved["log_probs"], np.cumsum(saved["input_lengths"])[:-1])
+        targets = np.split(saved["targets"], np.cumsum(saved["target_lengths"])[:-1])
+        transcripts, origin = saved["transcripts"].tolist(), str(saved["origin"])
+    return [
+        Case(x[:, None], y, [len(x)], [len(y)], params={"transcript": text, "origin": origin})
+        for x, y, text in zip(values, targets, transcripts)
+    ]
+
+
+def seeded(batch: int, classes: int, labels: int, frames: int, seed: int) -> tuple[Any, ...]:
+    rng = np.random.RandomState(seed)  # one alignment is raised, and it ends on the last class
+    steps = rng.randint(1, max(classes - 1, 2), (batch, labels)).cumsum(1)
+    targets = classes - 1 - (steps - steps[:, -1:]) % (classes - 1)
+    path = np.zeros((frames, batch), int)
+    path[np.arange(1, labels + 1) * frames // labels - 1] = targets.T
+    x = rng.randn(frames, batch, classes) + (np.arange(classes) == path[..., None]) * (1 + np.log(frames * classes))
+    return x - np.log(np.exp(x).sum(-1, keepdims=True)), targets, np.full(batch, frames), np.full(batch, labels), 0
+
+
+def fit(sizes: dict[str, int]) -> dict[str, int]:
+    labels = max(sizes["labels"], 1)
+    frames = max(sizes["frames"], labels + min(labels, 16) + 1)
+    return {**sizes, "classes": max(sizes["classes"], 3), "labels": labels, "frames": frames}

@@ -1,0 +1,68 @@
+"""What the seeded generators share. A distribution is a name, with its one parameter after a colon: "dirichlet:0.1"."""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .arrays import Array, integer, log_softmax, require_memory
+from .operation import Case, assign
+
+COMMON = {"randn": 1.0, "softmax": 1.0, "dirichlet": 1.0, "uniform": 1.0}
+
+
+def parse(distribution: str, defaults: Mapping[str, float]) -> tuple[str, float]:
+    name, _, text = str(distribution).partition(":")
+    if name not in defaults:
+        raise ValueError(f"unknown distribution {distribution!r}; choose from {', '.join(defaults)}")
+    try:
+        parameter = float(text) if text else defaults[name]
+    except ValueError:
+        parameter = math.nan
+    if not 0 < parameter < math.inf:
+        raise ValueError(f"the parameter of distribution {distribution!r} must be a positive number")
+    return name, parameter
+
+
+def start(seed: int, **shape: int) -> np.random.Generator:
+    """Check a shape, and give a stream that depends on nothing but it and the seed."""
+    sizes = [integer(name, size, least=1) for name, size in shape.items()]
+    require_memory(32.0 * math.prod(sizes), f"generating a case of shape {sizes}")
+    return np.random.default_rng([integer("seed", seed, least=0), *sizes])
+
+
+def draw(rng: np.random.Generator, name: str, parameter: float, shape: tuple[int, ...]) -> Array:
+    """Scores of one of the COMMON distributions. Only "randn" is not normalised over the last axis."""
+    if name == "uniform":
+        return np.full(shape, -math.log(shape[-1]))
+    if name == "dirichlet":  # Gamma(a) = Gamma(a + 1) * U**(1/a), whose logarithm cannot underflow
+        return log_softmax(np.log(rng.gamma(parameter + 1, size=shape)) - rng.exponential(size=shape) / parameter)
+    scores = rng.standard_normal(shape) * parameter
+    return scores if name == "randn" else log_softmax(scores)
+
+
+def generated(case: Case, generate: Callable[..., Case], params: dict[str, Any]) -> Case:
+    """Record how a case was made, so that a table can name it and a remote worker can make it again."""
+    assign(case, params=Params(params), recipe=partial(generate, **params))
+    return case
+
+
+class Params(Mapping[str, Any]):
+    """A read-only mapping that can be pickled."""
+
+    def __init__(self, items: Mapping[str, Any]) -> None:
+        self._items = dict(items)
+
+    def __getitem__(self, key: str) -> Any:
+        return self._items[key]
+
+    def __iter__(self) -> Any:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __repr__(self) -> str:
+        return repr(self._items)

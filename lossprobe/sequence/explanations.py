@@ -1,0 +1,89 @@
+"""Experiments for causes that are more than one feature. Each returns its evidence, or "" if it does not hold."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..arrays import roundoff
+from ..operation import Call, batch_size
+from ..verdict import Cause, measure
+from .case import edit, live, unpack
+from .features import EVEN, move_blank
+
+
+def gradient_scale(lab: Any, trial: Any) -> str:
+    if trial.judgement.symptom != "grad" or not np.isfinite((part := trial.parts["grad"]).observed).all():
+        return ""
+    counted = np.broadcast_to(~np.isnan(part.scale), part.observed.shape)
+    for reading in trial.exact.readings(roundoff(trial.call.case.dtype)):
+        for form in reading.forms.values():
+            exact, budget = form()
+            expected, observed = (exact * part.scale)[counted], part.observed[counted]
+            if np.count_nonzero(np.abs(expected) > 1e-3) < 2:
+                continue
+            factor = (expected * observed).sum() / (expected**2).sum()
+            if not measure(part.observed, exact, 2 * budget, part.spacing, part.scale * factor).outside:
+                if abs(factor - 1) * np.abs(expected).max() > 4 * np.abs(observed - factor * expected).max():
+                    return f"The whole gradient is {factor:.6g} times the true one; the loss is right."
+    return ""
+
+
+def blank_is_last(lab: Any, trial: Any) -> str:
+    case, last = trial.call.case, trial.call.case.values.shape[-1] - 1
+    if (moved := move_blank(case, last)) is None or not lab.cures(trial, replace(trial.call, case=moved)):
+        return ""
+    return f"It is wrong with blank {case.blank}, and right with the classes rotated so that the blank is the last."
+
+
+def padding(lab: Any, trial: Any) -> str:
+    """Only the gradient in the padding is wrong, or the output follows the padding in either order of the batch."""
+    case, mask = trial.call.case, live(trial.call.case)
+    if (even := EVEN.remove(trial.call)) is None or not lab.cures(trial, even):
+        return ""
+    if trial.judgement.symptom == "grad":
+        if not (np.moveaxis(trial.parts["grad"].ratios, case.batch_axis, 0)[mask] > 1).any():
+            return "The gradient is not zero in the padding of a shorter sample; everything else is right."
+    for ordered in (case, case.take(range(batch_size(case))[::-1])):
+        values, targets, _, labels = unpack(ordered)
+        noise = np.random.default_rng(0).standard_normal(values.shape) * ~live(ordered)[..., None]
+        other = (case.blank + 1 + (targets == (case.blank + 1) % values.shape[-1])) % values.shape[-1]
+        targets = np.where(np.arange(targets.shape[1]) < labels[:, None], targets, other)
+        first, second = (lab.run(Call(each)) for each in (ordered, edit(ordered, values=values + noise, targets=targets)))
+        if not lab.differ(first, second):
+            return ""
+    return "The output changes when only the padding of a shorter sample does; with equal lengths it is right."
+
+
+def pruning(lab: Any, trial: Any) -> str:
+    """Paths are missing: too high a loss, more so on longer input, unless one path dominates or there are few."""
+    if not trial.parts or trial.call.hazard:
+        return ""
+    gaps = {}
+    for frames in (3, 30, 100, 300):
+        sizes = {"batch": 4, "frames": frames, "classes": 12, "target_length": max(frames // 5, 1)}
+        tried = lab.run(Call(lab.op.generate(**sizes, distribution="softmax:0.3" if frames == 3 else "softmax:2")))
+        if "loss" not in tried.parts:
+            return ""
+        loss = tried.parts["loss"]
+        gap = loss.observed - loss.expected
+        if not np.isfinite(gap).all() or (gap < -loss.budgets).any() or (frames == 3 and tried.failed):
+            return ""
+        if tried.failed and gap.mean() > 0:
+            gaps[frames] = gap.mean()
+    if 300 not in gaps or len(gaps) < 2 or gaps[300] < 1.5 * min(gaps.values()):
+        return ""
+    straight = lab.op.seeded(batch=2, classes=12, labels=60, frames=300, seed=0)
+    sharp = lab.op.case(straight[0] * 3, *straight[1:])
+    if lab.run(Call(edit(sharp, sharp.values.ndim == 3, values=unpack(sharp)[0]))).failed:
+        return ""
+    measured = ", ".join(f"{gap:.2g} at {frames} frames" for frames, gap in gaps.items())
+    return f"The loss is never too low, and too high by {measured}; it is right when one path dominates."
+
+
+EXPLANATIONS = {
+    Cause.PRUNING: pruning,
+    Cause.PADDING: padding,
+    Cause.BLANK_INDEX: blank_is_last,
+    Cause.GRADIENT_SCALE: gradient_scale,
+}
