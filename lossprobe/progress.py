@@ -1,0 +1,18 @@
+"""A progress bar that leaves nothing behind."""
+
+import os
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+
+def progress(items: Iterable[Any], label: str, total: int | None = None) -> Any:
+    """Shown in a terminal or a live notebook, unless LOSSPROBE_PROGRESS is 0."""
+    wanted = os.environ.get("LOSSPROBE_PROGRESS") != "0"
+    if wanted and "ipykernel" in sys.modules:
+        from tqdm.auto import tqdm
+
+        return tqdm(items, label, total, leave=False)
+    from tqdm import tqdm as plain
+
+    return plain(items, label, total, leave=False, disable=None if wanted else True)

@@ -1,0 +1,96 @@
+"""The child's side: answer the parent's messages until it goes away."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import pickle
+import re
+import signal
+import socket
+import sys
+import threading
+import time
+import traceback
+from typing import Any
+
+import numpy as np
+
+from .invoke import describe, invoke
+from .shipping import unpack
+
+COMPILING, REPLY = b".", b"!"
+_COMPILERS = re.compile(
+    r"cpp_extension|importlib\._bootstrap|numba.core.compiler|triton.(compiler|runtime.autotuner)"
+    r"|torch._inductor.(compile_fx|codecache)|torch._dynamo.convert_frame|jax._src.compiler"
+)
+
+
+def _reduce_array(array: Any) -> Any:
+    """numpy 2's own pickles do not load in numpy 1."""
+    return np.ndarray, (array.shape, array.dtype.str, pickle.PickleBuffer(np.ascontiguousarray(array).reshape(-1)))
+
+
+def send(channel: socket.socket, message: Any) -> None:
+    with channel.makefile("wb") as stream:
+        pickler = pickle.Pickler(stream, 5)
+        pickler.dispatch_table = {np.ndarray: _reduce_array}
+        pickler.dump(message)
+
+
+def receive(channel: socket.socket) -> Any:
+    with channel.makefile("rb") as stream:  # the two sides take turns, so the buffer never reads ahead
+        return pickle.load(stream)
+
+
+def _die_with_parent(lifeline: int) -> None:
+    """Kill this process group when the parent's end of a pipe closes."""
+
+    def watch() -> None:
+        os.read(lifeline, 1)
+        os.killpg(0, signal.SIGKILL)
+
+    threading.Thread(target=watch, daemon=True).start()
+    if sys.platform == "linux":  # a kernel that hangs may hold the GIL, so have the operating system do it too
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
+            fcntl.fcntl(lifeline, getattr(fcntl, "F_SETSIG", 10), signal.SIGKILL)
+            fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def _report_compilation(channel: socket.socket, speaking: threading.Lock) -> None:
+    """Tell the parent to stop its clock while the main thread is inside a compiler or an import."""
+    while True:
+        time.sleep(0.25)
+        with speaking:
+            frame = sys._current_frames()[threading.main_thread().ident or 0]
+            if any(_COMPILERS.search(f.f_code.co_filename) for f, _ in traceback.walk_stack(frame)):
+                channel.sendall(COMPILING)
+
+
+def serve(channel_fd: int, lifeline: int) -> None:
+    _die_with_parent(lifeline)
+    os.set_inheritable(channel_fd, False)
+    channel, speaking, kernels = socket.socket(fileno=channel_fd), threading.Lock(), {}
+    speaking.acquire()
+    threading.Thread(target=_report_compilation, args=(channel, speaking), daemon=True).start()
+    with contextlib.suppress(Exception):  # a spare child warms up while it waits; `describe` reports a failure
+        import torch  # noqa: F401
+    while True:
+        verb, *rest = receive(channel)
+        speaking.release()
+        reply: Any = ""
+        if verb == "describe":
+            reply = describe(*rest)
+        elif verb == "call":
+            reply = invoke(kernels[rest[0]], rest[1])
+        else:
+            try:
+                kernels[rest[0]] = kernel = unpack(rest[1])
+                reply = "" if callable(kernel) else f"it is a {type(kernel).__name__}, not a function"
+            except (Exception, SystemExit) as error:
+                reply = f"{type(error).__name__}: {error}"
+        speaking.acquire()
+        channel.sendall(REPLY)
+        send(channel, reply)
