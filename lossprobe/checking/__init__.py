@@ -1,0 +1,1 @@
+"""Probes -> failures -> causes -> smallest cases."""

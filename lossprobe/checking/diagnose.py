@@ -1,0 +1,165 @@
+"""From one failure to its cause. A cause is claimed only where an experiment supports it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..operation import Call, Feature, batch_size, is_seeded
+from ..trial import Trial
+from ..verdict import Cause
+from . import models
+from .lab import NOT_NUMERICAL, Lab, went_wrong
+from .shrink import shrink
+from .sizes import find_boundary
+
+_STRIDES = Feature(
+    Cause.STRIDES,
+    "input that is not contiguous",
+    "a contiguous copy",
+    lambda call: None if call.layout == "contiguous" else replace(call, layout="contiguous"),
+)
+# Memory that is never written on such input varies between calls too, but the input is the better name.
+_NAMED_DESPITE_NOISE = (Cause.EMPTY_TARGET, Cause.SHORT_INPUT, Cause.INFEASIBLE, Cause.STRIDES, Cause.NON_FINITE_INPUT)
+
+
+@dataclass(frozen=True, eq=False)
+class Diagnosis:
+    cause: Cause
+    trial: Trial
+    explain: Callable[[Trial], str]  # repeats the experiment on a smaller case: the evidence there, or ""
+    summary: str
+    covers: Callable[[Call], bool] = lambda call: False  # further failures on such a call are this fault again
+    ruled_out: tuple[Cause, ...] = ()
+
+
+def features(lab: Lab) -> tuple[Feature, ...]:
+    return (_STRIDES, *lab.op.features)
+
+
+def diagnose(lab: Lab, trial: Trial) -> Diagnosis:
+    if trial.call.label is not None:
+        accepted = "The kernel crashes on an invalid label" if trial.verdict == "crash" else "An invalid label is accepted"
+        return _settled(Cause.INVALID_LABELS, trial, f"{accepted}; only a refusal is right.")
+    if trial.judgement.symptom == "input":
+        return _settled(Cause.MUTATES_INPUT, trial, f"The kernel overwrites its argument {trial.result.mutated}.")
+    failed, count, varies = models.failure_rate(lab, trial)
+    noisy = f"{went_wrong(trial)} in {failed} of {count} further identical calls, and its output varies between them."
+    if varies and failed < 0.75 * count and not trial.call.hazard:
+        return _settled(Cause.NON_DETERMINISTIC, _repeated(trial), noisy, lambda call: True)
+    trial = _repeated(trial) if varies else replace(trial, call=replace(trial.call, repeats=1))
+    large = is_seeded(trial.call.case) or max(trial.call.case.sizes.values()) > 16
+    if large and (found := _size(lab, trial)):
+        return found
+    trial = _strip(lab, trial)
+    by_feature = [(feature.cause, _comes_and_goes(lab, feature)) for feature in features(lab) if feature.decisive]
+    if varies:
+        named = _first(trial, [each for each in by_feature if each[0] in _NAMED_DESPITE_NOISE])
+        return named or _settled(Cause.NON_DETERMINISTIC, trial, noisy, lambda call: True)
+
+    def bound(explain: Callable[[Lab, Trial], str]) -> Callable[[Trial], str]:
+        return lambda each: explain(lab, each)
+
+    own = [(cause, bound(explain)) for cause, explain in lab.op.explanations.items()]
+    # Pruning comes and goes with almost any feature, and a gradient of 0 beyond some size fits one factor too.
+    early = [each for each in own if each[0] is Cause.PRUNING] + by_feature
+    early += [each for each in own if each[0] not in (Cause.PRUNING, Cause.GRADIENT_SCALE)]
+    early += [(Cause.ROW_DUPLICATION, bound(models.row_duplication))]
+    late = [each for each in own if each[0] is Cause.GRADIENT_SCALE]
+    late += [(Cause.BATCH_DEPENDENCE, bound(models.batch_dependence)), (Cause.LOW_PRECISION, bound(models.low_precision))]
+    if found := _first(trial, early) or (None if large else _size(lab, trial)) or _first(trial, late):
+        return found
+    tried = (Cause.NON_DETERMINISTIC, Cause.SIZE_THRESHOLD, *(cause for cause, _ in early + late))
+    ending = "time ran out before the experiments did" if lab.out_of_time else "no experiment explains it"
+    unexplained = _settled(Cause.UNEXPLAINED, trial, f"{went_wrong(trial)}, and {ending}.")
+    return replace(unexplained, ruled_out=() if lab.out_of_time else tuple(dict.fromkeys(tried)))
+
+
+def _settled(cause: Cause, trial: Trial, summary: str, covers: Callable[[Call], bool] = lambda call: False) -> Diagnosis:
+    return Diagnosis(cause, trial, lambda each: summary, summary, covers)
+
+
+def _repeated(trial: Trial) -> Trial:
+    return replace(trial, call=replace(trial.call, repeats=4 if trial.result.fatal else 2 * models.REPEATS))
+
+
+def _first(trial: Trial, experiments: list[tuple[Cause, Callable[[Trial], str]]]) -> Diagnosis | None:
+    for cause, explain in experiments:
+        if summary := explain(trial):
+            if cause in (Cause.PRUNING, Cause.LOW_PRECISION):  # these were shown on other inputs, and hold for all
+                return _settled(cause, trial, summary, lambda call: True)
+            shared = cause in (Cause.ROW_DUPLICATION, Cause.BATCH_DEPENDENCE)
+            return Diagnosis(cause, trial, explain, summary, (lambda call: batch_size(call.case) > 1) if shared else _never)
+    return None
+
+
+def _never(call: Call) -> bool:
+    return False
+
+
+def _size(lab: Lab, trial: Trial) -> Diagnosis | None:
+    if trial.call.hazard or not (edge := find_boundary(lab, trial)):
+        return None
+    if sentence := models.row_duplication(lab, edge.trial):
+        return Diagnosis(Cause.ROW_DUPLICATION, edge.trial, lambda each: models.row_duplication(lab, each), sentence,
+                         lambda call: batch_size(call.case) > 1)  # fmt: skip
+
+    def explain(each: Trial) -> str:
+        return edge.sentence if each.call.case.sizes[edge.axis] == edge.bad else ""
+
+    def covers(call: Call) -> bool:
+        return edge.bad < edge.good or edge.bad < 10 or call.case.sizes[edge.axis] >= edge.bad
+
+    return Diagnosis(Cause.SIZE_THRESHOLD, edge.trial, explain, edge.sentence, covers)
+
+
+def _comes_and_goes(lab: Lab, feature: Feature) -> Callable[[Trial], str]:
+    def explain(trial: Trial) -> str:
+        if (without := feature.remove(trial.call)) is None or not lab.cures(trial, without):
+            return ""
+        present = trial.call.layout if feature is _STRIDES else feature.present
+        right = "runs correctly" if trial.judgement.symptom in NOT_NUMERICAL else "right"
+        return f"{went_wrong(trial)} with {present}, and {right} with {feature.absent}."
+
+    return explain
+
+
+def _strip(lab: Lab, trial: Trial) -> Trial:
+    """Take out every sample and every feature that the failure does not need."""
+
+    def persists(other: Trial) -> bool:
+        return lab.persists(trial, other) and other.ratio >= min(trial.ratio, 10) / 2
+
+    for _ in range(2):
+        before = trial = shrink(lab, trial, persists, samples_only=True)
+        for feature in features(lab):
+            if (without := feature.remove(trial.call)) is not None and persists(other := lab.run(without)):
+                trial = other
+        if trial is before:
+            break
+    return trial
+
+
+def _has_infinite_answer(trial: Trial) -> bool:
+    return any(np.isinf(part.expected).any() for part in list(trial.parts.values())[:1])
+
+
+def minimise(lab: Lab, diagnosis: Diagnosis, others: set[Cause]) -> Diagnosis:
+    """Shrink, without slipping into another failure: same symptom, same evidence, no new hazard or suspect feature."""
+    start = diagnosis.trial
+    if start.call.label is not None:  # already tiny, and each further try would cost a process
+        return diagnosis
+    suspects = others | {Cause.INFEASIBLE, Cause.EMPTY_TARGET, Cause.TIES, Cause.PADDING}
+    absent = [each for each in features(lab) if each.cause in suspects and each.remove(start.call) is None]
+
+    def holds(other: Trial) -> bool:
+        same = (other.verdict, other.judgement.symptom) == (start.verdict, start.judgement.symptom)
+        if not same or other.call.hazard not in ("", start.call.hazard) or other.ratio < min(start.ratio, 30):
+            return False
+        if _has_infinite_answer(other) > _has_infinite_answer(start):
+            return False
+        return all(each.remove(other.call) is None for each in absent) and bool(diagnosis.explain(other))
+
+    smallest = shrink(lab, start, holds)
+    lab.allow(10)
+    return replace(diagnosis, trial=smallest, summary=diagnosis.explain(smallest) or diagnosis.summary)
