@@ -78,7 +78,7 @@ def _ninja_folder() -> str | None:
 @functools.cache
 def _build(cuda: bool) -> ModuleType:
     if reason := missing_tool(cuda):
-        raise RuntimeError(f"cannot build the top-k extension: {reason}")
+        raise ImportError(f"cannot build the top-k extension: {reason}")
     sources = ["topk_softmax.cpp", "topk_softmax.cu"] if cuda else ["topk_softmax.cpp"]
     path, cuda_home = os.environ.get("PATH", os.defpath), cpp_extension.CUDA_HOME
     os.environ["PATH"] = f"{path}{os.pathsep}{_ninja_folder()}"
@@ -91,5 +91,7 @@ def _build(cuda: bool) -> ModuleType:
             extra_cflags=["-O2", "-DWITH_CUDA"] if cuda else ["-O2"],
             with_cuda=cuda,
         )
+    except RuntimeError as error:
+        raise ImportError(f"the top-k extension did not compile: {str(error)[-600:]}") from error
     finally:
         os.environ["PATH"], cpp_extension.CUDA_HOME = path, cuda_home

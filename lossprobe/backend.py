@@ -23,7 +23,7 @@ def resolve(op: Operation, given: Any, name: str = "") -> Backend:
         return given
     if callable(given):
         inner = getattr(given, "adapted", getattr(given, "func", given))
-        return Backend(name or getattr(inner, "__name__", type(inner).__name__), given)
+        return Backend(name or getattr(inner, "__name__", getattr(inner, "name", type(inner).__name__)), given)
     if not isinstance(given, str):
         raise ValueError(f"a backend is a name or a function, not {type(given).__name__}")
     spec, _, python = (given, "", "") if Path(given.rpartition(":")[0]).is_file() else given.partition("@")

@@ -1,11 +1,13 @@
 """Cases x backends -> one tidy table."""
 
 import collections
+import inspect
 import itertools
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from concurrent.futures import Executor
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -124,7 +126,9 @@ _REMOTE_FAMILIES: set[str] = set()
 
 def _rows(index: int, item: Any, runners: list[Runner], dtype: str, options: Row, pairs: bool) -> list[Row]:
     op = operation(runners[0].op)
-    params = dict(getattr(item, "keywords", {}))
+    params = {"hazard": False}
+    if isinstance(item, partial):  # for the row of a case that is too large to make
+        params |= inspect.signature(op.generate).bind(*item.args, **item.keywords).arguments
     try:
         case = cast(item() if callable(item) else item, dtype)
         params = {**case.params, "dtype": case.dtype, "hazard": bool(case.hazard)}

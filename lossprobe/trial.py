@@ -40,6 +40,10 @@ class Trial:
         return scrub(self.judgement.detail)
 
     @property
+    def form(self) -> str:
+        return self.judgement.form
+
+    @property
     def outputs(self) -> tuple[Any, ...]:
         return self.result.outputs
 
@@ -212,18 +216,25 @@ def run(
     dtype: Any = None,
     options: Mapping[str, Any] | None = None,
     weights: Any = None,
+    invalid_label: int | None = None,
     isolate: bool | None = None,
     timeout: float = 300,
 ) -> Trial:
-    """One backend on one case, keeping its outputs. `weights` [N] are the upstream gradient of the losses."""
+    """One backend on one case, keeping its outputs.
+
+    weights: the upstream gradient of the losses, [N].
+    invalid_label: takes the place of the very first label, in a child that is then ended. Only a refusal is right.
+    """
     op, case = operation_of(case), cast(case, dtype)
     if weights is not None and len(weights := tuple(map(float, weights))) != case.values.shape[case.batch_axis]:
         raise ValueError(f"there are {len(weights)} weights for {case.values.shape[case.batch_axis]} samples")
     chosen = resolve(op, backend)
     check_options(op, [chosen], options)
     require_memory(op.memory(case), f"judging a case of shape {list(case.values.shape)}")
-    runner = make_runner(op, chosen, device, options, isolate, timeout)
+    if invalid_label is not None and not (hasattr(case, "targets") and case.target_lengths[0]):
+        raise ValueError("the first sample has no label for invalid_label to replace")
+    runner = make_runner(op, chosen, device, options, isolate if invalid_label is None else True, timeout)
     try:
-        return runner.run(Call(case, weights=weights))
+        return runner.run(Call(case, weights=weights, label=invalid_label))
     finally:
         runner.close()

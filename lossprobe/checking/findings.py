@@ -85,7 +85,8 @@ class Casebook:
         for fault in faults if trial.call.label is None else ():
             for feature in features(self.lab):
                 if feature.cause is fault.diagnosis.cause and (without := feature.remove(trial.call)):
-                    if not self.lab.persists(trial, other := self.lab.run(without)):
+                    costly = without.case.values.size > max(2 * trial.call.case.values.size, 10**6)
+                    if costly or not self.lab.persists(trial, other := self.lab.run(without)):
                         return fault, trial
                     trial = other
         return None, trial

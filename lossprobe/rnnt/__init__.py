@@ -1,16 +1,24 @@
 """The RNN transducer loss."""
 
 from functools import partial
+from typing import Any
 
+from ..backend import resolve
 from ..operation import Operation
 from ..sequence import explanations, features, inputs, judge, probes, reproducer, saved, shrink
+from . import kernels
 from .backends import BACKENDS
 from .case import Case
 from .inputs import fit, generate, seeded
-from .kernels import packed
 from .reference import memory, reference
 
 __all__ = ["Case", "generate", "packed"]
+
+
+def packed(function: Any) -> Any:
+    """Adapt a function or "file.py:function" whose logits are [sum of T*(U+1), V], as optimized_transducer's are."""
+    return kernels.packed(resolve(_OPERATION, function).kernel)
+
 
 _LIMITS = {"batch": 2049, "classes": 32769, "frames": 4097, "labels": 2049}
 _MODELS = (  # batch, classes, labels, frames

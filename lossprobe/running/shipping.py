@@ -25,13 +25,15 @@ class Named:
     name: str
 
     def load(self) -> Any:
-        if not self.where.endswith(".py"):
-            return functools.reduce(getattr, self.name.split("."), importlib.import_module(self.where))
-        folder, module = module_name(self.where)
+        is_file = self.where.endswith(".py")
+        folder, module = module_name(self.where) if is_file else (os.getcwd(), self.where)
         if folder not in sys.path:
             sys.path.insert(0, folder)  # for its neighbours
-        loaded = importlib.import_module(module) if "." in module else load_file(module, self.where)
-        return functools.reduce(getattr, self.name.split("."), loaded)
+        loaded = load_file(module, self.where) if is_file and "." not in module else importlib.import_module(module)
+        try:
+            return functools.reduce(getattr, self.name.split("."), loaded)
+        except AttributeError:
+            raise ImportError(f"{module} has no {self.name}") from None
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         return self.load()(*arguments, **options)
@@ -66,7 +68,12 @@ def load_file(name: str, file: str) -> Any:
         raise ImportError(f"{file} is not a Python module")
     module = importlib.util.module_from_spec(spec)
     sys.modules.setdefault(name, module)
-    spec.loader.exec_module(module)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        if sys.modules[name] is module:
+            del sys.modules[name]
+        raise
     return module
 
 

@@ -61,6 +61,20 @@ def _unrepeated(case: Case) -> Case | None:
     return edit(case, holds_log_probs(case), values=values, targets=targets)
 
 
+def _all_distinct(case: Case) -> Case | None:
+    values, targets, _, labels = unpack(case)
+    if all(len(set(row[:length].tolist())) == length for row, length in zip(targets, labels)):
+        return None
+    classes = max(values.shape[-1], labels.max() + 1)
+    if values[..., 0].size * classes > 2**25:
+        return None
+    others, targets = np.delete(np.arange(classes), case.blank), targets.copy()
+    for row, length in zip(targets, labels):
+        again = np.setdiff1d(np.arange(length), np.unique(row[:length], return_index=True)[1])
+        row[again] = np.setdiff1d(others, row[:length])[: len(again)]
+    return edit(case, holds_log_probs(case), values=values.take(range(classes), -1, mode="wrap"), targets=targets)
+
+
 def move_blank(case: Case, blank: int) -> Case | None:
     """The same problem, with the classes rotated so that the blank is `blank`."""
     values, targets, _, _ = unpack(case)
@@ -113,6 +127,7 @@ FEATURES = (
     ),
     Feature(Cause.EMPTY_TARGET, "an empty target", "one label", of_case(_labelled)),
     Feature(Cause.REPEATED_LABELS, "a label that repeats the one before", "distinct labels", of_case(_unrepeated)),
+    Feature(Cause.REPEATED_LABELS, "a label that occurs twice", "each label once", of_case(_all_distinct)),
     Feature(Cause.SHORT_INPUT, "no frame to spare, or fewer frames than labels", "more frames", of_case(_long_enough)),
     Feature(
         Cause.BLANK_INDEX,

@@ -1,0 +1,49 @@
+# PYTHON is the interpreter to build on. If it has torch, that torch is the thing under test.
+PYTHON ?= python3
+K2_PYTHON ?= $(PYTHON)
+COLAB_PYTHON ?= python3.13
+# Passed on to the command, as in: make report ARGS="01_ctc_backends -p seed 3"
+ARGS ?=
+
+BIN := .envs/main/bin
+SETUP := @$(PYTHON) scripts/environment.py main
+
+.PHONY: report env test gpu-check lint bench k2 colab colab-check install-check
+.NOTPARALLEL:
+
+report: env
+	$(BIN)/lossprobe report $(ARGS)
+
+env:
+	$(SETUP)
+
+test:
+	$(SETUP) test
+	$(BIN)/python -m pytest $(ARGS)
+
+gpu-check:
+	$(SETUP) gpu
+	$(BIN)/python -m pytest tests/test_gpu.py --require-gpu $(ARGS)
+
+lint:
+	$(SETUP) lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: env
+	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.budget
+	$(BIN)/python -m benchmarks.detection $(ARGS)
+
+k2:
+	@$(K2_PYTHON) scripts/environment.py k2
+
+colab:
+	@$(PYTHON) scripts/carry.py
+
+colab-check: colab
+	$(COLAB_PYTHON) scripts/check_colab.py $(ARGS)
+
+install-check: env
+	$(BIN)/python scripts/check_install.py

@@ -1,0 +1,103 @@
+"""The `lossprobe` command. Each subcommand imports what it needs, so `check` works without Jupyter."""
+
+import argparse
+import ast
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from . import __version__
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="lossprobe", description="Which kernel is wrong, is it only rounding, and why?")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    report = commands.add_parser("report", help="run notebooks, and write their pages and tables")
+    report.set_defaults(command=_report)
+    report.add_argument("notebooks", nargs="*", metavar="NOTEBOOK", help="a shipped notebook's stem, or a path; default: all")
+    report.add_argument("-p", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"), help="set a parameter")
+    report.add_argument("--out", type=Path, default=Path("outputs"), metavar="DIR", help="default: outputs")
+    report.add_argument("--render", action="store_true", help="take the notebooks as already executed")
+
+    check = commands.add_parser("check", help="judge one kernel; exits 0 if it is ok, 1 if not, 2 if it could not be checked")
+    check.set_defaults(command=_check)
+    check.add_argument("op", metavar="OP", help="an operation that `lossprobe backends` lists")
+    check.add_argument("kernel", metavar="KERNEL", help="a backend's name, file.py:function or module:function")
+    check.add_argument("--device", default="cpu", metavar="D")
+    check.add_argument("--dtype", default="float32", metavar="T")
+    check.add_argument("--strict", action="store_true", help="let hazards, such as -inf masks, fail the check")
+    check.add_argument("--out", type=Path, metavar="DIR", help="write the bug report here")
+    check.add_argument("--json", action="store_true", help="print JSON instead of text")
+    check.add_argument("--timeout", type=float, default=60, metavar="SECONDS", help="for one call; default: 60")
+    check.add_argument("--seed", type=int, default=0)
+    own = check.add_argument_group("your own batch")
+    own.add_argument("--case", type=Path, metavar="FILE", help="from torch.save, numpy.savez or lossprobe.save")
+    own.add_argument("--layout", choices=("batch-first", "time-first"), help="where the shapes cannot tell")
+    own.add_argument("--key", type=_pair, action="append", default=[], metavar="ARGUMENT=KEY", help="the file's name for it")
+    own.add_argument("--set", type=_pair, action="append", default=[], metavar="ARGUMENT=VALUE", help="as in blank=28")
+
+    commands.add_parser("backends", help="list the backends, and why any cannot run").set_defaults(command=_backends)
+    return parser
+
+
+def _pair(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} has no =")
+    return name, value
+
+
+def _literal(text: str) -> Any:
+    try:
+        return ast.literal_eval(text.capitalize())
+    except (ValueError, SyntaxError):
+        raise ValueError(f"{text!r} is not a number, a list, True or False") from None
+
+
+def _report(arguments: argparse.Namespace) -> int:
+    from .report.execute import report
+
+    return 0 if report(arguments.notebooks, dict(arguments.p), arguments.out, run=not arguments.render) else 1
+
+
+def _check(arguments: argparse.Namespace) -> int:
+    from .checking.check import check
+    from .storage import load
+
+    if not arguments.case and (arguments.layout or arguments.key or arguments.set):
+        raise ValueError("--layout, --key and --set describe the file of --case, which is missing")
+    values = {name: _literal(text) for name, text in arguments.set}
+    case = arguments.case and load(arguments.case, arguments.op, layout=arguments.layout, keys=dict(arguments.key), **values)
+    settings = arguments.device, arguments.dtype, case, arguments.strict, arguments.timeout
+    report = check(arguments.op, arguments.kernel, *settings, seed=arguments.seed)
+    print(json.dumps(report.to_dict(), indent=1) if arguments.json else report, flush=True)
+    if arguments.out:
+        print(f"The bug report is in {report.save(arguments.out)}: paste issue.md, attach report.zip.", file=sys.stderr)
+    elif report.findings and not arguments.json:
+        print("\nFor a bug report with reproducers, add --out DIR.")
+    return 0 if report.ok else 1 if report.checked else 2
+
+
+def _backends(arguments: argparse.Namespace) -> int:
+    from .backend import backends
+
+    for row in backends().itertuples():
+        print(f"{row.op:6}{row.backend:17}{row.version if row.available else f'unavailable: {row.reason}'}")
+    return 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    try:
+        return arguments.command(arguments)
+    except (ValueError, OSError, ModuleNotFoundError) as error:
+        print(f"lossprobe: {error}", file=sys.stderr)
+        if getattr(arguments, "json", False):
+            print(json.dumps({"format": 1, "ok": False, "checked": False, "headline": str(error), "findings": []}))
+        return 2
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,192 @@
+"""An ipywidgets explorer: a heatmap to choose a cell from, that cell's errors and cause, and its bug report."""
+
+import itertools
+import sys
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import ipywidgets as widgets
+import pandas as pd
+from markupsafe import escape
+
+from . import plots
+from .arrays import SPACING
+from .checking.check import check
+from .operation import operation, operation_names
+from .privacy import scrub
+from .sweep import compare
+from .trial import run
+
+Cell = tuple[str, str, tuple[tuple[str, Any], ...]]  # operation, backend, the generator's keywords
+
+
+class Explorer:
+    """The controls are read when a button is pressed. The work is done on one other thread, and remembered."""
+
+    def __init__(self, kernels: dict[str, dict[str, Any]], op: str, device: Any, seed: int, folder: Path) -> None:
+        self._kernels, self._device, self._seed, self._folder = kernels, device, seed, folder
+        self._rows: dict[Cell, dict[str, Any]] = {}
+        self._details: dict[Cell, tuple[bytes, str]] = {}
+        self._reports: dict[Cell, Any] = {}
+        self._thread, self._latest = ThreadPoolExecutor(1), 0
+        self._job: Future[None] | None = None
+        self.table = pd.DataFrame()
+        self.figure: Any = None
+        self._op = widgets.Dropdown(options=operation_names(), value=op, description="operation")
+        self._backends = widgets.SelectMultiple(description="backends", rows=5)
+        self._distribution = widgets.Combobox(description="distribution")
+        self._dtype = widgets.Dropdown(options=list(SPACING), value="float32", description="dtype")
+        self._part = widgets.Dropdown(description="output")
+        self._sizes = widgets.VBox()
+        self._cell = widgets.Dropdown(description="cell", layout={"width": "36em"})
+        self._status, self._cause = widgets.HTML(), widgets.HTML()
+        self._map, self._errors = (widgets.Image(layout={"display": "none", "max_width": "100%"}) for _ in range(2))
+        draw, save = widgets.Button(description="Draw", button_style="primary"), widgets.Button(description="Write bug report")
+        draw.on_click(lambda _: self._submit(self._draw))
+        save.on_click(lambda _: self._submit(self._save))
+        self._op.observe(lambda _: self._reset(), "value")
+        self._cell.observe(lambda change: change.new and self._submit(self._inspect), "value")
+        choices = widgets.VBox([self._op, self._distribution, self._dtype, self._part])
+        controls = widgets.HBox([choices, self._backends, self._sizes], layout={"flex_flow": "row wrap"})
+        pictures = [widgets.Box([image]) for image in (self._map, self._errors)]
+        rows = controls, widgets.HBox([draw, self._status]), pictures[0], widgets.HBox([self._cell, save])
+        self.widget = widgets.VBox([*rows, self._cause, pictures[1]])
+        self._reset()
+
+    def _reset(self) -> None:
+        op = operation(self._op.value)
+        own = list(self._kernels.get(op.name, {}))
+        self._backends.options = [backend.name for backend in op.backends] + own
+        self._backends.value = [op.backends[0].name, *own]
+        self._distribution.options, self._distribution.value = op.distributions, "softmax"
+        self._part.options = op.parts
+        self._part.value = "grad" if "grad" in op.parts else op.parts[0]
+        self._sizes.children = [
+            widgets.Text(", ".join(map(str, sizes)), description=name, style={"description_width": "7em"})
+            for name, sizes in op.grid.items()
+        ]
+
+    def wait(self) -> None:
+        """Until the work in hand is done."""
+        if self._job:
+            self._job.result()
+
+    def _submit(self, prepare: Callable[[], Callable[[], str]]) -> None:
+        """A newer request overtakes one that has not begun. Any mistake becomes a message."""
+
+        def attempt(action: Callable[[], Any]) -> Any:
+            try:
+                return action()
+            except Exception as error:
+                self._status.value = f'<span style="color: #c2410c">{escape(scrub(str(error)))}</span>'
+
+        def finish(ticket: int) -> None:
+            if (ticket == self._latest or prepare != self._inspect) and (message := attempt(work)):
+                self._status.value = escape(scrub(message))
+
+        if work := attempt(prepare):
+            self._latest += 1
+            self._status.value = "Working…"
+            self._job = self._thread.submit(finish, self._latest)
+            if "google.colab" in sys.modules:  # Colab shows a widget's changes only while a cell or callback runs
+                self.wait()
+
+    def _kernel(self, cell: Cell) -> Any:
+        return self._kernels.get(cell[0], {}).get(cell[1], cell[1])
+
+    def _draw(self) -> Callable[[], str]:
+        op, part, names = operation(self._op.value), self._part.value, self._backends.value
+        sizes = {box.description: _numbers(box.description, box.value) for box in self._sizes.children}
+        fixed = {"distribution": self._distribution.value, "dtype": self._dtype.value, "seed": self._seed}
+        grid = [(*zip(sizes, values), *fixed.items()) for values in itertools.product(*sizes.values())]
+        if not names:
+            raise ValueError("choose at least one backend")
+
+        def work() -> str:
+            cells = [(op.name, name, keywords) for name in names for keywords in grid]
+            fresh = [cell for cell in cells if cell not in self._rows]
+            for name, group in itertools.groupby(fresh, lambda cell: cell[1]):
+                self._status.value, wanted = f"Running {escape(name)}…", list(group)
+                cases = [partial(op.generate, **dict(cell[2])) for cell in wanted]
+                table = compare(cases, {name: self._kernel(wanted[0])}, device=self._device)
+                self._rows.update(zip(wanted, table.to_dict("records")))
+            self.table, (x, y) = pd.DataFrame([self._rows[cell] for cell in cells]), list(sizes)[:2]
+            title = f"{op.title} on {fixed['distribution']} input in {fixed['dtype']}: is the {part} within its budget?"
+            self.figure = plots.heatmap(self.table, f"{part}_ratio", x, y, col="backend", title=title)
+            _show(self._map, plots.png(self.figure))
+            varying = [name for name in sizes if len(sizes[name]) > 1]
+            labels = [
+                f"{cell[1]}, {', '.join(f'{name} {dict(cell[2])[name]}' for name in varying)}: {self._rows[cell]['verdict']}"
+                for cell in cells
+            ]
+            self._cell.options = [("choose a cell", None), *zip(labels, cells)]
+            self._cell.index, self._cause.value = 0, ""
+            _show(self._errors, b"")
+            return f"{len(cells)} cells, {len(cells) - len(fresh)} of them remembered."
+
+        return work
+
+    def _chosen(self) -> Cell:
+        if not self._cell.value:
+            raise ValueError("choose a cell first")
+        return self._cell.value
+
+    def _report(self, cell: Cell) -> Any:
+        if cell not in self._reports:
+            case = operation(cell[0]).generate(**dict(cell[2]))
+            self._reports[cell] = check(cell[0], self._kernel(cell), self._device, case.dtype, case)
+        return self._reports[cell]
+
+    def _inspect(self) -> Callable[[], str]:
+        cell = self._chosen()
+
+        def work() -> str:
+            if cell not in self._details:
+                trial = run(operation(cell[0]).generate(**dict(cell[2])), self._kernel(cell), device=self._device)
+                said = [f"{trial.verdict}: {trial.detail or 'inside the budget'}"]
+                said += [f"{f.cause}: {f.summary}" for f in self._report(cell).findings] if trial.failed else []
+                self._details[cell] = plots.png(plots.error_map(trial)) if trial.parts else b"", "<br>".join(map(escape, said))
+            _show(self._errors, self._details[cell][0])
+            self._cause.value = self._details[cell][1]
+            return "Done."
+
+        return work
+
+    def _save(self) -> Callable[[], str]:
+        cell = self._chosen()
+
+        def work() -> str:
+            folders = (self._folder / f"{cell[0]}_cell_{number}" for number in itertools.count(1))
+            return f"Wrote {self._report(cell).save(next(f for f in folders if not f.exists())) / 'report.zip'}"
+
+        return work
+
+    def _ipython_display_(self) -> None:
+        from IPython.display import display
+
+        display(self.widget)
+
+
+def _show(image: Any, data: bytes) -> None:
+    image.value, image.layout.display = data, None if data else "none"
+
+
+def _numbers(name: str, text: str) -> list[int]:
+    words = text.replace(",", " ").split()
+    if not words or not all(word.isdecimal() for word in words):
+        raise ValueError(f"{name} must be whole numbers separated by commas, not {text!r}")
+    return list(dict.fromkeys(map(int, words)))
+
+
+def explore(
+    kernels: dict[str, dict[str, Any]] | None = None, *, op: str = "", device: Any = None, seed: int = 0, folder: Any = "outputs"
+) -> Explorer:
+    """The explorer, with its first heatmap drawn. `kernels` adds the user's own, as {operation: {label: kernel}}."""
+    first, *_ = [operation(name) for name in (op or operation_names()[0], *(kernels or {}))]
+    explorer = Explorer(kernels or {}, first.name, device, seed, Path(folder))
+    explorer._submit(explorer._draw)
+    explorer.wait()
+    return explorer

@@ -1,0 +1,1 @@
+"""Pages and files to hand over: executed notebooks as HTML, and bug reports."""

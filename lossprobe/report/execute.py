@@ -1,0 +1,142 @@
+"""Run notebooks through papermill, and keep the output folder truthful whatever happens to them."""
+
+import ast
+import contextlib
+import datetime
+import json
+import logging
+import os
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from .. import shipped
+from ..privacy import scrub
+from . import html
+from .notebook import ANSWER, Notebook, answer_of, cleaned, failure_of, render, title_of
+
+_SUFFIXES = {"html": ".html", "table": ".csv", "notebook": ".ipynb", "failed notebook": ".failed.ipynb"}
+
+
+def now() -> str:
+    return datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%d %H:%M UTC")
+
+
+def find(names: Sequence[str]) -> list[Path]:
+    known = shipped.notebooks()
+    for name in names:
+        if name not in known and not Path(name).is_file():
+            raise ValueError(f"there is no notebook {name!r}; give a path, or one of {', '.join(known)}")
+    paths = list(dict.fromkeys(known.get(name) or Path(name) for name in names or known))
+    if len({"index", *(path.stem for path in paths)}) <= len(paths):
+        raise ValueError("notebooks must have distinct names, and none can be named index")
+    return paths
+
+
+def parse_value(text: str, default: Any) -> Any:
+    """A Python literal or plain text. Where the default is a list, "a,b" and "a" are lists too."""
+    if isinstance(default, str):
+        return text
+    try:
+        value = ast.literal_eval(text.capitalize() if text in ("true", "false", "none") else text)
+    except (ValueError, SyntaxError):
+        listed = isinstance(default, list)
+        return [parse_value(item.strip(), None) for item in text.strip("[]").split(",")] if listed else text
+    return list(value) if isinstance(value, tuple) else [value] if isinstance(default, list) > isinstance(value, list) else value
+
+
+def report(names: Sequence[str], given: dict[str, str], out: Path, run: bool = True) -> bool:
+    """Write each notebook's page, table and executed copy, and the index. Returns whether none failed."""
+    paths = find(names)
+    defaults = {path: shipped.parameters(path) for path in paths}
+    known = sorted(set().union(*defaults.values())) if run else []
+    for name in set(given) - set(known):
+        raise ValueError(f"unknown parameter {name!r}; these notebooks take {', '.join(known) or 'none'}")
+    for path in paths if run else ():
+        if path.resolve() == (out / path.name).resolve():
+            raise ValueError(f"running {path} would overwrite it; choose another --out, or only --render it")
+    out.mkdir(parents=True, exist_ok=True)
+    pages, current = _earlier_pages(out), {path.stem for path in paths}
+    for path in paths:  # before anything runs, so that an interrupt leaves nothing stale
+        for suffix in _SUFFIXES.values():
+            if (stale := out / f"{path.stem}{suffix}").resolve() != path.resolve():
+                stale.unlink(missing_ok=True)
+        pages[path.stem] = {"title": path.stem, "error": "It has not finished.", "time": now(), "files": {}}
+    _write_index(out, pages, current)
+    for path in paths:
+        values = {name: parse_value(text, defaults[path][name]) for name, text in given.items() if name in defaults[path]}
+        notebook, error = _execute(path, values, out) if run else _executed(path)
+        pages[path.stem] = page = _publish(cleaned(notebook), path, out, scrub(error))
+        _write_index(out, pages, current)
+        print(f"{path.stem}: {'FAILED: ' + page['error'] if page['error'] else page['headline']}", flush=True)
+    print(f"Open {out / 'index.html'}")
+    return not any(pages[name]["error"] for name in current)
+
+
+def _executed(path: Path) -> tuple[Notebook, str]:
+    notebook = json.loads(path.read_text(encoding="utf-8"))
+    ran = any(cell.get("outputs") for cell in notebook["cells"])
+    return notebook, "" if ran else "it has no outputs to render; leave out --render to run it"
+
+
+@contextlib.contextmanager
+def _own_kernel(folder: Path, out: Path) -> Iterator[None]:
+    """A kernel of this very interpreter, whatever "python3" means on this machine."""
+    command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}", "--log-level=ERROR"]
+    environment = {"LOSSPROBE_PROGRESS": "0", "LOSSPROBE_OUTPUTS": str(out.resolve())}
+    environment["PATH"] = os.pathsep.join([os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent)])  # ninja
+    spec = {"argv": command, "display_name": "lossprobe", "language": "python", "env": environment}
+    (folder / "kernels" / "lossprobe").mkdir(parents=True)
+    (folder / "kernels" / "lossprobe" / "kernel.json").write_text(json.dumps(spec))
+    with mock.patch.dict(os.environ, JUPYTER_PATH=str(folder)):
+        yield
+
+
+def _execute(path: Path, values: dict[str, Any], out: Path) -> tuple[Notebook, str]:
+    import papermill
+
+    logging.getLogger("papermill").setLevel(logging.CRITICAL)
+    bar = {"desc": path.stem, "leave": False, "disable": None}
+    with tempfile.TemporaryDirectory() as folder, _own_kernel(Path(folder), out):
+        target, error = Path(folder) / "executed.ipynb", ""
+        try:
+            options = {"kernel_name": "lossprobe", "language": "python", "request_save_on_cell_execute": False}
+            papermill.execute_notebook(path, target, values, progress_bar=bar, **options)
+        except Exception as failure:
+            error = f"{type(failure).__name__}: {failure}"
+        notebook = json.loads((target if target.exists() else path).read_text(encoding="utf-8"))
+    code = [cell for cell in notebook["cells"] if cell["cell_type"] == "code"]
+    for number, cell in enumerate(code, 1):
+        if cell.get("metadata", {}).get("papermill", {}).get("status", "completed") != "completed":
+            return notebook, f"it stopped in code cell {number}: {error or 'interrupted'}"
+    return notebook, error
+
+
+def _publish(notebook: Notebook, source: Path, out: Path, error: str) -> dict[str, Any]:
+    error, answer = failure_of(notebook) or error, answer_of(notebook).get(ANSWER, {})
+    texts = {"failed notebook" if error else "notebook": json.dumps(notebook, indent=1)}
+    if not error:
+        texts |= {"html": render(notebook, source.stem)} | ({"table": answer["csv"]} if answer else {})
+    files = {kind: f"{source.stem}{_SUFFIXES[kind]}" for kind in texts}
+    for kind, text in texts.items():
+        if (out / files[kind]).resolve() != source.resolve():
+            html.write(out / files[kind], text)
+    headline = answer.get("headline", "It ran, and gives no headline.")
+    return {"title": title_of(notebook, source.stem), "headline": headline, "error": error, "time": now(), "files": files}
+
+
+def _earlier_pages(out: Path) -> dict[str, Any]:
+    try:
+        pages = json.loads((out / "index.json").read_text())
+        return {name: page for name, page in pages.items() if all((out / f).exists() for f in page["files"].values())}
+    except (OSError, ValueError, KeyError, AttributeError, TypeError):
+        return {}
+
+
+def _write_index(out: Path, pages: dict[str, Any], current: set[str]) -> None:
+    pages = dict(sorted(pages.items()))
+    html.write(out / "index.json", json.dumps(pages, indent=1))
+    html.write(out / "index.html", html.fill("index.html", title="lossprobe reports", pages=pages, current=current))

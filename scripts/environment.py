@@ -1,0 +1,106 @@
+"""Build the environments that the Makefile uses, under .envs/. Run it with the Python that they should be built on.
+
+    environment.py main [EXTRA ...]    the requirements and this package, with the named extras of pyproject.toml
+    environment.py k2                  k2 1.23.4, which needs torch 1.13.1 and Python 3.11 to itself
+
+If this Python already has torch, that torch is the thing under test. The main environment then sees this Python's
+packages and adds only what they lack; nothing is installed into this Python's own environment.
+"""
+
+import importlib.metadata
+import json
+import platform
+import re
+import shutil
+import site
+import subprocess
+import sys
+import sysconfig
+import tomllib
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+# PyPI's k2 wheels are mis-tagged, so that only the hash picks the one for Python 3.11.
+K2 = "k2==1.23.4 --hash=sha256:5b5f709b12b9cd092b583984d0b7d940c9f898101259c998d68d1f4adefa48d4"
+
+
+def version(name: str) -> str:
+    try:
+        return importlib.metadata.version(name)
+    except importlib.metadata.PackageNotFoundError:
+        return ""
+
+
+def create(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+
+
+def pip(folder: Path, *arguments: str | Path) -> None:
+    subprocess.run([folder / "bin" / "python", "-m", "pip", "install", "--quiet", *arguments], check=True)
+
+
+def build_main(extras: list[str]) -> None:
+    folder = ROOT / ".envs" / "main"
+    requirements = re.findall(r"^\w.*", (ROOT / "requirements.txt").read_text(), re.MULTILINE)
+    optional = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    kept = {name: version(name) for name in ("torch", "torchaudio", "numpy") if version("torch") and version(name)}
+    stamp = folder / "built.json"
+    built = json.loads(stamp.read_text()) if stamp.exists() else {}
+    base = {"python": sys.prefix, "version": sys.version, "kept": kept, "checkout": str(ROOT)}
+    if Path(sys.prefix).resolve() == folder.resolve():  # it is activated
+        kept = built.get("base", {}).get("kept", {})
+    elif built.get("base") != base:
+        print(f"Building .envs/main{' on top of your torch ' + kept['torch'] if kept else ''}", flush=True)
+        create(folder)
+        built = {"base": base}
+        if kept:
+            theirs = [*site.getsitepackages(), *[site.getusersitepackages()] * bool(site.ENABLE_USER_SITE)]
+            ours = Path(sysconfig.get_path("purelib", "venv", {"base": str(folder)}))
+            (ours / "caller.pth").write_text("".join(f"import site; site.addsitedir({path!r})\n" for path in theirs))
+    spared = {*kept, *["torchaudio"] * bool(kept)}
+    wanted = [line for line in requirements if re.split(r"\W", line)[0] not in spared]
+    wanted += [line for extra in extras for line in optional[extra]]
+    if set(wanted) - set(built.get("installed", ())):
+        print("Installing packages; the first time, this takes a few minutes", flush=True)
+        (folder / "pins.txt").write_text("".join(f"{name}=={pinned}\n" for name, pinned in kept.items()))
+        pip(folder, "--constraint", folder / "pins.txt", *wanted)
+        if "installed" not in built:
+            pip(folder, "--no-deps", "--editable", ROOT)
+            if kept and "torchaudio" not in kept:
+                add_torchaudio(folder, kept["torch"])
+        stamp.write_text(json.dumps({**built, "installed": sorted({*wanted, *built.get("installed", ())})}))
+
+
+def add_torchaudio(folder: Path, torch: str) -> None:
+    """Before 2.11 each torchaudio suits one torch. If none suits, its backends are reported as not run."""
+    major, minor = map(int, torch.split(".")[:2])
+    try:
+        pip(folder, "--no-deps", "torchaudio>=2.11" if (major, minor) >= (2, 11) else f"torchaudio=={major}.{minor}.*")
+    except subprocess.CalledProcessError:
+        print(f"No torchaudio suits torch {torch}; its backends will not run.")
+
+
+def build_k2() -> None:
+    folder = ROOT / ".envs" / "k2"
+    if (folder / "built").exists():
+        return
+    if (sys.version_info[:2], sys.platform, platform.machine()) != ((3, 11), "linux", "x86_64"):
+        sys.exit("PyPI's k2 needs Python 3.11 on x86-64 Linux: try `make k2 K2_PYTHON=python3.11`, or see docs/backends.md")
+    print("Building .envs/k2 (3.5 GB)", flush=True)
+    create(folder)
+    try:
+        pip(folder, "torch==1.13.1", "numpy<2", "graphviz")
+        (folder / "k2.txt").write_text(K2)
+        pip(folder, "--no-deps", "--require-hashes", "--requirement", folder / "k2.txt")
+    except BaseException:
+        shutil.rmtree(folder)
+        raise
+    (folder / "built").touch()
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["k2"]:
+        build_k2()
+    else:
+        build_main(sys.argv[2:])
