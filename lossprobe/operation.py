@@ -19,6 +19,7 @@ from .verdict import Cause, Judgement
 #   params, recipe          its columns in a table, and the call that makes it again (or None)
 #   take(samples)           a case of those samples
 Case = Any
+NO_FRAMES = "a sample with no frames"  # the one hazard of a case that can make a kernel leave its tensors
 
 
 @dataclass(frozen=True, eq=False)

@@ -80,8 +80,8 @@ def heatmap(
     colours = ScalarMappable(norm, _RATIO_COLOURS if ratio else colormaps["viridis_r"])
     margin = 0.075 * max(len(str(each)) for each in ys)
     cell = max(0.55, 0.085 * min(max(len(str(each)) for each in xs), 13))
-    width = max(7.0, 2.0 + margin + len(cols) * (cell * len(xs) + 0.15))
-    figure = _Picture((width, 1.55 + len(rows) * (0.27 * len(ys) + 0.42)), layout="constrained")
+    width = max(7.0, 2.0 + 0.3 * bool(row) + margin + len(cols) * (cell * len(xs) + 0.15))
+    figure = _Picture((width, 1.55 + len(rows) * (0.27 * len(ys) + 0.2)), layout="constrained")
     panels = figure.subplots(len(rows), len(cols), sharex=True, sharey=True, squeeze=False)
     cells = {key: group for key, group in table.groupby([each for each in (y, x, row, col) if each], sort=False)}
     marks = set()
@@ -89,8 +89,12 @@ def heatmap(
         place = tuple(level for level, column in ((rows[i], row), (cols[j], col)) if column)
         for a, b in np.ndindex(len(ys), len(xs)):
             marks.add(_draw_cell(axes, b, a, cells.get((ys[a], xs[b], *place)), value, verdict, colours, ratio))
-        names = [f"{rows[i]}"] * bool(row) + [f"{col} = {cols[j]}" if col != "backend" else f"{cols[j]}"] * bool(col)
-        axes.set_title(_plain(textwrap.fill(", ".join(names), max(int(cell * len(xs) * 14), 24))), size=8.5, pad=3)
+        if col and i == 0:
+            heading = str(cols[j]) if col == "backend" else f"{col} = {cols[j]}"
+            axes.set_title(_plain(textwrap.fill(heading, max(int(cell * len(xs) * 14), 24))), size=8.5, pad=3)
+        if row and j == len(cols) - 1:
+            style = {"rotation": -90, "ha": "left", "va": "center", "ma": "center", "size": 8.5, "weight": "bold"}
+            axes.text(len(xs) + 0.08, len(ys) / 2, _plain(textwrap.fill(str(rows[i]), max(3 * len(ys), 10))), **style)
         axes.set(xlim=(0, len(xs)), ylim=(len(ys), 0), frame_on=False)
         axes.set_xticks(np.arange(len(xs)) + 0.5, [_plain(textwrap.fill(str(each), 13)) for each in xs], size=8)
         axes.set_yticks(np.arange(len(ys)) + 0.5, list(map(_plain, ys)), size=8)
@@ -100,7 +104,7 @@ def heatmap(
     _colour_bar(figure, panels, colours, f"{part} error ÷ budget" if ratio else value.replace("_", " "), ratio, budgets)
     key = [Patch(fc="white", ec="#999", hatch=_BLANKS[each][1], label=each) for each in _BLANKS if each in marks]
     key += [Patch(fc="white", ec="black", lw=2, label="wrong")] * ("outlined" in marks)
-    key += [Patch(visible=False, label="* after allowing for a convention")] * (Verdict.CONVENTION in marks)
+    key += [Patch(visible=False, label="* a convention is involved")] * (Verdict.CONVENTION in marks)
     key += [Patch(visible=False, label=_plain(textwrap.fill(f"not run: {', '.join(map(str, idle))}", 70)))] * bool(idle)
     if key:
         figure.legend(handles=key, loc="outside lower center", ncols=3, frameon=False, fontsize=8)

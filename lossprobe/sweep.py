@@ -15,7 +15,7 @@ import pandas as pd
 
 from .arrays import TooLarge, dtype_name, require_memory
 from .backend import resolve_all
-from .operation import Call, Case, Operation, cast, operation, operation_names, operation_of
+from .operation import NO_FRAMES, Call, Case, Operation, cast, operation, operation_names, operation_of
 from .progress import progress
 from .running.invoke import Result
 from .running.worker import release
@@ -146,14 +146,15 @@ def _rows(index: int, item: Any, runners: list[Runner], dtype: str, options: Row
 
 
 def _trial(runner: Runner, case: Case, exact: Any) -> Trial:
-    trial = runner.run(Call(case), exact)
+    frameless = case.hazard == NO_FRAMES  # a kernel may then read stray memory, which can look right once
+    trial = runner.run(Call(case, repeats=8 if frameless else 1), exact)
     if trial.verdict is Verdict.REFUSED and (trimmed := case.trim()) is not case:
         again = runner.run(Call(trimmed))
         if again.verdict is not Verdict.REFUSED:
             detail = "; ".join(filter(None, [again.judgement.detail, "run without the spare padding, which it refused"]))
             trial = replace(again, judgement=replace(again.judgement, detail=detail))
-    if trial.failed and case.hazard and runner.parcel:
-        runner.worker.renew()  # it may have read or written where it should not
+    if trial.failed and frameless and runner.parcel:
+        runner.worker.renew()
     return trial
 
 

@@ -191,7 +191,5 @@ def output_spacing(observed: Array, dtype: str, input_dtype: str) -> tuple[float
 def describe(name: str, part: Part) -> str:
     """The worst element of a part, in words."""
     (at,) = part.worst()
-    return (
-        f"{name}{list(at) if at else ''} is {part.observed[at]:.9g}, expected {part.expected[at] + 0:.9g} "
-        f"± {part.budgets[at]:.2g}"
-    )
+    budget = f" ± {part.budgets[at]:.2g}" * bool(part.budgets[at] > 1e-200)
+    return f"{name}{list(at) if at else ''} is {part.observed[at] + 0:.9g}, expected {part.expected[at] + 0:.9g}{budget}"

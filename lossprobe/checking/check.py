@@ -7,7 +7,7 @@ from typing import Any
 
 from ..arrays import TooLarge, dtype_name, require_memory
 from ..backend import resolve
-from ..operation import Call, Case, Operation, Probe, operation, operation_of
+from ..operation import NO_FRAMES, Call, Case, Operation, Probe, operation, operation_of
 from ..progress import progress
 from ..trial import Trial, check_options, make_runner
 from ..verdict import ABSENT, Verdict
@@ -78,7 +78,7 @@ def _probes(op: Operation, own: list[Case] | None, seed: int) -> Iterator[Probe]
             break
         yield probe
     for index, case in sorted(enumerate(own or ()), key=lambda each: bool(each[1].hazard)):
-        large, damaging = case.values.size > 10_000, "no frames" in case.hazard
+        large, damaging = case.values.size > 10_000, case.hazard == NO_FRAMES
         yield Probe(OWN_CASES, f"case {index}", partial(Call, case), large, damaging=damaging)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..arrays import SPACING, Array, computable, require_memory, roundoff
 from ..compiled import SPLIT_LIMIT, exp, jit, largest, shifted_exp, threaded, total
-from ..sequence.judge import Reading, gradient_factor
+from ..sequence.judge import FLOOR, Reading, gradient_terms
 from ..verdict import Cause
 from .case import Case
 from .recursions import log_domain, wide_range
@@ -83,6 +83,7 @@ def _fill_form(
     true: Array,
     shift: Array,
     factor: Array,
+    leak: Array,
     terms: tuple[float, float, float],
     grad: Array,
     budget: Array,
@@ -93,13 +94,14 @@ def _fill_form(
             row, occupancy, out, allowed = values[t, n], true[t, n], grad[t, n], budget[t, n]
             scale, offset = factor[n], shift[t, n]
             if t >= frames[n] or not abs(offset) < np.inf:
-                out[:], allowed[:] = 0.0, scale * 1e-4
+                out[:], allowed[:] = 0.0, scale * FLOOR
                 continue
             for c in range(len(row)):
                 log_p = max(row[c] - offset, -750.0)
                 p = exp(log_p)
                 out[c] = occupancy[c] + in_gradient * p
-                allowed[c] = scale * (1e-4 - occupancy[c] + in_budget * p) + unit * (4 + 2 * abs(log_p)) * p
+                allowed[c] = scale * (FLOOR - occupancy[c] + in_budget * p) + unit * (4 + 2 * abs(log_p)) * p
+                allowed[c] += leak[n, c]
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,6 +124,14 @@ class Exact:
         out = np.zeros((2, *values.shape[:2]))
         threaded(_summarise, len(values), values.size // 2, values, self.case.input_lengths, out)
         return out
+
+    @cached_property
+    def _used(self) -> Array:
+        """Which classes each sample's paths can cross, [N, C]."""
+        case, used = self.case, np.zeros(self.grad.shape[1:], bool)
+        samples, positions = np.nonzero(np.arange(case.targets.shape[1]) < case.target_lengths[:, None])
+        used[samples, case.targets[samples, positions]] = used[:, case.blank] = True
+        return used
 
     @cached_property
     def void(self) -> Array:
@@ -168,7 +178,8 @@ class Exact:
             shift = self._frames[1] if softmax else np.where(self.void, np.nan, np.zeros(values.shape[:2]))
             terms = float(form == TORCH_FORM), float(softmax), unit
             inputs = values, self.case.input_lengths, np.nan_to_num(self.grad) if self.void.any() else self.grad, shift
-            threaded(_fill_form, len(values), values.size // 2, *inputs, gradient_factor(budget), terms, *out)
+            factor, leak = gradient_terms(budget, self.case.input_lengths)
+            threaded(_fill_form, len(values), values.size // 2, *inputs, factor, leak[:, None] * self._used, terms, *out)
             self._cache[key] = out
         return self._cache[key]
 

@@ -15,7 +15,7 @@ from ..checking.findings import Finding
 from ..checking.outcome import Report
 from ..checking.shrink import LITERAL
 from ..literals import literal
-from ..operation import Call, is_seeded, operation
+from ..operation import NO_FRAMES, Call, is_seeded, operation
 from ..privacy import scrub, user_name
 from ..running.invoke import LAYOUTS
 from ..running.shipping import Named, extension_file, module_name
@@ -157,7 +157,7 @@ def _body(report: Report, finding: Finding) -> list[str]:
     checks = op.assertions(trial, expression, forms[0] if forms else "")
     if "SystemExit" in trial.detail:
         checks = _guarded(checks, "SystemExit", "raise AssertionError('the kernel called exit')")
-    elif trial.verdict != "crash" and (finding.cause is Cause.STRIDES or "no frames" in call.hazard):
+    elif trial.verdict != "crash" and (finding.cause is Cause.STRIDES or call.hazard == NO_FRAMES):
         checks = _guarded(checks, "(ValueError, RuntimeError)", "sys.exit(0)  # refusing this input is right too")
     if call.repeats > 1:
         dirt = "[torch.full((n,), (nan, 1.0)[attempt % 2], device=x.device) for n in (x.numel(), *x.shape) * 8]"

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..arrays import Array, computable, require_memory, roundoff
 from ..compiled import jit, largest, log_add, shifted_exp, threaded, total
-from ..sequence.judge import Reading, gradient_factor
+from ..sequence.judge import FLOOR, Reading, gradient_terms
 from .case import Case
 
 # What is kept for each node (n, t, u). BLANK and LABEL hold log-probabilities at first, and occupancies at the end.
@@ -58,22 +58,50 @@ def _lattice(start: int, stop: int, frames: Array, labels: Array, nodes: Array, 
 
 
 @jit
-def _combine(
-    start: int, stop: int, targets: Array, frames: Array, labels: Array, blank: int, nodes: Array, sign: int, out: Array
+def _gradient(
+    start: int, stop: int, targets: Array, frames: Array, labels: Array, blank: int, nodes: Array, grad: Array
 ) -> None:
-    """With sign -1, turn exp(logits) into the gradient. With +1, turn the gradient into the sum of its two terms."""
+    """Turn exp(logits - top) into occupancy * softmax, less the occupancy of the node's two arcs."""
     for row in range(start, stop):
-        n, t = divmod(row, out.shape[1])
+        n, t = divmod(row, grad.shape[1])
         for u in range(labels[n] + 1 if t < frames[n] else 0):
-            node, line = nodes[n, t, u], out[n, t, u]
-            if sign < 0:
-                scale = (node[BLANK] + node[LABEL]) / node[SUM]
-                for v in range(len(line)):
-                    line[v] *= scale
-            weight = -1.0 if sign < 0 else 2.0
-            line[blank] += weight * node[BLANK]
+            node, line = nodes[n, t, u], grad[n, t, u]
+            scale = (node[BLANK] + node[LABEL]) / node[SUM]
+            for v in range(len(line)):
+                line[v] *= scale
+            line[blank] -= node[BLANK]
             if u < labels[n]:
-                line[targets[n, u]] += weight * node[LABEL]
+                line[targets[n, u]] -= node[LABEL]
+
+
+@jit
+def _budget(
+    start: int,
+    stop: int,
+    x: Array,
+    targets: Array,
+    frames: Array,
+    labels: Array,
+    blank: int,
+    nodes: Array,
+    terms: Array,
+    out: Array,
+) -> None:
+    for row in range(start, stop):
+        n, t = divmod(row, x.shape[1])
+        factor, leak = terms[0, n], terms[1, n]
+        for u in range(x.shape[2]):
+            node, line = nodes[n, t, u], out[n, t, u]
+            if t >= frames[n] or u > labels[n]:
+                line[:] = factor * FLOOR
+                continue
+            shifted_exp(x[n, t, u], node[TOP], line)
+            scale = (factor * (node[BLANK] + node[LABEL]) + leak) / node[SUM]
+            for v in range(len(line)):
+                line[v] = line[v] * scale + factor * FLOOR
+            line[blank] += factor * node[BLANK] + leak
+            if u < labels[n]:
+                line[targets[n, u]] += factor * node[LABEL] + leak
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,10 +144,10 @@ class Exact:
 
     def _form(self, budget: Array, unit: float) -> tuple[Array, Array]:
         if unit not in self._cache:
-            out = self.grad + 1e-4
-            _combine(0, out.shape[0] * out.shape[1], *list(self.case.arguments.values())[1:], self._nodes, 1, out)
-            out *= gradient_factor(budget)[:, None, None, None]
-            self._cache[unit] = out
+            values, (_, *rest) = computable(self.case.logits), self.case.arguments.values()
+            terms = gradient_terms(budget, self.case.logit_lengths + self.case.target_lengths)
+            self._cache[unit] = out = np.empty(values.shape)
+            threaded(_budget, out.shape[0] * out.shape[1], out.size, values, *rest, self._nodes, terms, out)
         return self.grad, self._cache[unit]
 
 
@@ -131,7 +159,7 @@ def reference(case: Case) -> Exact:
     loss, grad, nodes = np.empty(batch), np.zeros(values.shape), np.zeros((batch, frames, columns, 4))
     threaded(_softmax, batch * frames, values.size, values, *rest, nodes, grad)
     threaded(_lattice, batch, nodes.size * 2, case.logit_lengths, case.target_lengths, nodes, loss)
-    threaded(_combine, batch * frames, values.size // 4, *rest, nodes, -1, grad)
+    threaded(_gradient, batch * frames, values.size // 4, *rest, nodes, grad)
     return Exact(case, loss, grad, nodes)
 
 

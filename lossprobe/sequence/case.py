@@ -7,7 +7,7 @@ import numpy as np
 
 from ..arrays import Array, floats, frozen, integer, integers, log_softmax
 from ..distributions import Params
-from ..operation import Case, assign
+from ..operation import NO_FRAMES, Case, assign
 
 HUGE = 1e4
 
@@ -157,7 +157,7 @@ def sizes(case: Case) -> dict[str, int]:
 def hazard(case: Case, ceiling: float = HUGE) -> str:
     values, _, frames, _ = unpack(case)
     if not frames.all():
-        return "a sample with no frames"
+        return NO_FRAMES
     low, high = float(values.min()), float(values.max())
     if not np.isfinite([low, high]).all():
         return "values that are not finite"

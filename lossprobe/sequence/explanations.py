@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import roundoff
-from ..operation import Call, batch_size
+from ..operation import Call, batch_size, seeded_case
 from ..verdict import Cause, measure
 from .case import edit, live, unpack
 from .features import EVEN, move_blank
@@ -57,25 +57,27 @@ def padding(lab: Any, trial: Any) -> str:
 
 def pruning(lab: Any, trial: Any) -> str:
     """Paths are missing: too high a loss, more so on longer input, unless one path dominates or there are few."""
-    if not trial.parts or trial.call.hazard:
+    if not trial.parts or trial.call.hazard or batch_size(trial.call.case) > 1:
+        return ""
+    if not trial.judgement.conventions and (trial.parts["loss"].observed < trial.exact.loss - trial.parts["loss"].budgets).any():
         return ""
     gaps = {}
-    for frames in (3, 30, 100, 300):
-        sizes = {"batch": 4, "frames": frames, "classes": 12, "target_length": max(frames // 5, 1)}
-        tried = lab.run(Call(lab.op.generate(**sizes, distribution="softmax:0.3" if frames == 3 else "softmax:2")))
-        if "loss" not in tried.parts:
+    for frames, kind in ((3, "uniform"), (30, "softmax:2"), (100, "softmax:2"), (300, "softmax:2")):
+        runs = [lab.run(Call(lab.op.generate(1, frames, 12, max(frames // 5, 1), kind, seed))) for seed in range(4)]
+        if not all("loss" in run.parts for run in runs):
             return ""
-        loss = tried.parts["loss"]
-        gap = loss.observed - loss.expected
-        if not np.isfinite(gap).all() or (gap < -loss.budgets).any() or (frames == 3 and tried.failed):
+        losses = [run.parts["loss"] for run in runs]
+        gap, budget = np.array([(np.ravel(loss.observed - loss.expected), np.ravel(loss.budgets)) for loss in losses]).T[0]
+        failed = any(run.failed for run in runs)
+        if not np.isfinite(gap).all() or (gap < -budget).any() or (frames == 3 and failed):
             return ""
-        if tried.failed and gap.mean() > 0:
+        if failed and gap.mean() > budget.mean() / 4:
             gaps[frames] = gap.mean()
-    if 300 not in gaps or len(gaps) < 2 or gaps[300] < 1.5 * min(gaps.values()):
+    if len(gaps) < 2 or gaps[max(gaps)] < 1.5 * gaps[min(gaps)]:
         return ""
-    straight = lab.op.seeded(batch=2, classes=12, labels=60, frames=300, seed=0)
-    sharp = lab.op.case(straight[0] * 3, *straight[1:])
-    if lab.run(Call(edit(sharp, sharp.values.ndim == 3, values=unpack(sharp)[0]))).failed:
+    sharp = seeded_case(lab.op.name, batch=1, classes=12, labels=60, frames=300)
+    control = lab.run(Call(edit(sharp, sharp.values.ndim == 3, values=unpack(sharp)[0] * 3)))
+    if "loss" not in control.parts or control.parts["loss"].outside:
         return ""
     measured = ", ".join(f"{gap:.2g} at {frames} frames" for frames, gap in gaps.items())
     return f"The loss is never too low, and too high by {measured}; it is right when one path dominates."

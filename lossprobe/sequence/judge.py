@@ -13,6 +13,7 @@ from ..verdict import Cause, Judgement, Part, Verdict, describe, measure, output
 from .case import unpack
 
 SENTINEL = 1e4
+FLOOR = 1e-4  # an occupancy below this is held to the absolute error of one this large
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,9 +34,13 @@ class _Fit:
     notes: dict[Cause, str]
 
 
-def gradient_factor(budget: Array) -> Array:
-    """An error of B in a log-probability multiplies the probability by up to exp(B)."""
-    return np.expm1(np.minimum(budget, 100))
+def gradient_terms(budget: Array, steps: Array) -> Array:
+    """For each sample: the relative error of an occupancy, and its absolute error. See docs/error-budget.md.
+
+    An error of B in a log-probability multiplies the probability by up to exp(B). And a backward pass that takes one
+    branch's share as 1 minus the other's, as k2's does, leaks the error of a single step into unlikely branches.
+    """
+    return np.array([np.expm1(np.minimum(budget, 100)), 2 * budget / (steps + 4)])
 
 
 def _reductions(call: Call, exact: Any, scalar: bool, asked: str | None) -> Iterator[tuple[Array, str]]:
@@ -130,14 +135,22 @@ def _shape_problem(call: Call, result: Result, asked: str | None) -> str:
 
 
 def _best_fit(call: Call, result: Result, fits: Iterator[_Fit]) -> tuple[_Fit, str, Part | None]:
-    misses = []
+    """The first that holds. One that only just holds may do so by luck, so then the next reading is tried too."""
+    misses, close = [], []
     for fit in fits:
-        if len(result.outputs) == 1:
-            return fit, "", None
-        for form, part in _fit_gradient(call, result, fit):
-            if not part.outside:
+        if close and len(fit.notes) > len(close[0][1].notes):
+            break
+        for form, part in _fit_gradient(call, result, fit) if result.outputs[1:] else [("", None)]:
+            if part and part.outside:
+                misses.append((fit, form, part))
+                continue
+            ratio = np.fmax(fit.loss.ratio, part.ratio if part else 0)
+            if not ratio > 0.5:
                 return fit, form, part
-            misses.append((fit, form, part))
+            close.append((ratio, fit, form, part))
+            break
+    if close:
+        return min(close, key=lambda each: each[0])[1:]
     return min(misses, key=lambda miss: (len(miss[0].notes), miss[2].outside, miss[2].mean_error))
 
 

@@ -1,0 +1,52 @@
+"""How much of the rounding budget do honest kernels use? Anything over 1 would be a false accusation.
+
+    python -m benchmarks.budget
+"""
+
+import itertools
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+import lossprobe as lp
+
+from .styles import ctc_complement
+from .zoo import HONEST
+
+DISTRIBUTIONS = ("randn", "softmax", "softmax:10", "dirichlet:0.1", "uniform", "peaked", "peaked:12", "misaligned")
+SHAPES = ((64, 3, 3, 1), (16, 8, 5, 3), (4, 30, 100, 10), (2, 200, 12, 60), (1, 1000, 5, 20))
+
+
+def grid(op: str, dtype: str) -> list[Any]:
+    if op == "topk":
+        kinds = ("randn", "randn:30", "dirichlet:0.1", "uniform", "ties", "peaked", "negative:200")
+        return [
+            partial(lp.topk.generate, 64, experts, k, kind, renormalize=renormalize, dtype=dtype)
+            for (experts, k), kind, renormalize in itertools.product(((2, 1), (8, 2), (60, 4), (512, 10)), kinds, (False, True))
+        ]
+    return [
+        partial(getattr(lp, op).generate, *shape, kind, seed, ragged=bool(seed), dtype=dtype)
+        for shape, kind, seed in itertools.product(SHAPES, DISTRIBUTIONS, range(2))
+    ]
+
+
+def main() -> None:
+    rows = []
+    for op in ("ctc", "rnnt", "topk"):
+        built_in = {name: name for name in lp.backends().query("op == @op and available").backend}
+        styles = {entry.name: entry.kernel for entry in HONEST if entry.op == op}
+        styles |= {"ctc-complement": ctc_complement} if op == "ctc" else {}
+        tables = [lp.compare(grid(op, dtype), built_in) for dtype in ("float32", "float64")]
+        table = pd.concat([*tables, lp.compare(grid(op, "float32"), styles, isolate=False)])
+        table["ratio"] = table.filter(like="_ratio").max(axis=1)
+        table["wrong"] = table.verdict.isin(["wrong", "crash"])
+        measures = {"results": ("ratio", "count"), "median": ("ratio", "median"), "worst": ("ratio", "max")}
+        rows.append(table.groupby(["op", "dtype", "backend"], sort=False).agg(**measures, wrong=("wrong", "sum")))
+    summary = pd.concat(rows).query("results > 0")
+    print(summary.to_string(float_format="%.3f"))
+    print(f"{summary.results.sum()} results, {summary.wrong.sum()} wrong")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,102 @@
+"""Is the exact answer cheaper than the kernel that it judges? Each figure is a ratio within this run.
+
+    python -m benchmarks.speed
+
+Both sides get NUMBA_NUM_THREADS threads, and each time is the best of a few calls.
+"""
+
+import time
+import tracemalloc
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numba
+import torch
+
+import lossprobe as lp
+
+
+def best(work: Callable[[], Any], calls: int = 5) -> float:
+    times = []
+    for _ in range(calls + 1):  # the first may compile
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return min(times[1:])
+
+
+def peak(work: Callable[[], Any]) -> float:
+    """Bytes, as numpy and numba report them."""
+    tracemalloc.start()
+    work()
+    most = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return most
+
+
+def library_time(cases: list[Any], loss: Callable[..., Any], dtype: torch.dtype, calls: int = 5) -> float:
+    """Forward and backward alone, on tensors that are ready."""
+    inputs = [[torch.tensor(a) for a in list(case.arguments.values())[:4]] for case in cases]
+    inputs = [[x.to(dtype).requires_grad_(), *rest] for x, *rest in inputs]
+    return best(lambda: [torch.autograd.grad(loss(*each, blank=0, reduction="sum"), each[0]) for each in inputs], calls)
+
+
+def reference_time(cases: list[Any]) -> float:
+    return best(lambda: [lp.reference(case).grad for case in cases])
+
+
+def show(what: str, ratio: float, goal: str, met: bool) -> None:
+    print(f"{what:78}{ratio:7.2f}   goal {goal:5}{'' if met else '  MISSED'}", flush=True)
+
+
+def ctc(frames: int, batch: int, classes: int, labels: int, kind: str = "softmax", seed: int = 0) -> Any:
+    return lp.ctc.generate(batch, frames, classes, labels, kind, seed)
+
+
+def against_libraries() -> None:
+    ctc_loss = torch.nn.functional.ctc_loss
+    for shape in ((200, 8, 32, 60), (1000, 32, 500, 150), (1500, 16, 32, 400)):
+        cases = [ctc(*shape)]
+        ours = reference_time(cases)
+        for dtype, goal in ((torch.float64, 3), (torch.float32, 1)):
+            ratio = library_time(cases, ctc_loss, dtype) / ours
+            show(f"{dtype} / CTC reference, (T, N, C, L) = {shape}", ratio, f">= {goal}", ratio >= goal)
+    for name, cases in {
+        "peaked (1000, 8, 32, 200)": [ctc(1000, 8, 32, 200, "peaked:20")],
+        "real emissions": lp.ctc.real_emissions(),
+        "(10000, 2, 32, 1000)": [ctc(10_000, 2, 32, 1000)],
+        "(10000, 2, 32, 5)": [ctc(10_000, 2, 32, 5)],
+    }.items():
+        ratio = library_time(cases, ctc_loss, torch.float64, 2) / reference_time(cases)
+        show(f"torch.float64 / CTC reference, {name}", ratio, ">= 1", ratio >= 1)
+    try:
+        from torchaudio.functional import rnnt_loss
+    except (ImportError, OSError) as error:
+        print(f"RNN-T: not run, since torchaudio does not load: {error}")
+        return
+    cases = [lp.rnnt.generate(4, 300, 500, 60)]
+    ratio = library_time(cases, rnnt_loss, torch.float32, 2) / reference_time(cases)
+    show("torchaudio float32 / RNN-T reference, (N, T, U, V) = (4, 300, 60, 500)", ratio, ">= 3", ratio >= 3)
+
+
+def sweeps() -> None:
+    sweep = partial(lp.compare, backends=["torch-cpu"])
+    for shape in ((200, 8, 32, 60), (500, 8, 500, 100)):
+        cases = [ctc(*shape, seed=seed) for seed in range(10)]
+        ratio = best(partial(sweep, cases)) / library_time(cases, torch.nn.functional.ctc_loss, torch.float32)
+        show(f"compare / torch-cpu's own calls, 10 cases of {shape}", ratio, "<= 3", ratio <= 3)
+    frames = [partial(sweep, ctc(count, 8, 32, 60)) for count in (1000, 10_000)]
+    counts = [partial(sweep, [partial(lp.ctc.generate, 8, 200, 500, 60, seed=s) for s in range(n)]) for n in (5, 50)]
+    for name, (small, large), memory_goal in (("frames", frames, 12), ("cases", counts, 1.2)):
+        ratio = best(large, 3) / best(small, 3)
+        show(f"time of compare, ten times the {name}", ratio, "<= 12", ratio <= 12)
+        ratio = peak(large) / peak(small)
+        show(f"peak memory of compare, ten times the {name}", ratio, f"<= {memory_goal}", ratio <= memory_goal)
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(threads := numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
+    print(f"torch {torch.__version__}, {threads} threads")
+    against_libraries()
+    sweeps()
