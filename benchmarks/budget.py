@@ -1,6 +1,6 @@
 """How much of the rounding budget do honest kernels use? Anything over 1 would be a false accusation.
 
-    python -m benchmarks.budget
+python -m benchmarks.budget
 """
 
 import itertools
@@ -23,7 +23,9 @@ def grid(op: str, dtype: str) -> list[Any]:
         kinds = ("randn", "randn:30", "dirichlet:0.1", "uniform", "ties", "peaked", "negative:200")
         return [
             partial(lp.topk.generate, 64, experts, k, kind, renormalize=renormalize, dtype=dtype)
-            for (experts, k), kind, renormalize in itertools.product(((2, 1), (8, 2), (60, 4), (512, 10)), kinds, (False, True))
+            for (experts, k), kind, renormalize in itertools.product(
+                ((2, 1), (8, 2), (60, 4), (512, 10)), kinds, (False, True)
+            )
         ]
     return [
         partial(getattr(lp, op).generate, *shape, kind, seed, ragged=bool(seed), dtype=dtype)

@@ -124,7 +124,9 @@ def main() -> None:
     print(honest.groupby("kernel").agg({"lossprobe": "sum", "worst_passing": "max", "seconds": "median"}), end="\n\n")
     for method in ("lossprobe", "assert_close", "gradcheck"):
         caught, alarms = planted[method].dropna(), honest[method].dropna()
-        print(f"{method:13} caught {caught.sum()} of {len(caught)} planted; {alarms.sum()} false alarms in {len(alarms)}")
+        print(
+            f"{method:13} caught {caught.sum()} of {len(caught)} planted; {alarms.sum()} false alarms in {len(alarms)}"
+        )
     print(f"causes named rightly: {planted.named.sum()}; wrongly: {planted.misnamed.sum()}", end="; ")
     print(f"surplus findings: {planted.extra.sum()}")
 

@@ -68,7 +68,7 @@ def attempt(kernel: str, capabilities: tuple[int, ...], build: Callable[[], None
         build()
     except MissingToolchain as reason:
         outcome = f"not compiled: {reason}"
-    except Exception:  # noqa: BLE001 - each compiler fails in its own way
+    except Exception:
         traceback.print_exc()
         outcome, ok = "FAILED to compile", False
     for capability in capabilities:

@@ -1,6 +1,6 @@
 """A transducer loss in the packed form of optimized_transducer and its vendor ports, in plain torch, for any device.
 
-    lossprobe.check("rnnt", lossprobe.rnnt.packed("examples/rnnt_packed.py:rnnt_loss"))
+lossprobe.check("rnnt", lossprobe.rnnt.packed("examples/rnnt_packed.py:rnnt_loss"))
 """
 
 import torch

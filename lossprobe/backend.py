@@ -92,6 +92,8 @@ def backends() -> "pd.DataFrame":
     for op in map(operation, operation_names()):
         for backend in resolve_all(op, None):
             own = backend.library == "torch" and not backend.python
-            facts = facts_of(backend, device_of(backend, None), None if own else pooled(backend.python, backend.library))
+            facts = facts_of(
+                backend, device_of(backend, None), None if own else pooled(backend.python, backend.library)
+            )
             rows.append((op.name, backend.name, "reason" not in facts, facts.get("reason"), facts.get(backend.library)))
     return pd.DataFrame(rows, columns=["op", "backend", "available", "reason", "version"]).fillna("")

@@ -12,18 +12,24 @@ from . import __version__
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="lossprobe", description="Which kernel is wrong, is it only rounding, and why?")
+    parser = argparse.ArgumentParser(
+        prog="lossprobe", description="Which kernel is wrong, is it only rounding, and why?"
+    )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     report = commands.add_parser("report", help="run notebooks, and write their pages and tables")
     report.set_defaults(command=_report)
-    report.add_argument("notebooks", nargs="*", metavar="NOTEBOOK", help="a shipped notebook's stem, or a path; default: all")
+    report.add_argument(
+        "notebooks", nargs="*", metavar="NOTEBOOK", help="a shipped notebook's stem, or a path; default: all"
+    )
     report.add_argument("-p", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"), help="set a parameter")
     report.add_argument("--out", type=Path, default=Path("outputs"), metavar="DIR", help="default: outputs")
     report.add_argument("--render", action="store_true", help="take the notebooks as already executed")
 
-    check = commands.add_parser("check", help="judge one kernel; exits 0 if it is ok, 1 if not, 2 if it could not be checked")
+    check = commands.add_parser(
+        "check", help="judge one kernel; exits 0 if it is ok, 1 if not, 2 if it could not be checked"
+    )
     check.set_defaults(command=_check)
     check.add_argument("op", metavar="OP", help="an operation that `lossprobe backends` lists")
     check.add_argument("kernel", metavar="KERNEL", help="a backend's name, file.py:function or module:function")
@@ -37,7 +43,9 @@ def _parser() -> argparse.ArgumentParser:
     own = check.add_argument_group("your own batch")
     own.add_argument("--case", type=Path, metavar="FILE", help="from torch.save, numpy.savez or lossprobe.save")
     own.add_argument("--layout", choices=("batch-first", "time-first"), help="where the shapes cannot tell")
-    own.add_argument("--key", type=_pair, action="append", default=[], metavar="ARGUMENT=KEY", help="the file's name for it")
+    own.add_argument(
+        "--key", type=_pair, action="append", default=[], metavar="ARGUMENT=KEY", help="the file's name for it"
+    )
     own.add_argument("--set", type=_pair, action="append", default=[], metavar="ARGUMENT=VALUE", help="as in blank=28")
 
     commands.add_parser("backends", help="list the backends, and why any cannot run").set_defaults(command=_backends)
@@ -70,13 +78,20 @@ def _check(arguments: argparse.Namespace) -> int:
 
     if not arguments.case and (arguments.layout or arguments.key or arguments.set):
         raise ValueError("--layout, --key and --set describe the file of --case, which is missing")
+    if arguments.out:
+        arguments.out.mkdir(parents=True, exist_ok=True)  # find out now if it cannot be written
     values = {name: _literal(text) for name, text in arguments.set}
-    case = arguments.case and load(arguments.case, arguments.op, layout=arguments.layout, keys=dict(arguments.key), **values)
+    case = arguments.case and load(
+        arguments.case, arguments.op, layout=arguments.layout, keys=dict(arguments.key), **values
+    )
     settings = arguments.device, arguments.dtype, case, arguments.strict, arguments.timeout
     report = check(arguments.op, arguments.kernel, *settings, seed=arguments.seed)
-    print(json.dumps(report.to_dict(), indent=1) if arguments.json else report, flush=True)
-    if arguments.out:
-        print(f"The bug report is in {report.save(arguments.out)}: paste issue.md, attach report.zip.", file=sys.stderr)
+    try:
+        folder = arguments.out and report.save(arguments.out)
+    finally:
+        print(json.dumps(report.to_dict(), indent=1) if arguments.json else report, flush=True)
+    if folder:
+        print(f"The bug report is in {folder}: paste issue.md, attach report.zip.", file=sys.stderr)
     elif report.findings and not arguments.json:
         print("\nFor a bug report with reproducers, add --out DIR.")
     return 0 if report.ok else 1 if report.checked else 2

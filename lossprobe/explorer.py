@@ -44,7 +44,10 @@ class Explorer:
         self._cell = widgets.Dropdown(description="cell", layout={"width": "36em"})
         self._status, self._cause = widgets.HTML(), widgets.HTML()
         self._map, self._errors = (widgets.Image(layout={"display": "none", "max_width": "100%"}) for _ in range(2))
-        draw, save = widgets.Button(description="Draw", button_style="primary"), widgets.Button(description="Write bug report")
+        draw, save = (
+            widgets.Button(description="Draw", button_style="primary"),
+            widgets.Button(description="Write bug report"),
+        )
         draw.on_click(lambda _: self._submit(self._draw))
         save.on_click(lambda _: self._submit(self._save))
         self._op.observe(lambda _: self._reset(), "value")
@@ -148,7 +151,10 @@ class Explorer:
                 trial = run(operation(cell[0]).generate(**dict(cell[2])), self._kernel(cell), device=self._device)
                 said = [f"{trial.verdict}: {trial.detail or 'inside the budget'}"]
                 said += [f"{f.cause}: {f.summary}" for f in self._report(cell).findings] if trial.failed else []
-                self._details[cell] = plots.png(plots.error_map(trial)) if trial.parts else b"", "<br>".join(map(escape, said))
+                self._details[cell] = (
+                    plots.png(plots.error_map(trial)) if trial.parts else b"",
+                    "<br>".join(map(escape, said)),
+                )
             _show(self._errors, self._details[cell][0])
             self._cause.value = self._details[cell][1]
             return "Done."
@@ -182,7 +188,12 @@ def _numbers(name: str, text: str) -> list[int]:
 
 
 def explore(
-    kernels: dict[str, dict[str, Any]] | None = None, *, op: str = "", device: Any = None, seed: int = 0, folder: Any = "outputs"
+    kernels: dict[str, dict[str, Any]] | None = None,
+    *,
+    op: str = "",
+    device: Any = None,
+    seed: int = 0,
+    folder: Any = "outputs",
 ) -> Explorer:
     """The explorer, with its first heatmap drawn. `kernels` adds the user's own, as {operation: {label: kernel}}."""
     first, *_ = [operation(name) for name in (op or operation_names()[0], *(kernels or {}))]

@@ -45,6 +45,7 @@ class Probe:
     make: Callable[[], Call]
     large: bool = False  # running out of time or memory on it accuses nobody
     essential: bool = True  # run even when the kernel is slow
+    otherwise: Callable[[], Call] | None = None  # tried if the kernel refuses the first
     damaging: bool = False  # may corrupt the process that runs it
 
 

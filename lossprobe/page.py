@@ -37,7 +37,9 @@ def start(name: str) -> None:
     if declared and (unknown := injected.keys() - declared.keys()):  # papermill itself only warns
         raise ValueError(f"unknown parameter {', '.join(sorted(unknown))}; this notebook has {', '.join(declared)}")
     _run.update(name=name, parameters={key: namespace[key] for key in declared | injected}, notice=gpu_notice())
-    waiting = html.fill("answer.html", headline="The answer appears here when the last cell has run.", points=[], facts={})
+    waiting = html.fill(
+        "answer.html", headline="The answer appears here when the last cell has run.", points=[], facts={}
+    )
     display({"text/html": waiting, "text/plain": "", ANSWER: {}}, raw=True, display_id="lossprobe-answer")
     if _run["notice"].startswith("WARNING") or "google.colab" in sys.modules and _run["notice"]:
         say(_run["notice"])
@@ -48,7 +50,10 @@ def gpu_notice() -> str:
 
     if torch.cuda.is_available():
         return ""
-    if shutil.which("nvidia-smi") and "GPU " in subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True).stdout:
+    if (
+        shutil.which("nvidia-smi")
+        and "GPU " in subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True).stdout
+    ):
         return (
             f"WARNING: NVIDIA-SMI SEES A GPU, BUT TORCH {torch.__version__} DOES NOT. No GPU backend will run. "
             "Install a torch that suits the driver, or check CUDA_VISIBLE_DEVICES."
@@ -101,12 +106,16 @@ def summary(table: pd.DataFrame) -> str:
         right = judged[~judged.backend.isin(failed.backend)]
         said += [f"No ordinary case is wrong for {names(right)}."] * bool(len(right))
     elif len(judged):
-        said = [f"No ordinary case is wrong: {len(judged)} results of {names(judged)} are within their rounding budgets."]
+        said = [
+            f"No ordinary case is wrong: {len(judged)} results of {names(judged)} are within their rounding budgets."
+        ]
     else:
         said = ["Nothing was learnt: no backend gave an ordinary result that could be judged."]
     conventions = judged[judged.verdict == "convention"].groupby("backend", sort=False).cause.unique()
     said += [f"`{name}` needs a convention ({', '.join(causes)})." for name, causes in conventions.items()]
-    return " ".join(said + [f"On hazards, which a careful user avoids, these fail: {names(hazards)}."] * bool(len(hazards)))
+    return " ".join(
+        said + [f"On hazards, which a careful user avoids, these fail: {names(hazards)}."] * bool(len(hazards))
+    )
 
 
 def answer(headline: str, points: Iterable[str], table: pd.DataFrame) -> None:
@@ -117,7 +126,9 @@ def answer(headline: str, points: Iterable[str], table: pd.DataFrame) -> None:
     facts |= {name: importlib.metadata.version(name) for name in ("numpy", "numba", "pandas")}
     facts["on"] = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
     if torch.cuda.is_available():
-        facts["on"] += f", {torch.cuda.get_device_name()}, CUDA {torch.version.cuda}, cuDNN {torch.backends.cudnn.version()}"
+        facts["on"] += (
+            f", {torch.cuda.get_device_name()}, CUDA {torch.version.cuda}, cuDNN {torch.backends.cudnn.version()}"
+        )
     facts |= {"seed": _run["parameters"].get("seed", "not set"), "at": now()}
     headline, points = scrub(headline), [scrub(point) for point in (*points, _run["notice"]) if point]
     text = html.fill("answer.html", headline=headline, points=points, facts=facts, command=scrub(_command()))

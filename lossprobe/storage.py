@@ -63,7 +63,9 @@ def _own(saved: dict[str, Any], op: str | None, values: dict[str, Any]) -> Case:
     try:
         header = json.loads(str(saved["lossprobe"]))
         if header["format"] > FORMAT:
-            raise ValueError(f"it has format {header['format']}, and this release reads up to {FORMAT}; upgrade lossprobe")
+            raise ValueError(
+                f"it has format {header['format']}, and this release reads up to {FORMAT}; upgrade lossprobe"
+            )
         if op not in (None, header["op"]):
             raise ValueError(f"it holds a {header['op']} case, not a {op} case")
         chosen = operation(header["op"])
@@ -76,7 +78,9 @@ def _own(saved: dict[str, Any], op: str | None, values: dict[str, Any]) -> Case:
 def _read(path: Path, max_bytes: int) -> Any:
     def within_limit(size: int) -> None:
         if size > max_bytes:
-            raise ValueError(f"it holds {size:,} bytes, over the limit of {max_bytes:,}; save fewer samples or raise max_bytes")
+            raise ValueError(
+                f"it holds {size:,} bytes, over the limit of {max_bytes:,}; save fewer samples or raise max_bytes"
+            )
 
     if not path.is_file():
         raise ValueError("there is no such file")
@@ -128,12 +132,16 @@ def _read_torch(path: Path) -> Any:
             return torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         if found := re.search(r"GLOBAL (\S+)", str(error)):
-            raise ValueError(f"it holds a {found[1]}, which could run code; save only tensors, numbers and lists") from None
+            raise ValueError(
+                f"it holds a {found[1]}, which could run code; save only tensors, numbers and lists"
+            ) from None
         raise ValueError("it is damaged, or not the output of torch.save on tensors, numbers and lists") from None
 
 
 def _leaves(saved: Any, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
-    for key, value in saved.items() if isinstance(saved, Mapping) else enumerate(saved) if isinstance(saved, list | tuple) else ():
+    for key, value in (
+        saved.items() if isinstance(saved, Mapping) else enumerate(saved) if isinstance(saved, list | tuple) else ()
+    ):
         if isinstance(value, Mapping) and depth < 4:
             yield from _leaves(value, f"{prefix}{key}.", depth + 1)
         else:
@@ -155,7 +163,9 @@ def _arguments(op: Operation, saved: Any, keys: Mapping[str, str], values: dict[
     entries, found = dict(_leaves(saved)), {}
     for name, aliases in op.keys.items():
         matches = [key for key in entries if _plain(key) == _plain(name)]
-        matches = matches or [key for key in entries if _plain(key) in map(_plain, aliases) and key not in keys.values()]
+        matches = matches or [
+            key for key in entries if _plain(key) in map(_plain, aliases) and key not in keys.values()
+        ]
         matches = [keys[name]] if name in keys else [] if name in values else matches
         if len(matches) > 1:
             raise ValueError(f"{' and '.join(matches)} could each be {name}; choose with keys= or --key {name}=KEY")

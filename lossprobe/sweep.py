@@ -151,7 +151,9 @@ def _trial(runner: Runner, case: Case, exact: Any) -> Trial:
     if trial.verdict is Verdict.REFUSED and (trimmed := case.trim()) is not case:
         again = runner.run(Call(trimmed))
         if again.verdict is not Verdict.REFUSED:
-            detail = "; ".join(filter(None, [again.judgement.detail, "run without the spare padding, which it refused"]))
+            detail = "; ".join(
+                filter(None, [again.judgement.detail, "run without the spare padding, which it refused"])
+            )
             trial = replace(again, judgement=replace(again.judgement, detail=detail))
     if trial.failed and frameless and runner.parcel:
         runner.worker.renew()

@@ -145,7 +145,11 @@ class Runner:
     def _judge(self, op: Operation, call: Call, exact: Any, result: Result) -> Judgement:
         wanted, ran = self.backend.route, result.status == "ok"
         obstacle = self.backend.obstacle(call.case) if self.backend.obstacle else ""
-        if wanted and result.route != wanted and (result.route or obstacle and not result.fatal or ran and call.label is None):
+        if (
+            wanted
+            and result.route != wanted
+            and (result.route or obstacle and not result.fatal or ran and call.label is None)
+        ):
             instead = f"torch ran its {result.route} kernel" if result.route else f"the {wanted} kernel was not seen"
             return Judgement(Verdict.NOT_RUN, f"{instead}: {obstacle or 'no known dispatch rule explains it'}")
         if not ran:

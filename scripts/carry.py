@@ -1,6 +1,6 @@
 """Write copies of the notebooks that carry the package inside them, for one upload to Colab.
 
-    carry.py [FOLDER]    by default outputs/colab
+carry.py [FOLDER]    by default outputs/colab
 """
 
 import base64

@@ -86,7 +86,9 @@ def build_k2() -> None:
     if (folder / "built").exists():
         return
     if (sys.version_info[:2], sys.platform, platform.machine()) != ((3, 11), "linux", "x86_64"):
-        sys.exit("PyPI's k2 needs Python 3.11 on x86-64 Linux: try `make k2 K2_PYTHON=python3.11`, or see docs/backends.md")
+        sys.exit(
+            "PyPI's k2 needs Python 3.11 on x86-64 Linux: try `make k2 K2_PYTHON=python3.11`, or see docs/backends.md"
+        )
     print("Building .envs/k2 (3.5 GB)", flush=True)
     create(folder)
     try:

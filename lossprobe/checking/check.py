@@ -54,7 +54,9 @@ def check(
         runner.close()
     advice = [note for case in own or () for note in chosen.advice(case)]
     notes = [runner.notice] * bool(runner.notice) + [_remark(case, dtype) for case in (own or [])[:5]]
-    return Report(op, backend.name, runner.device, dtype, strict, seed, findings, (*advice,), (*notes,), (*outcomes,), runner)
+    return Report(
+        op, backend.name, runner.device, dtype, strict, seed, findings, (*advice,), (*notes,), (*outcomes,), runner
+    )
 
 
 def assert_correct(op: str, kernel: Any, *arguments: Any, **options: Any) -> Report:
@@ -68,7 +70,9 @@ def assert_correct(op: str, kernel: Any, *arguments: Any, **options: Any) -> Rep
 
 def _remark(case: Case, dtype: str) -> str:
     scalars = "".join(f", {name} = {value}" for name, value in case.arguments.items() if isinstance(value, int))
-    converted = f" It is {case.dtype}, and was run as {dtype}; set the dtype to run it as it is." * (case.dtype != dtype)
+    converted = f" It is {case.dtype}, and was run as {dtype}; set the dtype to run it as it is." * (
+        case.dtype != dtype
+    )
     return f"Your batch was read as [{', '.join(case.axes)}] = {list(case.values.shape)}{scalars}.{converted}"
 
 
@@ -126,6 +130,8 @@ def _probe(book: Casebook, probe: Probe, last_seconds: float) -> tuple[Trial | N
         trial = lab.run(call, probing=True)
     except TooLarge as error:
         return None, str(error)
+    if trial.verdict is Verdict.REFUSED and probe.otherwise:
+        return _probe(book, replace(probe, make=probe.otherwise, otherwise=None), last_seconds)
     if trial.result.exhausted and probe.large:  # a slow or hungry kernel is not a wrong one
         trial = replace(trial, judgement=replace(trial.judgement, verdict=Verdict.INCONCLUSIVE, symptom=""))
     return trial, ""

@@ -39,7 +39,9 @@ def features(lab: Lab) -> tuple[Feature, ...]:
 
 def diagnose(lab: Lab, trial: Trial) -> Diagnosis:
     if trial.call.label is not None:
-        accepted = "The kernel crashes on an invalid label" if trial.verdict == "crash" else "An invalid label is accepted"
+        accepted = (
+            "The kernel crashes on an invalid label" if trial.verdict == "crash" else "An invalid label is accepted"
+        )
         return _settled(Cause.INVALID_LABELS, trial, f"{accepted}; only a refusal is right.")
     if trial.judgement.symptom == "input":
         return _settled(Cause.MUTATES_INPUT, trial, f"The kernel overwrites its argument {trial.result.mutated}.")
@@ -66,7 +68,10 @@ def diagnose(lab: Lab, trial: Trial) -> Diagnosis:
     early += [each for each in own if each[0] not in (Cause.PRUNING, Cause.GRADIENT_SCALE)]
     early += [(Cause.ROW_DUPLICATION, bound(models.row_duplication))]
     late = [each for each in own if each[0] is Cause.GRADIENT_SCALE]
-    late += [(Cause.BATCH_DEPENDENCE, bound(models.batch_dependence)), (Cause.LOW_PRECISION, bound(models.low_precision))]
+    late += [
+        (Cause.BATCH_DEPENDENCE, bound(models.batch_dependence)),
+        (Cause.LOW_PRECISION, bound(models.low_precision)),
+    ]
     if found := _first(trial, early) or (None if large else _size(lab, trial)) or _first(trial, late):
         return found
     tried = (Cause.NON_DETERMINISTIC, Cause.SIZE_THRESHOLD, *(cause for cause, _ in early + late))
@@ -75,7 +80,9 @@ def diagnose(lab: Lab, trial: Trial) -> Diagnosis:
     return replace(unexplained, ruled_out=() if lab.out_of_time else tuple(dict.fromkeys(tried)))
 
 
-def _settled(cause: Cause, trial: Trial, summary: str, covers: Callable[[Call], bool] = lambda call: False) -> Diagnosis:
+def _settled(
+    cause: Cause, trial: Trial, summary: str, covers: Callable[[Call], bool] = lambda call: False
+) -> Diagnosis:
     return Diagnosis(cause, trial, lambda each: summary, summary, covers)
 
 
@@ -89,7 +96,9 @@ def _first(trial: Trial, experiments: list[tuple[Cause, Callable[[Trial], str]]]
             if cause in (Cause.PRUNING, Cause.LOW_PRECISION):  # these were shown on other inputs, and hold for all
                 return _settled(cause, trial, summary, lambda call: True)
             shared = cause in (Cause.ROW_DUPLICATION, Cause.BATCH_DEPENDENCE)
-            return Diagnosis(cause, trial, explain, summary, (lambda call: batch_size(call.case) > 1) if shared else _never)
+            return Diagnosis(
+                cause, trial, explain, summary, (lambda call: batch_size(call.case) > 1) if shared else _never
+            )
     return None
 
 

@@ -104,9 +104,14 @@ class Casebook:
             if fault := next((each for each in able if each.diagnosis.cause is found.cause), None):
                 fault.more.append(found)
             else:
-                plain = not any(each.remove(found.trial.call) for each in features(self.lab) if each.cause is found.cause)
+                plain = not any(
+                    each.remove(found.trial.call) for each in features(self.lab) if each.cause is found.cause
+                )
                 everywhere = found.cause in (Cause.GRADIENT_SCALE, Cause.MUTATES_INPUT) or (
-                    plain and name.startswith("basic") and found.cause is not Cause.SIZE_THRESHOLD and not found.covers(trial.call)
+                    plain
+                    and name.startswith("basic")
+                    and found.cause is not Cause.SIZE_THRESHOLD
+                    and not found.covers(trial.call)
                 )
                 self.faults.append(fault := _Fault(found, everywhere, []))
                 if everywhere:
@@ -119,7 +124,9 @@ class Casebook:
 
     def findings(self) -> tuple[Finding, ...]:
         self.settle()
-        for fault in [each for each in self.faults if each.diagnosis.cause is Cause.UNEXPLAINED and not each.everywhere]:
+        for fault in [
+            each for each in self.faults if each.diagnosis.cause is Cause.UNEXPLAINED and not each.everywhere
+        ]:
             self.lab.allow(_SHRINKING)  # a later probe may have shown the same fault more clearly
             named = [each for each in self._able(bool(fault.diagnosis.trial.call.hazard)) if each is not fault]
             if owner := self._attribute(fault.diagnosis.trial, named)[0]:
@@ -127,7 +134,9 @@ class Casebook:
                 self.faults.remove(fault)
         found = sorted(map(self._of_fault, self.faults), key=lambda finding: finding.hazard)
         # An output that is wrong everywhere can equal a convention by chance.
-        trusted = not any(fault.everywhere and fault.diagnosis.trial.judgement.symptom == "loss" for fault in self.faults)
+        trusted = not any(
+            fault.everywhere and fault.diagnosis.trial.judgement.symptom == "loss" for fault in self.faults
+        )
         return (*found, *(self._of_convention(*each) for each in self.conventions.items() if trusted))
 
     def _of_fault(self, fault: _Fault) -> Finding:
@@ -141,7 +150,7 @@ class Casebook:
             evidence.append(f"Ruled out: {', '.join(found.ruled_out)}.")
         if trial.result.route:
             evidence.append(f"torch ran its {trial.result.route} kernel.")
-        evidence.append(f"Seen on {len(probes)} probe{'s' * (len(probes) > 1)}, first on \"{probes[0]}\".")
+        evidence.append(f'Seen on {len(probes)} probe{"s" * (len(probes) > 1)}, first on "{probes[0]}".')
         labels = tuple(label for each in (found, *fault.more) if (label := each.trial.call.label) is not None)
         hazard, lines = bool(trial.call.hazard), tuple(dict.fromkeys(evidence))
         return Finding(trial.verdict, found.cause, hazard, found.summary, lines, trial.call.case, trial, labels)

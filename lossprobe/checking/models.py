@@ -39,7 +39,9 @@ def batch_dependence(lab: Lab, trial: Trial) -> str:
     call, batch = trial.call, batch_size(trial.call.case)
     if not 2 <= batch <= 16:
         return ""
-    alone = [replace(call, case=call.case.take([n]), weights=call.weights and call.weights[n : n + 1]) for n in range(batch)]
+    alone = [
+        replace(call, case=call.case.take([n]), weights=call.weights and call.weights[n : n + 1]) for n in range(batch)
+    ]
     if not all(lab.cures(trial, each) for each in alone):
         return ""
     return f"{went_wrong(trial)} in a batch of {batch}, and each of its samples is right alone."

@@ -92,7 +92,9 @@ class Report:
         counts = collections.Counter(outcome.verdict for outcome in self._outcomes)
         tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
         causes = ", ".join(f"{each.cause}{' (hazard)' * each.hazard}" for each in self._failures)
-        verdict = f"FAILED: {subject}: {causes}." if causes else f"OK: {subject} is right on the ordinary probes that ran."
+        verdict = (
+            f"FAILED: {subject}: {causes}." if causes else f"OK: {subject} is right on the ordinary probes that ran."
+        )
         hazards = [each.cause for each in self.findings if each.hazard and not self.strict]
         said = [verdict, f"Of {len(self._outcomes)} probes: {tally}."]
         said += [f"It fails on hazards, which count only under strict: {', '.join(hazards)}."] * bool(hazards)
@@ -135,7 +137,9 @@ class Report:
                 missed[each.group, each.verdict].append(each)
         for (group, verdict), members in missed.items():
             more = f" and {len(members) - 1} more" * (len(members) > 1)
-            gaps.append(f'{group}, "{members[0].probe}"{more}: {verdict} ({members[0].detail.partition(chr(10))[0][:160]})')
+            gaps.append(
+                f'{group}, "{members[0].probe}"{more}: {verdict} ({members[0].detail.partition(chr(10))[0][:160]})'
+            )
         return tuple(gaps)
 
     @property

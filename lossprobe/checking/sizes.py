@@ -60,7 +60,9 @@ def find_boundary(lab: Lab, trial: Trial) -> Boundary | None:
             return found
     for axis in [] if trial.result.fatal else lab.op.smallest:  # wrong at small sizes, but perhaps not at round ones
         roomy = lab.op.fit({**sizes, axis: 64})
-        spared = [n for n in (4, 5, 8, 16, 32, 64) if at({**roomy, axis: n}).verdict in (Verdict.MATCH, Verdict.CONVENTION)]
+        spared = [
+            n for n in (4, 5, 8, 16, 32, 64) if at({**roomy, axis: n}).verdict in (Verdict.MATCH, Verdict.CONVENTION)
+        ]
         for good in spared if len(spared) >= 2 else ():
             for bad in (good - 1, good + 1):
                 if fails({**roomy, axis: bad}) and (found := between(roomy, axis, good, bad)):

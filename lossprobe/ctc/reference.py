@@ -179,7 +179,9 @@ class Exact:
             terms = float(form == TORCH_FORM), float(softmax), unit
             inputs = values, self.case.input_lengths, np.nan_to_num(self.grad) if self.void.any() else self.grad, shift
             factor, leak = gradient_terms(budget, self.case.input_lengths)
-            threaded(_fill_form, len(values), values.size // 2, *inputs, factor, leak[:, None] * self._used, terms, *out)
+            threaded(
+                _fill_form, len(values), values.size // 2, *inputs, factor, leak[:, None] * self._used, terms, *out
+            )
             self._cache[key] = out
         return self._cache[key]
 

@@ -45,7 +45,13 @@ def parse_value(text: str, default: Any) -> Any:
     except (ValueError, SyntaxError):
         listed = isinstance(default, list)
         return [parse_value(item.strip(), None) for item in text.strip("[]").split(",")] if listed else text
-    return list(value) if isinstance(value, tuple) else [value] if isinstance(default, list) > isinstance(value, list) else value
+    return (
+        list(value)
+        if isinstance(value, tuple)
+        else [value]
+        if isinstance(default, list) > isinstance(value, list)
+        else value
+    )
 
 
 def report(names: Sequence[str], given: dict[str, str], out: Path, run: bool = True) -> bool:
@@ -67,7 +73,9 @@ def report(names: Sequence[str], given: dict[str, str], out: Path, run: bool = T
         pages[path.stem] = {"title": path.stem, "error": "It has not finished.", "time": now(), "files": {}}
     _write_index(out, pages, current)
     for path in paths:
-        values = {name: parse_value(text, defaults[path][name]) for name, text in given.items() if name in defaults[path]}
+        values = {
+            name: parse_value(text, defaults[path][name]) for name, text in given.items() if name in defaults[path]
+        }
         notebook, error = _execute(path, values, out) if run else _executed(path)
         pages[path.stem] = page = _publish(cleaned(notebook), path, out, scrub(error))
         _write_index(out, pages, current)
@@ -87,7 +95,9 @@ def _own_kernel(folder: Path, out: Path) -> Iterator[None]:
     """A kernel of this very interpreter, whatever "python3" means on this machine."""
     command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}", "--log-level=ERROR"]
     environment = {"LOSSPROBE_PROGRESS": "0", "LOSSPROBE_OUTPUTS": str(out.resolve())}
-    environment["PATH"] = os.pathsep.join([os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent)])  # ninja
+    environment["PATH"] = os.pathsep.join(
+        [os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent)]
+    )  # ninja
     spec = {"argv": command, "display_name": "lossprobe", "language": "python", "env": environment}
     (folder / "kernels" / "lossprobe").mkdir(parents=True)
     (folder / "kernels" / "lossprobe" / "kernel.json").write_text(json.dumps(spec))
@@ -125,7 +135,13 @@ def _publish(notebook: Notebook, source: Path, out: Path, error: str) -> dict[st
         if (out / files[kind]).resolve() != source.resolve():
             html.write(out / files[kind], text)
     headline = answer.get("headline", "It ran, and gives no headline.")
-    return {"title": title_of(notebook, source.stem), "headline": headline, "error": error, "time": now(), "files": files}
+    return {
+        "title": title_of(notebook, source.stem),
+        "headline": headline,
+        "error": error,
+        "time": now(),
+        "files": files,
+    }
 
 
 def _earlier_pages(out: Path) -> dict[str, Any]:

@@ -29,13 +29,17 @@ def cleaned(notebook: Notebook) -> Notebook:
     cells = private(notebook["cells"])
     for cell in cells:
         # Colab keeps the name and picture of whoever ran a cell in its metadata.
-        cell["metadata"] = {key: value for key, value in cell.get("metadata", {}).items() if key in ("tags", "cellView")}
+        cell["metadata"] = {
+            key: value for key, value in cell.get("metadata", {}).items() if key in ("tags", "cellView")
+        }
         cell["source"] = re.sub(r'(?m)^(CARRIED = )".{200,}"', r'\1""', cell["source"])
         for output in cell.get("outputs", ()):
             if "text" in output:
                 output["text"] = re.sub(r"\r(?!\n)[^\r\n]*", "", output["text"])
         if "outputs" in cell:
-            cell["outputs"] = [o for o in cell["outputs"] if _WIDGET not in o.get("data", {}) and o.get("text", "x").strip()]
+            cell["outputs"] = [
+                o for o in cell["outputs"] if _WIDGET not in o.get("data", {}) and o.get("text", "x").strip()
+            ]
     kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
     return {**notebook, "cells": cells, "metadata": {"kernelspec": kernel}}
 

@@ -152,7 +152,12 @@ def _body(report: Report, finding: Finding) -> list[str]:
             name, expression = "given", expression.replace("x.clone()", "given")
             lines += ["given = x.clone()"]
         unchanged = f"np.array_equal(array({name}), before, equal_nan=True)"
-        return [*lines, f"before = array({name}).copy()", expression, f"assert {unchanged}, 'the input was overwritten'"]
+        return [
+            *lines,
+            f"before = array({name}).copy()",
+            expression,
+            f"assert {unchanged}, 'the input was overwritten'",
+        ]
     forms = [each.form for each in report._outcomes if each.form and each.verdict == "match"]
     checks = op.assertions(trial, expression, forms[0] if forms else "")
     if "SystemExit" in trial.detail:
@@ -204,7 +209,11 @@ def confirm(report: Report, finding: Finding, path: Path) -> str:
         same = not raised or raised[-1].startswith("AssertionError") or raised[-1][:20] in result.message
     else:
         kind = raised[-1].partition(":")[0].rpartition(".")[2] if raised else ""
-        same = kind == "AssertionError" or finding._trial.judgement.symptom == "shape" and kind in ("TypeError", "ValueError")
+        same = (
+            kind == "AssertionError"
+            or finding._trial.judgement.symptom == "shape"
+            and kind in ("TypeError", "ValueError")
+        )
         same = same or bool(kind) and result.message.startswith(kind)
     if done.returncode and same:
         return "a reproducer: it was run, and fails"

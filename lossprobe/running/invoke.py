@@ -123,7 +123,7 @@ def invoke(kernel: Any, request: Request) -> Result:
                 raise
         return _call(kernel, replace(request, gradient=False))  # it calls .numpy() on its input
     except (Exception, SystemExit) as error:
-        message = f"{type(error).__name__}: {str(error).strip()[:1000]}"
+        message = f"{type(error).__name__}: {str(error).strip()[:1000]}".rstrip(": ")
         if isinstance(error, MemoryError) or re.search(_OUT_OF_MEMORY, message):
             return Result("inconclusive", f"out of memory: {message}", exhausted=True)
         poisoned = bool(re.search(_POISONED, message))

@@ -49,7 +49,9 @@ def padding(lab: Any, trial: Any) -> str:
         noise = np.random.default_rng(0).standard_normal(values.shape) * ~live(ordered)[..., None]
         other = (case.blank + 1 + (targets == (case.blank + 1) % values.shape[-1])) % values.shape[-1]
         targets = np.where(np.arange(targets.shape[1]) < labels[:, None], targets, other)
-        first, second = (lab.run(Call(each)) for each in (ordered, edit(ordered, values=values + noise, targets=targets)))
+        first, second = (
+            lab.run(Call(each)) for each in (ordered, edit(ordered, values=values + noise, targets=targets))
+        )
         if not lab.differ(first, second):
             return ""
     return "The output changes when only the padding of a shorter sample does; with equal lengths it is right."
@@ -59,7 +61,10 @@ def pruning(lab: Any, trial: Any) -> str:
     """Paths are missing: too high a loss, more so on longer input, unless one path dominates or there are few."""
     if not trial.parts or trial.call.hazard or batch_size(trial.call.case) > 1:
         return ""
-    if not trial.judgement.conventions and (trial.parts["loss"].observed < trial.exact.loss - trial.parts["loss"].budgets).any():
+    if (
+        not trial.judgement.conventions
+        and (trial.parts["loss"].observed < trial.exact.loss - trial.parts["loss"].budgets).any()
+    ):
         return ""
     gaps = {}
     for frames, kind in ((3, "uniform"), (30, "softmax:2"), (100, "softmax:2"), (300, "softmax:2")):
@@ -67,7 +72,9 @@ def pruning(lab: Any, trial: Any) -> str:
         if not all("loss" in run.parts for run in runs):
             return ""
         losses = [run.parts["loss"] for run in runs]
-        gap, budget = np.array([(np.ravel(loss.observed - loss.expected), np.ravel(loss.budgets)) for loss in losses]).T[0]
+        gap, budget = np.array(
+            [(np.ravel(loss.observed - loss.expected), np.ravel(loss.budgets)) for loss in losses]
+        ).T[0]
         failed = any(run.failed for run in runs)
         if not np.isfinite(gap).all() or (gap < -budget).any() or (frames == 3 and failed):
             return ""

@@ -38,7 +38,9 @@ def _with_frames(case: Case, lacking: Array) -> Case | None:
 
 def _long_enough(case: Case) -> Case | None:
     _, _, frames, labels = unpack(case)
-    return _with_frames(case, (frames >= case.frames_needed) & (frames <= np.maximum(case.frames_needed, labels.clip(1))))
+    return _with_frames(
+        case, (frames >= case.frames_needed) & (frames <= np.maximum(case.frames_needed, labels.clip(1)))
+    )
 
 
 def _labelled(case: Case) -> Case | None:

@@ -1,19 +1,22 @@
 """The designed inputs for a loss over frames and labels: plain ones, one feature at a time, sizes, then hazards."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..operation import Call, Case, Operation, Probe, size_probes
+from ..operation import Call, Case, Operation, Probe, seeded_case, size_probes
 from ..running.invoke import LAYOUTS
 from .case import edit, live, resize, unpack
 from .features import move_blank
 
 
 def sequence_probes(op: Operation, seed: int, limits: Mapping[str, int], models: Sequence[Any]) -> Iterator[Probe]:
-    def draw(batch: int = 1, frames: int = 8, classes: int = 6, labels: int = 3, kind: str = "softmax", **more: Any) -> Case:
+    def draw(
+        batch: int = 1, frames: int = 8, classes: int = 6, labels: int = 3, kind: str = "softmax", **more: Any
+    ) -> Case:
         return op.generate(batch, frames, classes, labels, kind, seed, dtype="float64", **{"repeats": 0, **more})
 
     def lengths(frames: list[int], labels: list[int], **more: Any) -> Case:
@@ -21,7 +24,9 @@ def sequence_probes(op: Operation, seed: int, limits: Mapping[str, int], models:
 
     def group(title: str, cases: Mapping[str, Case | Call], **flags: bool) -> Iterator[Probe]:
         for name, each in cases.items():
-            yield Probe(title, name, partial(lambda call: call, each if isinstance(each, Call) else Call(each)), **flags)
+            yield Probe(
+                title, name, partial(lambda call: call, each if isinstance(each, Call) else Call(each)), **flags
+            )
 
     def later(title: str, name: str, make: Callable[[], Case]) -> Probe:
         return Probe(title, name, lambda: Call(make()), large=True)
@@ -29,7 +34,7 @@ def sequence_probes(op: Operation, seed: int, limits: Mapping[str, int], models:
     ragged = lengths([7, 10, 5], [3, 2, 1], kind="peaked:2")
     plain = draw(2)
     shifts = (30, 300, -300) if plain.values.ndim == 4 else (3, 30, -30)  # log-probs near 88 would be a hazard
-    mixed = lengths([9, 2, 12, 1, 6], [4, 1, 0, 1, 3], repeats=1, blank=3)
+    mixed = lengths([9, 2, 12, 1, 6], [4, 1, 0, 1, 3], repeats=1)
     yield from group("basic", {
         "one sample": draw(1, 8, 8, 3, "peaked:2"),
         "odd sizes": draw(1, 7, 5, 2),
@@ -89,19 +94,32 @@ def sequence_probes(op: Operation, seed: int, limits: Mapping[str, int], models:
         **{f"shifted by {shift}": edit(plain, values=unpack(plain)[0] + shift) for shift in shifts},
     })  # fmt: skip
     yield from group("combined", {
-        "ragged, empty, repeats, blank": mixed,
+        "ragged, empty, short, repeats": mixed,
+        "the same, with another blank": move_blank(mixed, 3),
         "the same, with junk and weights": Call(_junk(_padded(mixed, 2, 1), 5.0), weights=(1.0, 2.0, -1.0, 0.5, 0.0)),
         "the same, transposed": Call(mixed, next(iter(LAYOUTS))),
         "ragged and sharp, blank last": move_blank(lengths([11, 6], [3, 4], kind="softmax:20"), 5),
     })  # fmt: skip
     sized = list(size_probes(op, seed, limits, models))
-    yield from (probe for probe in sized if probe.group != "model shapes")
-    for frames, labels, kind in ((30, 6, "softmax:2"), (100, 20, "softmax:2"), (300, 40, "softmax"), (1000, 60, "softmax")):
+    for probe in sized:
+        if probe.group == "sizes: labels" and probe.essential:  # some transducers want as many frames as labels
+            yield replace(probe, otherwise=partial(_with_more_frames, probe, seed))
+        elif probe.group != "model shapes":
+            yield probe
+    for frames, labels, kind in (
+        (30, 6, "softmax:2"),
+        (100, 20, "softmax:2"),
+        (300, 40, "softmax"),
+        (1000, 60, "softmax"),
+    ):
         yield later("long random inputs", f"{frames} frames", partial(draw, 2, frames, 12, labels, kind))
-    busy = partial(draw, 24, 90, 33, 30, "peaked:9", ragged=True, repeats=3, blank=32)
+    busy = partial(draw, batch=24, frames=90, classes=33, labels=30, kind="peaked:9", ragged=True, repeats=3)
     yield later("combined", "a training batch", lambda: _junk(busy(), 3.0))
+    yield later("combined", "a training batch, blank last", lambda: move_blank(busy(batch=6), 32))
     yield later("combined", "long, with repeats", partial(draw, 2, 700, 9, 300, "peaked:10", ragged=True, repeats=40))
-    yield Probe("repeated calls", "a larger batch, 16 times", lambda: Call(draw(8, 40, 20, 9, "peaked:6"), repeats=16), True)
+    yield Probe(
+        "repeated calls", "a larger batch, 16 times", lambda: Call(draw(8, 40, 20, 9, "peaked:6"), repeats=16), True
+    )
     yield from (probe for probe in sized if probe.group == "model shapes")
     yield from _hazards(group, plain, ragged, lengths([6, 0], [2, 1]))
     tiny = draw(1, 2, 3, 1, "uniform")
@@ -132,6 +150,13 @@ def _hazards(group: Callable[..., Iterator[Probe]], plain: Case, ragged: Case, f
         "shifted up, unnormalised": edit(plain, values=values + (100 if log_probs else 3e4)),
     })  # fmt: skip
     yield from group("hazard: zero frames", {"beside a normal sample": Call(frameless, repeats=8)}, damaging=True)
+
+
+def _with_more_frames(probe: Probe, seed: int) -> Call:
+    case = probe.make().case
+    return Call(
+        seeded_case(case.op, seed, "float64", **case.sizes | {"frames": case.sizes["labels"] + 8, "classes": 3})
+    )
 
 
 def _padded(case: Case, frames: int, columns: int) -> Case:

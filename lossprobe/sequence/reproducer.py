@@ -14,7 +14,9 @@ def assertions(trial: Any, call: str, form: str) -> list[str]:
     lines = [f"out = {call}", "loss, grad = out if isinstance(out, (tuple, list)) else (out, None)"]
     readings = list(exact.readings(roundoff(case.dtype)))
     convention = not trial.failed  # then the script shows the gap to the plain answer
-    reading = readings[-1] if not convention and readings[-1].convention in (None, *judgement.conventions) else readings[0]
+    reading = (
+        readings[-1] if not convention and readings[-1].convention in (None, *judgement.conventions) else readings[0]
+    )
     loss, batch = trial.parts.get("loss"), len(exact.loss)
     infeasible, scaled = np.isinf(exact.loss), bool(loss) and not convention and "reduction" in judgement.conventions
     # A softmax inside the kernel needs the wider budget, but the script must still fail.
@@ -57,11 +59,14 @@ def _gradient(trial: Any, reading: Any, form: str, margin: float) -> list[str]:
     index = "" if whole else str(list(at))
     tolerance = rough(np.broadcast_to(part.budgets, part.observed.shape)[at].ravel() * margin)
     observed = f"array(grad){index}.ravel()" if whole else f"array(grad){index}"
-    if form or len(reading.forms) == 1:
+    fits = not (np.abs(part.expected) > 3e38).any()  # if it does not, the only fix is the other form
+    if form and fits or len(reading.forms) == 1:
         chosen = part.expected if form in ("", trial.judgement.form) else reading.forms[form]()[0] * part.scale
         note = [f"# The gradient is in the form that this kernel uses: {form}."] if len(reading.forms) > 1 else []
         return [*note, f"check('gradient', {observed}, {literal(chosen[at].ravel())}, {tolerance})"]
     forms = [literal((compute()[0] * part.scale)[at].ravel()) for compute in reading.forms.values()]
+    if not fits:
+        tolerance = rough((list(reading.forms.values())[-1]()[1][at].ravel() * margin).clip(max=1e-3))
     return [
         f"forms = np.array([{', '.join(forms)}])  # either is legitimate: {' or '.join(reading.forms)}",
         f"check('gradient', {observed}, forms[abs(forms - {observed}).sum(1).argmin()], {tolerance})",

@@ -31,7 +31,9 @@ def _from_saved(fields: dict[str, Any], layout: str | None) -> Case:
 def _advice(case: Case) -> list[str]:
     x = case.gating.astype(float)
     undefined = np.flatnonzero(~np.isfinite(x.max(1)))[:3]
-    notes = [f"Row {row} holds NaN, +inf or only -inf before the kernel sees it: it has no softmax." for row in undefined]
+    notes = [
+        f"Row {row} holds NaN, +inf or only -inf before the kernel sees it: it has no softmax." for row in undefined
+    ]
     if x.min() >= 0 and x.shape[1] > 1 and np.allclose(x.sum(1), 1, atol=0.02):
         notes.append("The scores are probabilities: they sum to 1 over the experts. The kernel expects logits.")
     return notes

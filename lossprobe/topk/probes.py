@@ -35,7 +35,9 @@ def probes(op: Operation, seed: int) -> Iterator[Probe]:
 
     def group(title: str, cases: Mapping[str, Case | Call], **flags: bool) -> Iterator[Probe]:
         for name, each in cases.items():
-            yield Probe(title, name, partial(lambda call: call, each if isinstance(each, Call) else Call(each)), **flags)
+            yield Probe(
+                title, name, partial(lambda call: call, each if isinstance(each, Call) else Call(each)), **flags
+            )
 
     inf, nan = np.inf, np.nan
     yield from group("basic", {"one row": draw(1, 8, 2), "two rows": draw(2, 8, 1), "eight rows": draw(8, 16, 4)})
