@@ -23,7 +23,7 @@ test:
 
 gpu-check:
 	$(SETUP) gpu
-	$(BIN)/python -m pytest tests/test_gpu.py --require-gpu $(ARGS)
+	$(BIN)/python -m pytest -m gpu --require-gpu tests/test_gpu.py tests/test_examples.py $(ARGS)
 
 lint:
 	$(SETUP) lint

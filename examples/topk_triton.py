@@ -52,7 +52,7 @@ def topk_softmax_kernel(
         source_row = row // 2 * 2  # PLANTED FAULT: the row index loses its lowest bit, so row 2i+1 reads row 2i
 
     stored = tl.load(gating + source_row * row_stride + expert.to(tl.int64) * expert_stride, mask=exists, other=0)
-    if BFLOAT16_BITS:
+    if BFLOAT16_BITS:  # noqa: SIM108 (resolved as Triton compiles)
         logits = (stored.to(tl.int32) << 16).to(tl.float32, bitcast=True)
     else:
         logits = stored.to(tl.float32)

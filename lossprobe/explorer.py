@@ -51,7 +51,7 @@ class Explorer:
         draw.on_click(lambda _: self._submit(self._draw))
         save.on_click(lambda _: self._submit(self._save))
         self._op.observe(lambda _: self._reset(), "value")
-        self._cell.observe(lambda change: change.new and self._submit(self._inspect), "value")
+        self._cell.observe(lambda change: self._submit(self._inspect) if change.new else None, "value")
         choices = widgets.VBox([self._op, self._distribution, self._dtype, self._part])
         controls = widgets.HBox([choices, self._backends, self._sizes], layout={"flex_flow": "row wrap"})
         pictures = [widgets.Box([image]) for image in (self._map, self._errors)]
@@ -121,10 +121,8 @@ class Explorer:
             self.figure = plots.heatmap(self.table, f"{part}_ratio", x, y, col="backend", title=title)
             _show(self._map, plots.png(self.figure))
             varying = [name for name in sizes if len(sizes[name]) > 1]
-            labels = [
-                f"{cell[1]}, {', '.join(f'{name} {dict(cell[2])[name]}' for name in varying)}: {self._rows[cell]['verdict']}"
-                for cell in cells
-            ]
+            places = [", ".join(f"{name} {dict(cell[2])[name]}" for name in varying) for cell in cells]
+            labels = [f"{cell[1]}, {place}: {self._rows[cell]['verdict']}" for cell, place in zip(cells, places)]
             self._cell.options = [("choose a cell", None), *zip(labels, cells)]
             self._cell.index, self._cause.value = 0, ""
             _show(self._errors, b"")

@@ -1,7 +1,7 @@
 """What an operation's folder supplies, and how the rest of the package finds it."""
 
 import importlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -138,7 +138,7 @@ def cast(case: Case, dtype: Any) -> Case:
     return type(case)(*case.arguments.values(), dtype=dtype, params=params)
 
 
-def seeded_case(op: str, seed: int = 0, dtype: str = "float32", **sizes: int) -> Case:
+def seeded_case(op: str, seed: int = 0, dtype: Any = "float32", **sizes: int) -> Case:
     """The low-loss case of these sizes, which a reproducer can remake in a few lines."""
     chosen = operation(op)
     case = chosen.case(*chosen.seeded(**sizes, seed=seed), dtype=dtype)
@@ -152,20 +152,3 @@ def is_seeded(case: Case) -> bool:
 
 def batch_size(case: Case) -> int:
     return case.values.shape[case.batch_axis]
-
-
-def size_probes(op: Operation, seed: int, limits: Mapping[str, int], models: Sequence[Any]) -> Iterator[Probe]:
-    """Each axis in turn at n - 1, n and n + 1 around the powers of two and some other sizes; then models' shapes."""
-
-    def make(sizes: dict[str, int]) -> Callable[[], Call]:
-        return lambda: Call(seeded_case(op.name, seed, "float64", **op.fit(sizes)))
-
-    for axis, limit in limits.items():
-        edges = {2**power + step for power in range(2, 17) for step in (-1, 0, 1)}
-        for size in sorted(edges | {6, 10, 12, 24, 48, 96, 100, 192, 384, 768, 1000}):
-            if op.smallest[axis] < size <= limit:
-                essential = size <= 2049 and (size - 1).bit_count() == 1
-                sizes = {**op.smallest, axis: size}
-                yield Probe(f"sizes: {axis}", f"{axis} = {size:,}", make(sizes), size > 64, essential)
-    for name, *shape in models:
-        yield Probe("model shapes", name, make(dict(zip(op.smallest, shape))), large=True)

@@ -149,7 +149,7 @@ def _colour_bar(figure: Figure, panels: Any, colours: Any, label: str, ratio: bo
 
 
 def error_map(trial: Any, title: str = "Where is the error?") -> Figure:
-    """From the result of `run`: error / budget for each sample, and across the worst sample's two-dimensional output."""
+    """From the result of `run`: error / budget for each sample, and across the output of the worst one."""
     if not trial.parts:
         raise ValueError(f"there is no output to draw: the verdict is {trial.verdict} ({trial.detail})")
     case, colours = trial.call.case, ScalarMappable(LogNorm(*_RATIO_SCALE), _RATIO_COLOURS.with_extremes(bad="#ccc"))

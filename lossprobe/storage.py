@@ -123,7 +123,7 @@ def _read_npz(path: Path) -> Any:
 def _read_torch(path: Path) -> Any:
     import torch
 
-    if torch.__version__ < (2, 6):
+    if torch.__version__ < "2.6":  # torch's version string compares as a version
         raise ValueError("before torch 2.6, torch.load can run code from a file; upgrade torch or save an .npz")
     numbers = [type(np.dtype(code)) for code in "?bhilqBHILQefd"]
     numpy = [np.ndarray, np.dtype, np.empty(0).__reduce__()[0], np.float32(0).__reduce__()[0], *numbers]

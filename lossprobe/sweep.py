@@ -175,7 +175,7 @@ def _measures(op: Operation, parts: Mapping[str, Part], judgement: Judgement) ->
 
 def _row(op: Operation, runner: Runner, trial: Trial, options: Row) -> Row:
     judgement, first = trial.judgement, trial.parts.get(op.parts[0])
-    ignored = [name for name in options if name not in runner.options and trial.parts]
+    ignored = "; ".join(f"it has no {name}" for name in options if name not in runner.options and trial.parts)
     cause: Any = next(iter(judgement.conventions), "")
     if trial.failed:  # naming any other cause takes the experiments of `check`
         cause = Cause.MUTATES_INPUT if judgement.symptom == "input" else Cause.UNEXPLAINED
@@ -186,7 +186,7 @@ def _row(op: Operation, runner: Runner, trial: Trial, options: Row) -> Row:
         "against": "reference",
         "verdict": trial.verdict,
         "cause": cause,
-        "detail": "; ".join(filter(None, [trial.detail, ignored and f"it has no {', '.join(ignored)}", runner.notice])),
+        "detail": "; ".join(filter(None, [trial.detail, ignored, runner.notice])),
         "kernel": trial.result.route or (runner.backend.library if trial.parts else ""),
         "form": judgement.form,
         "device": runner.device,

@@ -124,6 +124,8 @@ def _size(lab: Lab, trial: Trial) -> Diagnosis | None:
 
 def _comes_and_goes(lab: Lab, feature: Feature) -> Callable[[Trial], str]:
     def explain(trial: Trial) -> str:
+        if feature.cause is Cause.REPEATED_LABELS and batch_size(trial.call.case) > 1:
+            return ""  # a transition between two labels has no business with another sample
         if (without := feature.remove(trial.call)) is None or not lab.cures(trial, without):
             return ""
         present = trial.call.layout if feature is _STRIDES else feature.present

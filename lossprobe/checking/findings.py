@@ -78,7 +78,7 @@ class Casebook:
         self.faint.clear()
 
     def _attribute(self, trial: Trial, faults: list[_Fault]) -> tuple[_Fault | None, Trial]:
-        """The known fault that accounts for a failure; or else the failure with the known faults' features taken out."""
+        """The known fault that accounts for a failure, or else the failure without the known faults' features."""
         for fault in faults:
             if fault.covers(trial):
                 return fault, trial

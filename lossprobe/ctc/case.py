@@ -30,10 +30,12 @@ class Case:
     axes: ClassVar = ("frames", "batch", "classes")
     batch_axis: ClassVar = 1
 
-    __post_init__ = sequence.validate
     take = sequence.take
     trim = sequence.trim
     sizes = property(sequence.sizes)
+
+    def __post_init__(self) -> None:
+        sequence.validate(self)
 
     @property
     def values(self) -> Array:

@@ -64,7 +64,7 @@ def real_emissions() -> list[Case]:
         targets = np.split(saved["targets"], np.cumsum(saved["target_lengths"])[:-1])
         transcripts, origin = saved["transcripts"].tolist(), str(saved["origin"])
     return [
-        Case(x[:, None], y, [len(x)], [len(y)], params={"transcript": text, "origin": origin})
+        Case(x[:, None], y, np.array([len(x)]), np.array([len(y)]), params={"transcript": text, "origin": origin})
         for x, y, text in zip(values, targets, transcripts)
     ]
 

@@ -23,7 +23,7 @@ _BUDGET = " The budget bounds what rounding in the kernel's own precision can do
 class Entry:
     finding: Finding
     sizes: str
-    rows: list[tuple[str, ...]]
+    rows: list[tuple[str, str, str, str]]
     picture: bytes
     file: str = ""
     script: str = ""

@@ -11,8 +11,8 @@ from .. import shipped
 
 
 def install_missing() -> None:
-    """Add the requirements that are absent. Every installed version is pinned, so nothing changes or needs a restart."""
-    installed = {}
+    """Add the requirements that are absent. What is installed is pinned, so nothing changes or needs a restart."""
+    installed: dict[str, str] = {}
     for distribution in importlib.metadata.distributions():
         installed.setdefault(re.sub(r"[_.]", "-", str(distribution.name).lower()), distribution.version)
     wanted = re.findall(r"^(([\w-]+).*)", (shipped.ROOT / "requirements.txt").read_text(), re.MULTILINE)
@@ -41,7 +41,7 @@ def download_page(name: str) -> None:
         notebook = _message.blocking_request("get_ipynb", timeout_sec=30)["ipynb"]
     except Exception as error:  # the request is private to Colab, and its reply can be None
         print(
-            f"Colab did not hand over the notebook ({type(error).__name__}). Choose File > Download > .ipynb, then run\n"
+            f"Colab did not hand over the notebook ({type(error).__name__}). Use File > Download > .ipynb, then run\n"
             f"    lossprobe report --render {name}.ipynb"
         )
         return

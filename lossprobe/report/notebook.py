@@ -87,7 +87,8 @@ def _blocks(notebook: Notebook, scale: float | None) -> Iterator[tuple[str, Any]
     first = [("error", f"This run failed: {failure}")] if (failure := failure_of(notebook)) else []
     first = first or [("html", answer["text/html"]) for answer in [answer_of(notebook)] if answer]
     code: list[str] = []
-    for index, cell in enumerate([*notebook["cells"], {"cell_type": "markdown", "source": ""}]):
+    cells: list[dict[str, Any]] = [*notebook["cells"], {"cell_type": "markdown", "source": ""}]
+    for index, cell in enumerate(cells):
         prose = cell["cell_type"] == "markdown"
         outputs = [output for output in cell.get("outputs", ()) if ANSWER not in output.get("data", {})]
         code += [cell["source"]] * (cell["cell_type"] == "code")

@@ -32,10 +32,12 @@ class Case:
     axes: ClassVar = ("batch", "frames", "labels + 1", "classes")
     batch_axis: ClassVar = 0
 
-    __post_init__ = sequence.validate
     take = sequence.take
     trim = sequence.trim
     sizes = property(sequence.sizes)
+
+    def __post_init__(self) -> None:
+        sequence.validate(self)
 
     @property
     def values(self) -> Array:

@@ -147,7 +147,7 @@ class Exact:
             values, (_, *rest) = computable(self.case.logits), self.case.arguments.values()
             terms = gradient_terms(budget, self.case.logit_lengths + self.case.target_lengths)
             self._cache[unit] = out = np.empty(values.shape)
-            threaded(_budget, out.shape[0] * out.shape[1], out.size, values, *rest, self._nodes, terms, out)
+            threaded(_budget, values.shape[0] * values.shape[1], out.size, values, *rest, self._nodes, terms, out)
         return self.grad, self._cache[unit]
 
 

@@ -29,7 +29,8 @@ _COMPILERS = re.compile(
 
 def _reduce_array(array: Any) -> Any:
     """numpy 2's own pickles do not load in numpy 1."""
-    return np.ndarray, (array.shape, array.dtype.str, pickle.PickleBuffer(np.ascontiguousarray(array).reshape(-1)))
+    flat: Any = np.ascontiguousarray(array).reshape(-1)
+    return np.ndarray, (array.shape, array.dtype.str, pickle.PickleBuffer(flat))
 
 
 def send(channel: socket.socket, message: Any) -> None:
@@ -72,7 +73,8 @@ def _report_compilation(channel: socket.socket, speaking: threading.Lock) -> Non
 def serve(channel_fd: int, lifeline: int) -> None:
     _die_with_parent(lifeline)
     os.set_inheritable(channel_fd, False)
-    channel, speaking, kernels = socket.socket(fileno=channel_fd), threading.Lock(), {}
+    channel, speaking = socket.socket(fileno=channel_fd), threading.Lock()
+    kernels: dict[str, Any] = {}
     speaking.acquire()
     threading.Thread(target=_report_compilation, args=(channel, speaking), daemon=True).start()
     with contextlib.suppress(Exception):  # a spare child warms up while it waits; `describe` reports a failure

@@ -146,7 +146,7 @@ def _signature_problem(kernel: Any, request: Request) -> str:
 
 def _inputs(torch: Any, request: Request) -> tuple[list[Any], Any]:
     """Fresh arguments, and the leaf under the first. That one is no leaf itself, so that it can be written to."""
-    arguments = [np.array(a) if isinstance(a, np.ndarray) else a for a in request.arguments.values()]
+    arguments: list[Any] = [np.array(a) if isinstance(a, np.ndarray) else a for a in request.arguments.values()]
     if torch is None:
         return arguments, None
     arguments = [torch.from_numpy(a) if isinstance(a, np.ndarray) else a for a in arguments]

@@ -104,11 +104,10 @@ def _reduce_special(thing: Any) -> Any:
         if file := extension_file(thing.__module__):
             return _attribute, (thing.__module__, file, thing.__name__)
     elif type(thing).__name__ in ("JITFunction", "InterpretedFunction"):
-        if getattr(sys.modules.get(thing.fn.__module__), thing.fn.__name__, None) is thing and (
-            thing.fn.__module__ != "__main__"
-        ):
-            return getattr, (sys.modules[thing.fn.__module__], thing.fn.__name__)
-        return _triton, (thing.fn, linecache.getlines(thing.fn.__code__.co_filename))
+        function, module = thing.fn, sys.modules.get(thing.fn.__module__)
+        if function.__module__ != "__main__" and getattr(module, function.__name__, None) is thing:
+            return getattr, (module, function.__name__)
+        return _triton, (function, linecache.getlines(function.__code__.co_filename))
     return NotImplemented
 
 

@@ -47,6 +47,8 @@ class _Child:
         environment = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"} | dict(os.environ)
         for name in ("MPLBACKEND", *(("PYTHONPATH", "PYTHONHOME") if python else ())):
             environment.pop(name, None)
+        if not python:
+            environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
         self.channel, theirs = socket.socketpair()
         their_lifeline, self.lifeline = os.pipe()
         descriptors = theirs.fileno(), their_lifeline

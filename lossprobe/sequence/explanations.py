@@ -23,9 +23,9 @@ def gradient_scale(lab: Any, trial: Any) -> str:
             if np.count_nonzero(np.abs(expected) > 1e-3) < 2:
                 continue
             factor = (expected * observed).sum() / (expected**2).sum()
-            if not measure(part.observed, exact, 2 * budget, part.spacing, part.scale * factor).outside:
-                if abs(factor - 1) * np.abs(expected).max() > 4 * np.abs(observed - factor * expected).max():
-                    return f"The whole gradient is {factor:.6g} times the true one; the loss is right."
+            stands_out = abs(factor - 1) * np.abs(expected).max() > 4 * np.abs(observed - factor * expected).max()
+            if stands_out and not measure(part.observed, exact, 2 * budget, part.spacing, part.scale * factor).outside:
+                return f"The whole gradient is {factor:.6g} times the true one; the loss is right."
     return ""
 
 
@@ -41,9 +41,9 @@ def padding(lab: Any, trial: Any) -> str:
     case, mask = trial.call.case, live(trial.call.case)
     if (even := EVEN.remove(trial.call)) is None or not lab.cures(trial, even):
         return ""
-    if trial.judgement.symptom == "grad":
-        if not (np.moveaxis(trial.parts["grad"].ratios, case.batch_axis, 0)[mask] > 1).any():
-            return "The gradient is not zero in the padding of a shorter sample; everything else is right."
+    wrong = trial.parts["grad"].ratios > 1 if trial.judgement.symptom == "grad" else None
+    if wrong is not None and not np.moveaxis(wrong, case.batch_axis, 0)[mask].any():
+        return "The gradient is not zero in the padding of a shorter sample; everything else is right."
     for ordered in (case, case.take(range(batch_size(case))[::-1])):
         values, targets, _, labels = unpack(ordered)
         noise = np.random.default_rng(0).standard_normal(values.shape) * ~live(ordered)[..., None]

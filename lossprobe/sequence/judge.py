@@ -127,8 +127,9 @@ def _fit_gradient(call: Call, result: Result, fit: _Fit) -> Iterator[tuple[str, 
 def _shape_problem(call: Call, result: Result, asked: str | None) -> str:
     shape, (loss, *rest) = call.case.values.shape, result.outputs
     batch = shape[call.case.batch_axis]
-    if loss.shape not in {"none": [(batch,)], "sum": [()], "mean": [()]}.get(str(asked), [(batch,), ()]):
-        return f"the loss has shape {list(loss.shape)}, expected {[] if asked in ('sum', 'mean') else [batch]}"
+    allowed: list[tuple[int, ...]] = [()] if asked in ("sum", "mean") else [(batch,)] if asked else [(batch,), ()]
+    if loss.shape not in allowed:
+        return f"the loss has shape {list(loss.shape)}, expected {list(allowed[0])}"
     if rest and rest[0].shape != shape:
         return f"the gradient has shape {list(rest[0].shape)}, expected {list(shape)}"
     return f"it returned {len(result.outputs)} values, expected a loss or (loss, grad)" if rest[1:] else ""
@@ -136,7 +137,8 @@ def _shape_problem(call: Call, result: Result, asked: str | None) -> str:
 
 def _best_fit(call: Call, result: Result, fits: Iterator[_Fit]) -> tuple[_Fit, str, Part | None]:
     """The first that holds. One that only just holds may do so by luck, so then the next reading is tried too."""
-    misses, close = [], []
+    misses = []
+    close: list[tuple[float, _Fit, str, Part | None]] = []
     for fit in fits:
         if close and len(fit.notes) > len(close[0][1].notes):
             break

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..operation import Call, Case, Operation, Probe, seeded_case, size_probes
+from ..operation import Call, Case, Operation, Probe, seeded_case
+from ..probing import group, size_probes
 from ..running.invoke import LAYOUTS
 from .case import edit, live, resize, unpack
 from .features import move_blank
@@ -21,12 +22,6 @@ def sequence_probes(op: Operation, seed: int, limits: Mapping[str, int], models:
 
     def lengths(frames: list[int], labels: list[int], **more: Any) -> Case:
         return resize(draw(len(frames), max(frames), labels=max(*labels, 1), **more), frames, labels)
-
-    def group(title: str, cases: Mapping[str, Case | Call], **flags: bool) -> Iterator[Probe]:
-        for name, each in cases.items():
-            yield Probe(
-                title, name, partial(lambda call: call, each if isinstance(each, Call) else Call(each)), **flags
-            )
 
     def later(title: str, name: str, make: Callable[[], Case]) -> Probe:
         return Probe(title, name, lambda: Call(make()), large=True)
@@ -121,14 +116,14 @@ def sequence_probes(op: Operation, seed: int, limits: Mapping[str, int], models:
         "repeated calls", "a larger batch, 16 times", lambda: Call(draw(8, 40, 20, 9, "peaked:6"), repeats=16), True
     )
     yield from (probe for probe in sized if probe.group == "model shapes")
-    yield from _hazards(group, plain, ragged, lengths([6, 0], [2, 1]))
+    yield from _hazards(plain, ragged, lengths([6, 0], [2, 1]))
     tiny = draw(1, 2, 3, 1, "uniform")
     yield from group("hazard: invalid labels", {"the blank": Call(tiny, label=0)})
     beyond = {"the class count": Call(tiny, label=3), "-1": Call(tiny, label=-1)}
     yield from group("hazard: invalid labels", beyond, damaging=True)
 
 
-def _hazards(group: Callable[..., Iterator[Probe]], plain: Case, ragged: Case, frameless: Case) -> Iterator[Probe]:
+def _hazards(plain: Case, ragged: Case, frameless: Case) -> Iterator[Probe]:
     values, targets, _, _ = unpack(plain)
     log_probs, classes = values.ndim == 3, values.shape[-1]
 

@@ -9,16 +9,11 @@ from ..operation import Case
 from .case import is_nested, live, unpack
 
 TARGETS = ("targets", "target", "labels", "label", "y", "ys", "ys_pad", "tokens", "symbols", "transcripts")
-FRAMES = (
-    *(f"{what}_{unit}" for what in ("input", "logit", "logits", "act", "frame", "src", "source", "x", "output", "out",
-                                    "encoder_out", "feat", "log_probs") for unit in ("lengths", "length", "lens", "len")),
-    "hlens", "ilens", "il", "frames", "lengths", "input_sizes",
-)  # fmt: skip
-LABELS = (
-    *(f"{what}_{unit}" for what in ("target", "targets", "label", "labels", "tgt", "y", "ys", "token")
-      for unit in ("lengths", "length", "lens", "len")),
-    "olens", "tl", "target_sizes",
-)  # fmt: skip
+_UNITS = "lengths", "length", "lens", "len", "sizes"
+_OF_FRAMES = "input", "logit", "logits", "log_probs", "act", "frame", "feat", "src", "x", "output", "out", "encoder_out"
+_OF_LABELS = "target", "targets", "label", "labels", "tgt", "y", "ys", "token"
+FRAMES = (*(what + unit for what in _OF_FRAMES for unit in _UNITS), "hlens", "ilens", "il", "frames", "lengths")
+LABELS = (*(what + unit for what in _OF_LABELS for unit in _UNITS), "olens", "tl")
 BLANK = ("blank", "blank_id", "blank_index", "blank_idx", "blank_label", "termination_symbol")
 
 

@@ -1,12 +1,13 @@
 """The designed inputs for top-k softmax: plain ones, one feature at a time, sizes, then hazards."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..operation import Call, Operation, Probe, size_probes
+from ..operation import Call, Operation, Probe
+from ..probing import group, size_probes
 from ..running.invoke import LAYOUTS
 from .case import Case
 
@@ -33,12 +34,6 @@ def probes(op: Operation, seed: int) -> Iterator[Probe]:
     def with_row(row: list[float], k: int = 3, **more: Any) -> Case:
         return Case(np.vstack([draw(1).gating, row, draw(1).gating]), k, **more)
 
-    def group(title: str, cases: Mapping[str, Case | Call], **flags: bool) -> Iterator[Probe]:
-        for name, each in cases.items():
-            yield Probe(
-                title, name, partial(lambda call: call, each if isinstance(each, Call) else Call(each)), **flags
-            )
-
     inf, nan = np.inf, np.nan
     yield from group("basic", {"one row": draw(1, 8, 2), "two rows": draw(2, 8, 1), "eight rows": draw(8, 16, 4)})
     yield from group("odd sizes", {
@@ -53,7 +48,7 @@ def probes(op: Operation, seed: int) -> Iterator[Probe]:
     yield from group("negative scores", {
         "all below zero": draw(shift=-5),
         "most below zero": draw(k=5, shift=-2.5),
-        "a score of exactly zero": Case([[1.0, 0, -1, -2, -3, -2.5, -1.5, -0.5]], 3),
+        "a score of exactly zero": Case(np.array([[1.0, 0, -1, -2, -3, -2.5, -1.5, -0.5]]), 3),
     })  # fmt: skip
     yield from group("ties", {
         "all equal": Case(np.ones((2, 8)), 3),

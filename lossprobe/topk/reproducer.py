@@ -27,6 +27,6 @@ def assertions(trial: Any, call: str, form: str) -> list[str]:
     return lines + [
         "p = x.detach().cpu().double().softmax(1)[row].numpy()",
         f"best, expected = np.sort(p)[-k:], p[chosen]{' / p[chosen].sum()' * case.renormalize}",
-        f"check('true probabilities of the chosen experts', np.sort(p[chosen]), best, 2 * (best * {relative} + {floor}))",
+        f"check('probabilities of the chosen ids', np.sort(p[chosen]), best, 2 * (best * {relative} + {floor}))",
         f"check('weights', weights[row], expected, expected * {relative} + {floor})",
     ]

@@ -1,0 +1,140 @@
+"""Whole checks. `make bench` runs the zoo; here are a few of its kernels, and the ways that a kernel can misbehave."""
+
+import os
+import time
+
+import kernels
+import numpy as np
+import pytest
+import torch
+
+import lossprobe as lp
+from benchmarks.zoo import HONEST, PLANTED
+
+SAMPLE = {(e.op == "topk", e.cause): e for e in PLANTED[::-1] if e.op != "rnnt"}
+SAMPLE = [e for (quick, cause), e in SAMPLE.items() if quick or (True, cause) not in SAMPLE]
+
+
+def failures(report):
+    return [finding for finding in report.findings if finding.verdict != "convention" and not finding.hazard]
+
+
+def test_the_zoo_is_large_and_covers_every_cause():
+    assert len(PLANTED) >= 40 and len(HONEST) >= 12
+    conventions = {"hidden-softmax", "reduction", "zero-infinity", "sentinel"}
+    assert {entry.cause for entry in PLANTED} == set(lp.Cause) - conventions - {"unexplained"}
+
+
+@pytest.mark.parametrize("entry", SAMPLE, ids=lambda entry: entry.name)
+def test_a_planted_fault_gives_one_finding_with_its_cause(entry):
+    report = lp.check(entry.op, entry.kernel, strict=entry.hazard)
+    assert not report.ok
+    assert [f.cause for f in report.findings if f.verdict != "convention" and f.hazard == entry.hazard] == [entry.cause]
+
+
+def test_a_size_threshold_is_named_to_the_label():
+    def planted(x, targets, frames, labels, blank):
+        loss = kernels.ctc(x, targets, frames, labels, blank)
+        return torch.where(labels > 300, loss.detach(), loss)
+
+    report = lp.check("ctc", planted)
+    (finding,) = failures(report)
+    assert finding.summary == "The gradient is right at 300 labels and wrong at 301; the loss is right at both."
+    assert finding.case.sizes == {"batch": 1, "classes": 3, "labels": 301, "frames": 318}
+    assert set(report.probes.kernel) - {""} == {"native"}
+
+
+def test_shrinking_reaches_the_exact_minimum():
+    def planted(gating, k, renormalize):
+        weights, ids = kernels.topk(gating, k, renormalize)
+        return weights[[0] * len(ids)], ids[[0] * len(ids)]
+
+    (finding,) = failures(lp.check("topk", planted))
+    assert (finding.cause, finding.case.sizes) == ("row-duplication", {"rows": 2, "k": 1, "experts": 2})
+
+
+def test_a_fault_with_no_name_is_unexplained():
+    def planted(gating, k, renormalize):
+        return kernels.topk(gating * 1.003, k, renormalize)
+
+    (finding,) = failures(lp.check("topk", planted))
+    assert finding.cause == "unexplained" and "low-precision" in " ".join(finding.evidence)
+
+
+def test_two_faults_give_two_findings():
+    def planted(gating, k, renormalize):
+        return kernels.topk(gating[:, :100], min(k, 100), False)
+
+    assert [finding.cause for finding in failures(lp.check("topk", planted))] == ["renormalization", "size-threshold"]
+
+
+def test_hazards_count_only_under_strict():
+    def masking(gating, k, renormalize):
+        return kernels.topk(gating + 0 * gating, k, renormalize)
+
+    relaxed, strict = lp.assert_correct("topk", masking), lp.check("topk", masking, strict=True)
+    assert relaxed.ok and not strict.ok and "non-finite-input" in relaxed.headline
+    assert [(finding.cause, finding.hazard) for finding in strict.findings] == [("non-finite-input", True)]
+
+
+def test_a_segfault_above_a_size_is_located():
+    (finding,) = failures(lp.check("topk", lambda x, *rest: os.abort() if len(x) > 32 else kernels.topk(x, *rest)))
+    assert (finding.verdict, finding.cause, len(finding.case.gating)) == ("crash", "size-threshold", 33)
+    assert "SIGABRT" in finding.evidence[0]
+
+
+def test_running_out_of_time_on_a_large_probe_accuses_nobody():
+    report = lp.check("topk", lambda x, *rest: time.sleep(60 * (len(x) > 40_000)) or kernels.topk(x, *rest), timeout=1)
+    assert report.ok and "1 inconclusive" in report.headline and "hung" in " ".join(report.not_covered)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "checked", "words"),
+    [
+        (lambda gating: gating, False, "must take the arguments (gating, k, renormalize)"),
+        (lambda *_: int("no"), False, "refused"),
+        ("os:nothing_here", False, "os has no nothing_here"),
+        (lambda gating, *_: print("noise" * 10**5) or gating, True, "expected (weights, ids)"),
+        (lambda *_: "text", True, "did not return tensors"),
+    ],
+)
+def test_a_misbehaving_kernel_gets_a_clear_report(kernel, checked, words):
+    report = lp.check("topk", kernel)
+    assert not report.ok and report.checked == checked and words in str(report)
+    assert len(report.findings) == checked
+
+
+def test_assert_correct_raises_with_the_report():
+    with pytest.raises(AssertionError, match="renormalization"):
+        lp.assert_correct("topk", lambda gating, k, _: kernels.topk(gating, k, True))
+
+
+def test_the_route_is_seen_through_a_wrapper_that_hides_its_graph():
+    report = lp.check("ctc", lambda x, *rest: kernels.ctc(x.detach(), *rest).numpy(), cases=[])
+    assert report.ok and "Forward only" in report.headline and "native" in report.covered["basic"]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "frames", "words"),
+    [
+        (lambda x: x + 3, [9, 9], "look like logits"),
+        (np.exp, [9, 9], "are probabilities"),
+        (lambda x: x, [9, 2], "Sample 1 has too few frames"),
+        (lambda x: np.where(np.arange(9)[:, None, None] == 4, np.nan, x), [9, 9], "already holds nan in frame 4"),
+    ],
+)
+def test_it_says_when_the_call_is_at_fault(spoil, frames, words):
+    case = lp.ctc.generate(2, 9, 5, 3)
+    own = lp.ctc.Case(spoil(case.log_probs), case.targets, frames, case.target_lengths)
+    report = lp.check("ctc", "torch-cpu", cases=[own], isolate=False)
+    assert report.ok and "Your call is at fault" in report.headline and words in report.advice[0]
+
+
+@pytest.mark.parametrize(("op", "backend"), [("ctc", "torch-cpu"), ("rnnt", "torchaudio-cpu")])
+def test_the_libraries_are_ok_and_each_of_their_hazards_reproduces(op, backend, needs, tmp_path):
+    needs(op, backend)
+    report = lp.check(op, backend)
+    assert report.ok and all(finding.hazard for finding in report.findings if finding.verdict != "convention")
+    scripts = [path.read_text() for path in report.save(tmp_path).glob("repro_*.py")]
+    assert len(scripts) == len(report.findings)
+    assert all(text.startswith("# This is a reproducer") and "lossprobe" not in text for text in scripts)

@@ -1,0 +1,172 @@
+"""`lossprobe report`, and the pages that it writes. CI runs the shipped notebooks themselves."""
+
+import json
+import re
+import sys
+import types
+from pathlib import Path
+
+import nbformat
+import numpy as np
+import pandas as pd
+import papermill
+import pytest
+import torch
+
+import lossprobe as lp
+from lossprobe import cli, page, plots, shipped
+from lossprobe.report import notebook as rendering
+from lossprobe.report.execute import parse_value
+from scripts import carry
+
+WORK = """
+import pathlib, lossprobe as lp
+from lossprobe import page
+page.start("mine")
+"""
+ANSWER = """
+table = lp.compare(lp.topk.generate(seed=seed), {"=cmd()": "torch-cpu", "<i>b</i>": "torch-cpu"})
+page.show(lp.plots.heatmap(table, "weight_ratio", x="backend", y="k", title="Is it $right?"))
+print(pathlib.Path.home() / "data")
+page.answer(f"Seed {seed} <b>ran</b>.", page.roll_call(table), table)
+"""
+
+
+def write(path, *code):
+    parameters = nbformat.v4.new_code_cell("# @title Parameters\nseed = 0  # @param", metadata={"tags": ["parameters"]})
+    cells = [
+        nbformat.v4.new_markdown_cell("# A question?\n\nProse."),
+        parameters,
+        *map(nbformat.v4.new_code_cell, code),
+    ]
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), path)
+    return str(path)
+
+
+@pytest.fixture(scope="module")
+def out(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pages")
+    (out := folder / "out").mkdir()
+    for stale in ("broken.html", "broken.csv"):
+        (out / stale).write_text("stale")
+    paths = write(folder / "broken.ipynb", "x = 1", "1 / 0"), write(folder / "dies.ipynb", "import os; os._exit(1)")
+    paths += (write(folder / "mine.ipynb", WORK, ANSWER),)
+    assert cli.main(["report", *paths, "-p", "seed", "7", "--out", str(out)]) == 1
+    return out
+
+
+def test_a_failure_names_its_cell_stops_nothing_and_leaves_no_page(out):
+    index = (out / "index.html").read_text()
+    assert "(1 / 0) raised ZeroDivisionError" in index and "it stopped in code cell 3" in index
+    assert "Seed 7 &lt;b&gt;ran" in index
+    assert sorted(path.name for path in out.glob("[bd]*")) == ["broken.failed.ipynb", "dies.failed.ipynb"]
+
+
+def test_the_page_puts_the_answer_first_and_is_self_contained(out):
+    text = (out / "mine.html").read_text()
+    assert text.index("A question?</h1>") < text.index("Seed 7 &lt;b&gt;ran") < text.index("Prose.")
+    assert text.count("Seed 7") == 1 and "lossprobe report mine.ipynb -p seed 7" in text
+    assert "<script" not in text and "<i>b" not in text and "<details><summary>code" in text
+    assert re.findall(r'(?:src|href)="(\w+)', text) == ["data", "data"]
+
+
+def test_the_outputs_name_nobody_and_hold_no_formula(out):
+    assert all(f"{Path.home()}/" not in path.read_text() for path in out.iterdir())
+    assert pd.read_csv(out / "mine.csv").backend.tolist() == ["'=cmd()", "<i>b</i>"]
+    nbformat.validate(nbformat.read(out / "mine.ipynb", 4))
+
+
+def test_a_notebook_as_colab_saves_it_renders(out, tmp_path):
+    saved = json.loads((out / "mine.ipynb").read_text())
+    saved["metadata"]["widgets"] = {"application/vnd.jupyter.widget-state+json": {"id": {}}}
+    saved["cells"][-1]["metadata"]["executionInfo"] = {"user": {"displayName": "Some One"}}
+    bar = {"application/vnd.jupyter.widget-view+json": {}, "text/plain": ["cases:  0%|"]}
+    saved["cells"][-1]["outputs"].append({"output_type": "display_data", "data": bar, "metadata": {}})
+    (tmp_path / "colab.ipynb").write_text(json.dumps(saved))
+    assert cli.main(["report", "--render", str(tmp_path / "colab.ipynb"), "--out", str(tmp_path / "out")]) == 0
+    written = "".join(path.read_text() for path in (tmp_path / "out").iterdir())
+    assert "Seed 7" in written and "Some One" not in written and "0%|" not in written
+
+
+@pytest.mark.parametrize("replies", [True, False])
+def test_the_export_in_colab(replies, out, tmp_path, monkeypatch, capsys):
+    """Against a stand-in for Colab's two calls."""
+    reply, downloads = {"ipynb": json.loads((out / "mine.ipynb").read_text())} if replies else None, []
+    colab = types.SimpleNamespace(
+        _message=types.SimpleNamespace(blocking_request=lambda *_, **__: reply),
+        files=types.SimpleNamespace(download=downloads.append),
+    )
+    monkeypatch.setitem(sys.modules, "google.colab", colab)
+    monkeypatch.chdir(tmp_path)
+    page.download("mine")
+    assert downloads == ["mine.html"] * replies
+    assert "Seed 7" in Path("mine.html").read_text() if replies else "--render mine.ipynb" in capsys.readouterr().out
+
+
+def test_a_misspelt_parameter_is_an_error(tmp_path, capsys):
+    assert cli.main(["report", "01_ctc_backends", "-p", "sed", "1", "--out", str(tmp_path)]) == 2
+    assert "unknown parameter 'sed'" in capsys.readouterr().err and not list(tmp_path.iterdir())
+    with pytest.raises(papermill.PapermillExecutionError, match="unknown parameter sed"):
+        path = write(tmp_path / "mine.ipynb", WORK)
+        papermill.execute_notebook(path, None, {"sed": 1}, kernel_name="python3", language="python", progress_bar=False)
+
+
+def test_a_notebook_is_never_run_over_itself(tmp_path):
+    before = Path(path := write(tmp_path / "mine.ipynb", "1")).read_text()
+    assert cli.main(["report", path, "--out", str(tmp_path)]) == 2 and Path(path).read_text() == before
+
+
+@pytest.mark.parametrize(
+    ("text", "default", "value"),
+    [("a,b:2", [], ["a", "b:2"]), ("1,2", [], [1, 2]), ("3", [], [3]), ("optax", [], ["optax"]), ("3", "", "3"),
+     ("false", True, False), ("1e-3", None, 1e-3)],
+)  # fmt: skip
+def test_parameter_values(text, default, value):
+    assert parse_value(text, default) == value
+
+
+def test_an_oversized_page_is_shrunk(out, monkeypatch):
+    notebook = rendering.cleaned(json.loads((out / "mine.ipynb").read_text()))
+    monkeypatch.setattr(rendering, "PAGE_LIMIT", limit := len(rendering.render(notebook, "mine")) - 5000)
+    assert len(rendering.render(notebook, "mine")) < limit
+
+
+def test_a_gpu_that_torch_cannot_see_is_announced(tmp_path, monkeypatch):
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: a stand-in'")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert page.gpu_notice().startswith("WARNING")
+
+
+def test_nothing_judged_is_never_an_all_clear():
+    table = lp.compare(lp.ctc.generate(1, 2, 5, 4), ["torch-cpu", "torch-cpu@/absent/bin/python"])
+    assert page.summary(table).startswith("Nothing was learnt")
+    labels = [text.get_text() for text in plots.heatmap(table, "loss_ratio", "backend", "frames").axes[0].texts]
+    assert labels == ["?", "not run"]
+
+
+def test_one_bad_element_survives_in_a_large_picture():
+    case = lp.rnnt.generate(1, 700, 3, 90, "peaked:12")
+    exact = lp.reference(case)
+    grad = exact.grad.copy()
+    grad[0, 333, 47, 1] += 1
+    image = plots.error_map(lp.run(case, lambda *_: (exact.loss, grad), isolate=False)).axes[1].images[0].get_array()
+    assert np.count_nonzero(image[..., 0] > image[..., 2]) == 1
+
+
+def test_the_shipped_notebooks_are_clean_and_open_alike():
+    notebooks = [nbformat.read(path, 4) for path in shipped.notebooks().values()]
+    assert len(notebooks) == 7 and len({notebook.cells[1].source for notebook in notebooks}) == 1
+    for notebook in notebooks:
+        nbformat.validate(notebook)
+        assert not any(cell.get("outputs") for cell in notebook.cells)
+        assert all("# @param" in line for line in notebook.cells[2].source.splitlines()[1:])
+
+
+@pytest.mark.parametrize(
+    "remote", ["git@github.com:o/r.git", "https://token@github.com/o/r", "ssh://git@github.com/o/r.git"]
+)
+def test_colab_links_need_a_github_remote(remote):
+    assert carry.colab_links(remote, "main", ["a.ipynb"])[1].endswith("/github/o/r/blob/main/notebooks/a.ipynb")
+    assert not carry.colab_links(remote.replace("github.com", "example.org"), "main", ["a.ipynb"])
