@@ -26,17 +26,17 @@ def resolve(op: Operation, given: Any, name: str = "") -> Backend:
         return Backend(name or getattr(inner, "__name__", getattr(inner, "name", type(inner).__name__)), given)
     if not isinstance(given, str):
         raise ValueError(f"a backend is a name or a function, not {type(given).__name__}")
-    spec, _, python = (given, "", "") if Path(given.rpartition(":")[0]).is_file() else given.partition("@")
-    where, colon, function = spec.rpartition(":")
+    where, colon, rest = given.rpartition(":")
+    function, _, python = rest.partition("@")
     if colon:
         if where.endswith(".py"):
             if not Path(where).expanduser().is_file():
                 raise ValueError(f"there is no file {where}")
             where = str(Path(where).expanduser().resolve())
         backend = Backend(f"{Path(where).name}:{function}", Named(where, function))
-    elif not (matches := [backend for backend in op.backends if backend.name == spec]):
+    elif not (matches := [backend for backend in op.backends if backend.name == function]):
         known = ", ".join(backend.name for backend in op.backends)
-        raise ValueError(f"unknown {op.name} backend {spec!r}; choose from {known}, or give file.py:function")
+        raise ValueError(f"unknown {op.name} backend {function!r}; choose from {known}, or give file.py:function")
     else:
         backend = replace(matches[0], python=_environment_for(matches[0].library))
     if python:

@@ -192,6 +192,4 @@ def describe(name: str, part: Part) -> str:
     """The worst element of a part, in words."""
     (at,) = part.worst()
     budget = f" ± {part.budgets[at]:.2g}" * bool(part.budgets[at] > 1e-200)
-    return (
-        f"{name}{list(at) if at else ''} is {part.observed[at] + 0:.9g}, expected {part.expected[at] + 0:.9g}{budget}"
-    )
+    return f"{name}{list(at) if at else ''} is {float(part.observed[at]) + 0:.9g}, expected {float(part.expected[at]) + 0:.9g}{budget}"

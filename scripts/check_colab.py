@@ -52,6 +52,7 @@ def main(names: list[str]) -> None:
             environment = os.environ | {
                 "HOME": home,
                 "PYTHONPATH": "",
+                "PYDEVD_DISABLE_FILE_VALIDATION": "1",
                 "PATH": f"{ENVIRONMENT}/bin:{os.environ['PATH']}",
             }
             print(f"{name}: ", end="", flush=True)

@@ -138,3 +138,23 @@ def test_the_libraries_are_ok_and_each_of_their_hazards_reproduces(op, backend, 
     scripts = [path.read_text() for path in report.save(tmp_path).glob("repro_*.py")]
     assert len(scripts) == len(report.findings)
     assert all(text.startswith("# This is a reproducer") and "lossprobe" not in text for text in scripts)
+
+
+def test_state_kept_between_calls_is_not_blamed_on_a_feature():
+    seen = {}
+    report = lp.check("topk", lambda x, k, flag: seen.setdefault((x.shape, k, flag), kernels.topk(x, k, flag)))
+    assert [finding.cause for finding in failures(report)] == ["non-deterministic"]
+
+
+def test_a_fault_at_some_sizes_says_that_it_is_no_threshold():
+    (finding,) = failures(lp.check("topk", lambda x, *rest: kernels.topk(x * (1 + (x.shape[1] == 24)), *rest)))
+    assert "right at 23 experts and wrong at 24. It is right again at 25" in finding.summary
+
+
+def test_a_mean_is_told_from_a_sum_and_a_fault_behind_it_is_saved(tmp_path):
+    def planted(x, targets, frames, labels, blank):
+        return kernels.ctc(x, targets, frames.sort().values, labels, blank).mean()
+
+    report = lp.check("ctc", planted)
+    assert failures(report) and "divided by the batch size" in report.findings[-1].summary
+    assert (report.save(tmp_path) / "report.zip").exists()

@@ -121,7 +121,7 @@ def _probe(book: Casebook, probe: Probe, last_seconds: float) -> tuple[Trial | N
     if probe.damaging and not lab.runner.parcel:
         return None, "it could damage the caller's own process"
     if probe.group.startswith("sizes") and last_seconds > (lab.runner.timeout if probe.essential else _SLOW):
-        return None, "the kernel is too slow at these sizes"
+        return None, "skipped, since the kernel is slow on this axis"
     try:
         call = probe.make()
         require_memory(lab.op.memory(call.case), "this probe")

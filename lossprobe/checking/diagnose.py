@@ -49,6 +49,9 @@ def diagnose(lab: Lab, trial: Trial) -> Diagnosis:
     noisy = f"{went_wrong(trial)} in {failed} of {count} further identical calls, and its output varies between them."
     if varies and failed < 0.75 * count and not trial.call.hazard:
         return _settled(Cause.NON_DETERMINISTIC, _repeated(trial), noisy, lambda call: True)
+    if not (varies or trial.result.fatal or trial.call.hazard) and lab.right_when_fresh(trial):
+        stateful = f"{went_wrong(trial)} after earlier calls, and right as the first call of a fresh process."
+        return _settled(Cause.NON_DETERMINISTIC, trial, stateful, lambda call: True, shrinks=False)
     trial = _repeated(trial) if varies else replace(trial, call=replace(trial.call, repeats=1))
     large = is_seeded(trial.call.case) or max(trial.call.case.sizes.values()) > 16
     if large and (found := _size(lab, trial)):
@@ -80,10 +83,15 @@ def diagnose(lab: Lab, trial: Trial) -> Diagnosis:
     return replace(unexplained, ruled_out=() if lab.out_of_time else tuple(dict.fromkeys(tried)))
 
 
+def _never(call: Call) -> bool:
+    return False
+
+
 def _settled(
-    cause: Cause, trial: Trial, summary: str, covers: Callable[[Call], bool] = lambda call: False
+    cause: Cause, trial: Trial, summary: str, covers: Callable[[Call], bool] = _never, shrinks: bool = True
 ) -> Diagnosis:
-    return Diagnosis(cause, trial, lambda each: summary, summary, covers)
+    """A diagnosis whose evidence need not be taken again on a smaller case."""
+    return Diagnosis(cause, trial, lambda each: summary * shrinks, summary, covers)
 
 
 def _repeated(trial: Trial) -> Trial:
@@ -100,10 +108,6 @@ def _first(trial: Trial, experiments: list[tuple[Cause, Callable[[Trial], str]]]
                 cause, trial, explain, summary, (lambda call: batch_size(call.case) > 1) if shared else _never
             )
     return None
-
-
-def _never(call: Call) -> bool:
-    return False
 
 
 def _size(lab: Lab, trial: Trial) -> Diagnosis | None:
@@ -133,6 +137,14 @@ def _comes_and_goes(lab: Lab, feature: Feature) -> Callable[[Trial], str]:
         return f"{went_wrong(trial)} with {present}, and {right} with {feature.absent}."
 
     return explain
+
+
+def also_needed(lab: Lab, diagnosis: Diagnosis) -> list[str]:
+    """The other features without which a failure that is named for one feature goes away."""
+    if not any(each.cause is diagnosis.cause for each in features(lab)) or diagnosis.trial.result.fatal:
+        return []
+    others = [each for each in features(lab) if each.cause is not diagnosis.cause]
+    return [each.present for each in others if _comes_and_goes(lab, each)(diagnosis.trial)]
 
 
 def _strip(lab: Lab, trial: Trial) -> Trial:

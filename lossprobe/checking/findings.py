@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field, replace
 
-from ..operation import Call, Case, Probe
+from ..operation import Call, Case, Probe, batch_size
 from ..trial import Trial
 from ..verdict import Cause, Verdict
-from .diagnose import Diagnosis, diagnose, features, minimise
+from .diagnose import Diagnosis, also_needed, diagnose, features, minimise
 from .lab import NOT_NUMERICAL, Lab
 from .shrink import shrink
 
@@ -23,6 +23,10 @@ class Finding:
     case: Case = field(repr=False)
     _trial: Trial = field(repr=False)
     _labels: tuple[int, ...] = field(default=(), repr=False)  # every invalid label that was not refused
+
+    @property
+    def _sizes(self) -> str:
+        return ", ".join(f"{name} {size:,}" for name, size in self.case.sizes.items())
 
 
 @dataclass
@@ -65,7 +69,9 @@ class Casebook:
         name = f"{probe.group}: {probe.name}"
         if not trial.failed:
             for cause in () if trial.call.hazard else trial.judgement.conventions:
-                self.conventions.setdefault(cause, trial)
+                earlier = self.conventions.setdefault(cause, trial)
+                if cause is Cause.REDUCTION and probe.group == "padding" and batch_size(earlier.call.case) == 1:
+                    self.conventions[cause] = trial  # only a ragged batch tells one reduction from another
         elif trial.ratio < 10 and len(self.faint) < 20:
             self.faint.append((name, trial))
         else:
@@ -146,6 +152,8 @@ class Casebook:
         evidence = [f"On the smallest case, {trial.detail}."]
         for other in fault.more if found.cause is not Cause.UNEXPLAINED else ():
             evidence.append(f"Also, {other.trial.detail}." if other.summary == found.summary else other.summary)
+        if needed := also_needed(self.lab, found):
+            evidence.append(f"The smallest case also needs {' and '.join(needed)}.")
         if found.ruled_out:
             evidence.append(f"Ruled out: {', '.join(found.ruled_out)}.")
         if trial.result.route:

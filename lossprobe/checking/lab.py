@@ -61,6 +61,13 @@ class Lab:
     def cures(self, trial: Trial, call: Call) -> bool:
         return self.relieves(trial, self.run(call))
 
+    def right_when_fresh(self, trial: Trial) -> bool:
+        """Whether the failure needs what earlier calls left behind."""
+        if not self.runner.parcel:
+            return False
+        self.runner.worker.renew()
+        return self.run(trial.call, probing=True).verdict in (Verdict.MATCH, Verdict.CONVENTION, Verdict.INCONCLUSIVE)
+
     def differ(self, a: Trial, b: Trial) -> bool:
         """Whether two runs gave outputs further apart than rounding explains."""
         if a.verdict is not b.verdict or a.parts.keys() != b.parts.keys():

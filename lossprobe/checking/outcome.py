@@ -174,7 +174,7 @@ class Report:
         lines = [self.headline, *(f"  {remark}" for remark in self._remarks)]
         for each in self.findings:
             lines += ["", f"{each.verdict}: {each.cause}{' (hazard)' * each.hazard}", f"  {each.summary}"]
-            lines += [f"  {line}" for line in each.evidence]
+            lines += [f"  {line}" for line in (*each.evidence, f"The smallest case: {each._sizes}.")]
         if self.checked:
             lines += ["", "Covered:", *(f"  {group}: {said}" for group, said in self.covered.items())]
             lines += ["Not covered:", *(f"  {gap}" for gap in self.not_covered)]

@@ -39,7 +39,10 @@ def find_boundary(lab: Lab, trial: Trial) -> Boundary | None:
         pairs = [(at({**sizes, axis: bad}, seed), at({**sizes, axis: good}, seed)) for seed in (0, 1)]
         if good < _LEAST_GOOD or not all(wrong.failed and lab.relieves(wrong, right) for wrong, right in pairs):
             return None
-        return Boundary(axis, good, bad, pairs[0][0], _sentence(lab, axis, good, bad, pairs[0][0]))
+        sentence, beyond = _sentence(axis, good, bad, pairs[0][0]), bad + bad - good
+        if beyond and lab.relieves(pairs[0][0], at({**sizes, axis: beyond})):
+            sentence += f" It is right again at {beyond:,}, so the fault picks out some sizes, not all beyond one."
+        return Boundary(axis, good, bad, pairs[0][0], sentence)
 
     sizes = lab.op.fit(trial.call.case.sizes)
     if not fails(sizes):
@@ -70,7 +73,7 @@ def find_boundary(lab: Lab, trial: Trial) -> Boundary | None:
     return None
 
 
-def _sentence(lab: Lab, axis: str, good: int, bad: int, wrong: Trial) -> str:
+def _sentence(axis: str, good: int, bad: int, wrong: Trial) -> str:
     size = f"{axis} = {good:,}" if len(axis) == 1 else f"{good:,} {'samples' if axis == 'batch' else axis}"
     subject, _, state = went_wrong(wrong).rpartition(" ")
     if state != "wrong":

@@ -22,7 +22,6 @@ _BUDGET = " The budget bounds what rounding in the kernel's own precision can do
 @dataclass(frozen=True)
 class Entry:
     finding: Finding
-    sizes: str
     rows: list[tuple[str, str, str, str]]
     picture: bytes
     file: str = ""
@@ -38,9 +37,8 @@ def _entry(finding: Finding) -> Entry:
         for at in [at for index, at in enumerate(part.worst(4)) if ratios[at] > 1 or index == 0 and ratios[at] >= 0]:
             budget = f"{budgets[at]:.2g}" if budgets[at] > 1e-200 else "0"
             rows.append((f"{name}{list(at)}", f"{part.observed[at]:.9g}", f"{expected[at] + 0:.9g}", budget))
-    sizes = ", ".join(f"{name} {size:,}" for name, size in finding.case.sizes.items())
     numerical = any(part.outside for part in trial.parts.values())
-    return Entry(finding, sizes, rows, plots.png(plots.error_map(trial)) if numerical else b"")
+    return Entry(finding, rows, plots.png(plots.error_map(trial)) if numerical else b"")
 
 
 def fragment(report: Report) -> str:
@@ -116,7 +114,7 @@ def _issue(report: Report, entries: list[Entry]) -> str:
         table += [f"| {' | '.join(map(_text, row))} |" for row in entry.rows]
         section = [
             f"#### {number}. {finding.verdict}: {finding.cause}{' (hazard)' * finding.hazard}",
-            _text(f"{finding.summary} The smallest case: {entry.sizes}."),
+            _text(f"{finding.summary} The smallest case: {finding._sizes}."),
             *[_fenced("\n".join(finding.evidence)[:2000])] * bool(finding.evidence),
             *["\n".join(table)] * bool(entry.rows),
             _text(f"{entry.file}, in the attached report.zip, is {entry.status}."),

@@ -118,11 +118,13 @@ def _execute(path: Path, values: dict[str, Any], out: Path) -> tuple[Notebook, s
         except Exception as failure:
             error = f"{type(failure).__name__}: {failure}"
         notebook = json.loads((target if target.exists() else path).read_text(encoding="utf-8"))
-    code = [cell for cell in notebook["cells"] if cell["cell_type"] == "code"]
-    for number, cell in enumerate(code, 1):
-        if cell.get("metadata", {}).get("papermill", {}).get("status", "completed") != "completed":
-            return notebook, f"it stopped in code cell {number}: {error or 'interrupted'}"
-    return notebook, error
+    records = [
+        cell.get("metadata", {}).get("papermill", {}) for cell in notebook["cells"] if cell["cell_type"] == "code"
+    ]
+    begun = sum(bool(record.get("start_time")) for record in records)
+    if not error and begun and any(record["status"] != "completed" or record["exception"] for record in records):
+        raise KeyboardInterrupt  # papermill swallows it
+    return notebook, f"it stopped in code cell {begun}: {error}" if error and begun else error
 
 
 def _publish(notebook: Notebook, source: Path, out: Path, error: str) -> dict[str, Any]:

@@ -183,7 +183,7 @@ def script(report: Report, finding: Finding, case_file: str) -> str:
     lines = _kernel(report) + _inputs(report, finding._trial.call, case_file)
     body = _body(report, finding)
     text = "\n".join(lines + body)
-    helpers = _HELPERS if "check(" in text else _HELPERS[:2] if "array(" in "".join(body) else []
+    helpers = _HELPERS if "check(" in text else _HELPERS[:2] if re.search(r"(?<!np.)\barray\b", text) else []
     standard = [name for name in ("importlib", "os", "sys") if re.search(rf"\b{name}\.", text)]
     imports = [*standard, "numpy as np", "torch", *[f"torch_{kind}"] * (kind not in ("cpu", "cuda", "mps", "xpu"))]
     head = [f"# {line}" for line in comment] + [f"import {', '.join(imports)}"]

@@ -103,11 +103,12 @@ def _reduce_special(thing: Any) -> Any:
     elif isinstance(thing, types.BuiltinFunctionType) and not isinstance(thing.__self__, types.ModuleType):
         if file := extension_file(thing.__module__):
             return _attribute, (thing.__module__, file, thing.__name__)
-    elif type(thing).__name__ in ("JITFunction", "InterpretedFunction"):
-        function, module = thing.fn, sys.modules.get(thing.fn.__module__)
+    elif type(thing).__module__.startswith("triton.") and inspect.isfunction(function := getattr(thing, "fn", None)):
+        module = sys.modules.get(function.__module__)
         if function.__module__ != "__main__" and getattr(module, function.__name__, None) is thing:
             return getattr, (module, function.__name__)
-        return _triton, (function, linecache.getlines(function.__code__.co_filename))
+        if type(thing).__name__ in ("JITFunction", "InterpretedFunction"):
+            return _triton, (function, linecache.getlines(function.__code__.co_filename))
     return NotImplemented
 
 

@@ -35,7 +35,7 @@ def assertions(trial: Any, call: str, form: str) -> list[str]:
         ]
     scalar = len(expected) != batch or bool(loss and not loss.observed.ndim and not convention)
     lines.append(f"assert np.shape(array(loss)) == {() if scalar else (batch,)}, np.shape(array(loss))")
-    counted = ~np.isnan(expected) & (scalar | convention | ~infeasible) & (scalar | ~exact.void)
+    counted = ~np.isnan(expected) & (scalar or (convention | ~infeasible) & ~exact.void)
     if counted.any():
         shown = np.flatnonzero(counted)
         shown = shown if len(shown) <= FEW else np.array(judgement.samples[:FEW] or shown[-FEW:])
