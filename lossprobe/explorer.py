@@ -36,7 +36,7 @@ class Explorer:
         self.table = pd.DataFrame()
         self.figure: Any = None
         self._op = widgets.Dropdown(options=operation_names(), value=op, description="operation")
-        self._backends = widgets.SelectMultiple(description="backends", rows=5)
+        self._backends = widgets.SelectMultiple(description="backends", rows=7)
         self._distribution = widgets.Combobox(description="distribution")
         self._dtype = widgets.Dropdown(options=list(SPACING), value="float32", description="dtype")
         self._part = widgets.Dropdown(description="output")

@@ -192,4 +192,5 @@ def describe(name: str, part: Part) -> str:
     """The worst element of a part, in words."""
     (at,) = part.worst()
     budget = f" ± {part.budgets[at]:.2g}" * bool(part.budgets[at] > 1e-200)
-    return f"{name}{list(at) if at else ''} is {float(part.observed[at]) + 0:.9g}, expected {float(part.expected[at]) + 0:.9g}{budget}"
+    observed, expected = float(part.observed[at]) + 0, float(part.expected[at]) + 0  # adding 0 unsigns a zero
+    return f"{name}{list(at) if at else ''} is {observed:.9g}, expected {expected:.9g}{budget}"

@@ -151,7 +151,8 @@ def test_a_triton_kernel_from_a_notebook_cell_travels():
     code = (
         "import sys, lossprobe as lp; from IPython.core.interactiveshell import InteractiveShell;"
         "shell = InteractiveShell.instance(); shell.run_cell(sys.stdin.read());"
-        "print(lp.compare(lp.topk.generate(), shell.user_ns['topk_softmax'])[['verdict', 'detail']].map(str).values.tolist())"
+        "table = lp.compare(lp.topk.generate(), shell.user_ns['topk_softmax']);"
+        "print(table[['verdict', 'detail']].map(str).values.tolist())"
     )
     environment = os.environ | {"TRITON_INTERPRET": "1"}
     done = subprocess.run([sys.executable, "-c", code], input=cell, capture_output=True, text=True, env=environment)

@@ -113,7 +113,7 @@ def _execute(path: Path, values: dict[str, Any], out: Path) -> tuple[Notebook, s
     with tempfile.TemporaryDirectory() as folder, _own_kernel(Path(folder), out):
         target, error = Path(folder) / "executed.ipynb", ""
         try:
-            options = {"kernel_name": "lossprobe", "language": "python", "request_save_on_cell_execute": False}
+            options = {"kernel_name": "lossprobe", "language": "python"}
             papermill.execute_notebook(path, target, values, progress_bar=bar, **options)
         except Exception as failure:
             error = f"{type(failure).__name__}: {failure}"
