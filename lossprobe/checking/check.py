@@ -120,8 +120,9 @@ def _probe(book: Casebook, probe: Probe, last_seconds: float) -> tuple[Trial | N
     lab = book.lab
     if probe.damaging and not lab.runner.parcel:
         return None, "it could damage the caller's own process"
-    if probe.group.startswith("sizes") and last_seconds > (lab.runner.timeout if probe.essential else _SLOW):
-        return None, "skipped, since the kernel is slow on this axis"
+    patience = lab.runner.timeout if probe.essential else _SLOW
+    if probe.large and probe.group != OWN_CASES and last_seconds > patience:
+        return None, "skipped, since the kernel was slow on an earlier probe of this group"
     try:
         call = probe.make()
         require_memory(lab.op.memory(call.case), "this probe")
