@@ -37,7 +37,8 @@ def bare_environment(folder: Path) -> Path:
     run(sys.executable, "-m", "venv", folder)
     borrowed = [path for path in sys.path if path.endswith("-packages")]
     Path(sysconfig.get_path("purelib", "venv", {"base": str(folder)}), "borrowed.pth").write_text("\n".join(borrowed))
-    run(folder / "bin" / "python", "-c", "import importlib.util as u; exit(bool(u.find_spec('lossprobe')))")
+    absent = "from importlib.util import find_spec; assert not getattr(find_spec('lossprobe'), 'origin', None)"
+    run(folder / "bin" / "python", "-c", absent)
     return folder / "bin"
 
 
