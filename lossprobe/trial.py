@@ -117,7 +117,8 @@ class Runner:
             if confirm and result.fatal and self.parcel:  # an earlier call may have done the damage
                 first, result = result, self._send(call, request, timeout)
                 if not result.fatal:
-                    result = replace(result, message=f"{result.message} Once, and not again: {first.message}".strip())
+                    note = f"{result.message} Once, and not again: {first.message}".strip()
+                    result = replace(result, message=note, unconfirmed=first)
             trial = Trial(call, exact, result, self._judge(op, call, exact, result))
             if trial.failed or result.status != "ok":
                 break

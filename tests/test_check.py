@@ -158,3 +158,14 @@ def test_a_mean_is_told_from_a_sum_and_a_fault_behind_it_is_saved(tmp_path):
     report = lp.check("ctc", planted)
     assert failures(report) and "divided by the batch size" in report.findings[-1].summary
     assert (report.save(tmp_path) / "report.zip").exists()
+
+
+def test_crashes_that_a_fresh_process_does_not_repeat_are_no_all_clear():
+    calls = []
+
+    def planted(*arguments):
+        calls.append(None)
+        return os.abort() if len(calls) > 50 else kernels.topk(*arguments)
+
+    (finding,) = failures(lp.check("topk", planted))
+    assert (finding.verdict, finding.cause) == ("crash", "non-deterministic")

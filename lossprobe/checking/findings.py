@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field, replace
 
 from ..operation import Call, Case, Probe, batch_size
+from ..running.invoke import Result
 from ..trial import Trial
-from ..verdict import Cause, Verdict
+from ..verdict import Cause, Judgement, Verdict
 from .diagnose import Diagnosis, also_needed, diagnose, features, minimise
 from .lab import NOT_NUMERICAL, Lab
 from .shrink import shrink
@@ -54,6 +55,7 @@ class Casebook:
     conventions: dict[Cause, Trial] = field(default_factory=dict)
     faint: list[tuple[str, Trial]] = field(default_factory=list)  # barely over budget: explained last, if need be
     diagnoses: int = 0
+    stray_crashes: list[str] = field(default_factory=list)  # probes whose crash a fresh process did not repeat
 
     def would_crash(self, call: Call) -> bool:
         """Whether a known fault would kill or hang the process on this call, which costs seconds and says nothing."""
@@ -67,6 +69,8 @@ class Casebook:
 
     def note(self, probe: Probe, trial: Trial) -> None:
         name = f"{probe.group}: {probe.name}"
+        if (crash := trial.result.unconfirmed) and not (crash.exhausted or trial.call.hazard):
+            self._note_stray_crash(name, trial, crash)
         if not trial.failed:
             for cause in () if trial.call.hazard else trial.judgement.conventions:
                 earlier = self.conventions.setdefault(cause, trial)
@@ -76,6 +80,16 @@ class Casebook:
             self.faint.append((name, trial))
         else:
             self._explain(name, trial)
+
+    def _note_stray_crash(self, name: str, trial: Trial, crash: Result) -> None:
+        """One may be the machine's doing. Two are the kernel's: that is how damage to memory shows."""
+        self.stray_crashes.append(name)
+        if len(self.stray_crashes) == 2:
+            judgement = Judgement(Verdict.CRASH, crash.message, symptom="crash")
+            crashed = Trial(replace(trial.call, repeats=2), trial.exact, crash, judgement)
+            summary = "The kernel crashes now and then, on calls that a fresh process gets right."
+            found = Diagnosis(Cause.NON_DETERMINISTIC, crashed, lambda each: "", summary)
+            self.faults.append(_Fault(found, True, self.stray_crashes))
 
     def settle(self) -> None:
         """Explain the faint failures, the clearest first."""

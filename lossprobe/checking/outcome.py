@@ -100,8 +100,10 @@ class Report:
         said += [f"It fails on hazards, which count only under strict: {', '.join(hazards)}."] * bool(hazards)
         said += ["Forward only: no gradient was checked."] * self._forward_only
         said += ["Your call is at fault too." if causes else "Your call is at fault."] * bool(self.advice)
-        own = [each for each in self._outcomes if each.group == OWN_CASES and each.verdict in ABSENT]
-        return " ".join(said + [f"Your {each.probe} was {each.verdict}: {each.detail}" for each in own[:1]])
+        own = [each for each in self._outcomes if each.group == OWN_CASES and each.verdict in (*ABSENT, *FAILURES)]
+        return " ".join(
+            said + [f"On your {each.probe}, the verdict is {each.verdict}: {each.detail}" for each in own[:1]]
+        )
 
     @property
     def _forward_only(self) -> bool:
@@ -124,8 +126,8 @@ class Report:
     @property
     def not_covered(self) -> tuple[str, ...]:
         gaps = [f"any dtype but {self.dtype}, and any device but {self.device}", *operation(self.op).not_covered]
-        if any(each.group == OWN_CASES for each in self._outcomes):
-            gaps.insert(0, "all but the basic probes, since your own cases took their place")
+        if all(each.group in ("basic", OWN_CASES) for each in self._outcomes):
+            gaps.insert(0, "every probe but the basic ones")
         if self._forward_only:
             gaps.insert(0, "the gradient: the loss has no autograd graph, and none was returned")
         elif [each.gradient for each in self._outcomes if each.group == "upstream gradient"][:1] == [""]:

@@ -50,6 +50,7 @@ class Result:
     detached: bool = False  # the input did not require a gradient
     fatal: bool = False  # the process cannot be used again
     exhausted: bool = False  # out of time or memory
+    unconfirmed: Result | None = None  # a crash on this same call, which a fresh process did not repeat
 
 
 def transposed(x: Any) -> Any:
