@@ -111,6 +111,8 @@ def summary(table: pd.DataFrame) -> str:
         ]
     else:
         said = ["Nothing was learnt: no backend gave an ordinary result that could be judged."]
+    unjudged = rows[~rows.backend.isin({*judged.backend, *failed.backend})]
+    said += [f"Not judged: {names(unjudged)}."] * bool(len(unjudged) and len(judged))
     conventions = judged[judged.verdict == "convention"].groupby("backend", sort=False).cause.unique()
     said += [f"`{name}` needs a convention ({', '.join(causes)})." for name, causes in conventions.items()]
     return " ".join(

@@ -142,6 +142,8 @@ def test_a_gpu_that_torch_cannot_see_is_announced(tmp_path, monkeypatch):
 def test_nothing_judged_is_never_an_all_clear():
     table = lp.compare(lp.ctc.generate(1, 2, 5, 4), ["torch-cpu", "torch-cpu@/absent/bin/python"])
     assert page.summary(table).startswith("Nothing was learnt")
+    partly = lp.compare(lp.ctc.generate(), {"ran": "torch-cpu", "absent": "torch-cpu@/absent/bin/python"})
+    assert page.summary(partly).endswith("Not judged: `absent`.")
     labels = [text.get_text() for text in plots.heatmap(table, "loss_ratio", "backend", "frames").axes[0].texts]
     assert labels == ["?", "not run"]
 
