@@ -3,7 +3,7 @@
 import importlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from .verdict import Cause, Judgement
 #   hazard                  what a careful user would have avoided in it, or ""
 #   params, recipe          its columns in a table, and the call that makes it again (or None)
 #   take(samples)           a case of those samples
+#   trim()                  the case without spare padding; the very same object if it has none
 Case = Any
 NO_FRAMES = "a sample with no frames"  # the one hazard of a case that can make a kernel leave its tensors
 
@@ -92,7 +93,7 @@ class Operation:
     features: tuple[Feature, ...]  # most specific first
     explanations: Mapping[Cause, Callable[..., str]]  # (lab, trial) -> the evidence, or ""
     passes: tuple[Callable[[Case], Iterator[Case]], ...]  # simpler cases, for shrinking
-    assertions: Callable[..., list[str]]  # (trial) -> the end of a reproducer
+    assertions: Callable[..., list[str]]  # (trial, call, form) -> the end of a reproducer
     keys: Mapping[str, tuple[str, ...]]  # what people call each argument
     from_saved: Callable[..., Case]  # (arguments by name, layout) -> case
     advice: Callable[[Case], list[str]]  # what is amiss with the user's own call
@@ -100,8 +101,9 @@ class Operation:
     routes: Mapping[str, str] = field(default_factory=dict)  # autograd node or profiler event -> torch kernel
 
 
-def operation_names() -> list[str]:
-    return sorted(path.parent.name for path in Path(__file__).parent.glob("*/reference.py"))
+@cache
+def operation_names() -> tuple[str, ...]:
+    return tuple(sorted(path.parent.name for path in Path(__file__).parent.glob("*/reference.py")))
 
 
 def operation(name: str) -> Operation:
@@ -113,7 +115,7 @@ def operation(name: str) -> Operation:
 def operation_of(case: Case) -> Operation:
     if not hasattr(case, "recipe"):
         raise ValueError(f"expected a Case, not {type(case).__name__}")
-    return importlib.import_module(f"{__package__}.{case.op}")._OPERATION
+    return operation(case.op)
 
 
 def reference(case: Case) -> Any:

@@ -40,7 +40,7 @@ def compare(
     timeout: float = 300,
     executor: Executor | None = None,
 ) -> pd.DataFrame:
-    """One row per case and backend, judged against the exact reference. docs/api.md lists the columns.
+    """One row per case and backend, judged against the exact reference. docs/sweeps.md lists the columns.
 
     cases: a case, or an iterable of cases or of `functools.partial(generate, ...)`, which are made one at a time.
     backends: names or functions, or a dict from label to either; by default every built-in one.
@@ -140,8 +140,7 @@ def _rows(index: int, item: Any, runners: list[Runner], dtype: str, options: Row
     head = {"case": index, "op": op.name}
     rows = [_row(op, runner, trial, options) for runner, trial in zip(runners, trials)]
     if pairs:
-        ran = list(zip(rows, trials))
-        rows += [_pair_row(op, *first, *second) for first, second in itertools.combinations(ran, 2)]
+        rows += [_pair_row(op, *first, *second) for first, second in itertools.combinations(zip(rows, trials), 2)]
     return [head | {name: value for name, value in params.items() if name not in head} | row for row in rows]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -62,18 +63,17 @@ def diagnose(lab: Lab, trial: Trial) -> Diagnosis:
         named = _first(trial, [each for each in by_feature if each[0] in _NAMED_DESPITE_NOISE])
         return named or _settled(Cause.NON_DETERMINISTIC, trial, noisy, lambda call: True)
 
-    def bound(explain: Callable[[Lab, Trial], str]) -> Callable[[Trial], str]:
-        return lambda each: explain(lab, each)
-
-    own = [(cause, bound(explain)) for cause, explain in lab.op.explanations.items()]
+    own: list[tuple[Cause, Callable[[Trial], str]]] = [
+        (cause, partial(explain, lab)) for cause, explain in lab.op.explanations.items()
+    ]
     # Pruning comes and goes with almost any feature, and a gradient of 0 beyond some size fits one factor too.
     early = [each for each in own if each[0] is Cause.PRUNING] + by_feature
     early += [each for each in own if each[0] not in (Cause.PRUNING, Cause.GRADIENT_SCALE)]
-    early += [(Cause.ROW_DUPLICATION, bound(models.row_duplication))]
+    early += [(Cause.ROW_DUPLICATION, partial(models.row_duplication, lab))]
     late = [each for each in own if each[0] is Cause.GRADIENT_SCALE]
     late += [
-        (Cause.BATCH_DEPENDENCE, bound(models.batch_dependence)),
-        (Cause.LOW_PRECISION, bound(models.low_precision)),
+        (Cause.BATCH_DEPENDENCE, partial(models.batch_dependence, lab)),
+        (Cause.LOW_PRECISION, partial(models.low_precision, lab)),
     ]
     if found := _first(trial, early) or (None if large else _size(lab, trial)) or _first(trial, late):
         return found
@@ -113,9 +113,8 @@ def _first(trial: Trial, experiments: list[tuple[Cause, Callable[[Trial], str]]]
 def _size(lab: Lab, trial: Trial) -> Diagnosis | None:
     if trial.call.hazard or not (edge := find_boundary(lab, trial)):
         return None
-    if sentence := models.row_duplication(lab, edge.trial):
-        return Diagnosis(Cause.ROW_DUPLICATION, edge.trial, lambda each: models.row_duplication(lab, each), sentence,
-                         lambda call: batch_size(call.case) > 1)  # fmt: skip
+    if duplicated := _first(edge.trial, [(Cause.ROW_DUPLICATION, partial(models.row_duplication, lab))]):
+        return duplicated
 
     def explain(each: Trial) -> str:
         return edge.sentence if each.call.case.sizes[edge.axis] == edge.bad else ""

@@ -3,6 +3,7 @@
 import collections
 import os
 import platform
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,11 @@ class Outcome:
         form = "" if trial.failed else trial.judgement.form
         rest = ratio, result.route, form, gradient, result.detached and trial.call.label is None
         return Outcome(probe.group, probe.name, trial.verdict, trial.detail, *rest)
+
+
+def _tally(outcomes: Iterable[Outcome]) -> str:
+    counts = collections.Counter(outcome.verdict for outcome in outcomes)
+    return ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -89,14 +95,12 @@ class Report:
         subject = scrub(f"{self.kernel} ({operation(self.op).title}, {self.dtype}, {self.device})")
         if not self.checked:
             return f"NOT CHECKED: {subject}: {self._obstacle}"
-        counts = collections.Counter(outcome.verdict for outcome in self._outcomes)
-        tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
         causes = ", ".join(f"{each.cause}{' (hazard)' * each.hazard}" for each in self._failures)
         verdict = (
             f"FAILED: {subject}: {causes}." if causes else f"OK: {subject} is right on the ordinary probes that ran."
         )
         hazards = [each.cause for each in self.findings if each.hazard and not self.strict]
-        said = [verdict, f"Of {len(self._outcomes)} probes: {tally}."]
+        said = [verdict, f"Of {len(self._outcomes)} probes: {_tally(self._outcomes)}."]
         said += [f"It fails on hazards, which count only under strict: {', '.join(hazards)}."] * bool(hazards)
         said += ["Forward only: no gradient was checked."] * self._forward_only
         said += ["Your call is at fault too." if causes else "Your call is at fault."] * bool(self.advice)
@@ -115,8 +119,7 @@ class Report:
         summary = {}
         for group in dict.fromkeys(each.group for each in self._outcomes):
             members = [each for each in self._outcomes if each.group == group]
-            counts = collections.Counter(each.verdict for each in members)
-            said = ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
+            said = _tally(members)
             right = [each.probe for each in members if each.verdict in (Verdict.MATCH, Verdict.CONVENTION)]
             routes = " and ".join(dict.fromkeys(each.kernel for each in members if each.kernel))
             said += f"; the largest that passed is {right[-1]}" if group.startswith("sizes") and right else ""

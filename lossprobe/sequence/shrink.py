@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..arrays import Array
 from ..operation import Case
 from .case import edit, live, resize, trim, unpack
 from .features import holds_log_probs
@@ -15,21 +14,16 @@ def smaller(count: int) -> list[int]:
     return sorted({0, 1, 2, *(count - (count >> shift) for shift in range(1, count.bit_length()))} & set(range(count)))
 
 
-def _padded_to(case: Case, frames: Array, labels: Array) -> Case:
-    """Shorter lengths in the same arrays, which keeps any padding that the failure needs."""
-    return edit(case, frames=frames, labels=labels)
-
-
 def shorten(case: Case) -> Iterator[Case]:
     _, _, frames, labels = unpack(case)
     for count in smaller(int(labels.max())):
         yield resize(case, frames, np.minimum(labels, count))
     for count in smaller(int(frames.max())):
         yield resize(case, np.minimum(frames, count), labels)
-    for sample in range(min(len(frames), 4)):
+    for sample in range(min(len(frames), 4)):  # in the same arrays, which keeps any padding that the failure needs
         one = np.arange(len(frames)) == sample
-        yield from (_padded_to(case, frames, np.where(one, count, labels)) for count in smaller(int(labels[sample])))
-        yield from (_padded_to(case, np.where(one, count, frames), labels) for count in smaller(int(frames[sample])))
+        yield from (edit(case, labels=np.where(one, count, labels)) for count in smaller(int(labels[sample])))
+        yield from (edit(case, frames=np.where(one, count, frames)) for count in smaller(int(frames[sample])))
 
 
 def cut_padding(case: Case) -> Iterator[Case]:
