@@ -82,7 +82,7 @@ def as_array(name: str, data: Any) -> tuple[Array, str]:
     except (TypeError, ValueError, RuntimeError) as error:
         raise ValueError(f"{name} is not a rectangular array of numbers: {error}") from None
     if array.dtype.kind not in "fiu":
-        raise ValueError(f"{name} must hold real numbers, not {array.dtype}")
+        raise ValueError(f"{name} must hold real numbers, not {'text' if array.dtype.kind in 'SU' else array.dtype}")
     return array, dtype if dtype == "bfloat16" else array.dtype.name
 
 

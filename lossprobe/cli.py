@@ -2,8 +2,10 @@
 
 import argparse
 import ast
+import importlib
 import json
 import sys
+import traceback
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -24,7 +26,7 @@ def _parser() -> argparse.ArgumentParser:
         "notebooks", nargs="*", metavar="NOTEBOOK", help="a shipped notebook's stem, or a path; default: all"
     )
     report.add_argument("-p", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"), help="set a parameter")
-    report.add_argument("--out", type=Path, default=Path("outputs"), metavar="DIR", help="default: outputs")
+    report.add_argument("--out", type=_path, default=Path("outputs"), metavar="DIR", help="default: outputs")
     report.add_argument("--render", action="store_true", help="take the notebooks as already executed")
 
     check = commands.add_parser(
@@ -35,8 +37,9 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("kernel", metavar="KERNEL", help="a backend's name, file.py:function or module:function")
     check.add_argument("--device", default="cpu", metavar="D")
     check.add_argument("--dtype", default="float32", metavar="T")
+    check.add_argument("--packed", action="store_true", help="the kernel takes its logits packed into two axes")
     check.add_argument("--strict", action="store_true", help="let hazards, such as -inf masks, fail the check")
-    check.add_argument("--out", type=Path, metavar="DIR", help="write the bug report here")
+    check.add_argument("--out", type=_path, metavar="DIR", help="write the bug report here")
     check.add_argument("--json", action="store_true", help="print JSON instead of text")
     check.add_argument("--timeout", type=float, default=60, metavar="SECONDS", help="for one call; default: 60")
     check.add_argument("--seed", type=int, default=0)
@@ -52,6 +55,10 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _path(text: str) -> Path:
+    return Path(text).expanduser()  # a shell leaves the ~ of --out=~/pages
+
+
 def _pair(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not equals:
@@ -63,7 +70,7 @@ def _literal(text: str) -> Any:
     try:
         return ast.literal_eval(text.capitalize())
     except (ValueError, SyntaxError):
-        raise ValueError(f"{text!r} is not a number, a list, True or False") from None
+        raise ValueError(f"{text!r} is not a number, a list, True, False or None") from None
 
 
 def _report(arguments: argparse.Namespace) -> int:
@@ -74,10 +81,17 @@ def _report(arguments: argparse.Namespace) -> int:
 
 def _check(arguments: argparse.Namespace) -> int:
     from .checking.check import check
+    from .operation import operation
     from .storage import load
 
     if not arguments.case and (arguments.layout or arguments.key or arguments.set):
         raise ValueError("--layout, --key and --set describe the file of --case, which is missing")
+    kernel = arguments.kernel
+    if arguments.packed:
+        folder_of_op = importlib.import_module(f"{__package__}.{operation(arguments.op).name}")
+        if not hasattr(folder_of_op, "packed"):
+            raise ValueError(f"{arguments.op} has no packed layout")
+        kernel = folder_of_op.packed(kernel)
     if arguments.out:
         arguments.out.mkdir(parents=True, exist_ok=True)  # find out now if it cannot be written
     values = {name: _literal(text) for name, text in arguments.set}
@@ -85,7 +99,7 @@ def _check(arguments: argparse.Namespace) -> int:
         arguments.case, arguments.op, layout=arguments.layout, keys=dict(arguments.key), **values
     )
     settings = arguments.device, arguments.dtype, case, arguments.strict, arguments.timeout
-    report = check(arguments.op, arguments.kernel, *settings, seed=arguments.seed)
+    report = check(arguments.op, kernel, *settings, seed=arguments.seed)
     try:
         folder = arguments.out and report.save(arguments.out)
     finally:
@@ -109,7 +123,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     try:
         return arguments.command(arguments)
-    except (ValueError, OSError, ModuleNotFoundError) as error:
+    except Exception as error:
+        if not isinstance(error, ValueError | OSError | ModuleNotFoundError):
+            traceback.print_exc()  # our own fault; Python's exit status of 1 would accuse the kernel
         print(f"lossprobe: {error}", file=sys.stderr)
         if getattr(arguments, "json", False):
             print(json.dumps({"format": 1, "ok": False, "checked": False, "headline": str(error), "findings": []}))

@@ -1,16 +1,19 @@
 """What the seeded generators share. A distribution is a name, with its one parameter after a colon: "dirichlet:0.1"."""
 
+import inspect
 import math
 from collections.abc import Callable, Mapping
-from functools import partial
-from typing import Any
+from functools import partial, wraps
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
 from .arrays import Array, integer, log_softmax, require_memory
-from .operation import Case, assign
+from .operation import assign
 
 COMMON = {"randn": 1.0, "softmax": 1.0, "dirichlet": 1.0, "uniform": 1.0}
+_P = ParamSpec("_P")
+_C = TypeVar("_C")
 
 
 def parse(distribution: str, defaults: Mapping[str, float]) -> tuple[str, float]:
@@ -43,10 +46,22 @@ def draw(rng: np.random.Generator, name: str, parameter: float, shape: tuple[int
     return scores if name == "randn" else log_softmax(scores)
 
 
-def generated(case: Case, generate: Callable[..., Case], params: dict[str, Any]) -> Case:
-    """Record how a case was made, so that a table can name it and a remote worker can make it again."""
-    assign(case, params=Params(params), recipe=partial(generate, **params))
-    return case
+def generator(make: Callable[_P, _C]) -> Callable[_P, _C]:
+    """Check the whole numbers, and record the call, so that a table can name a case and a worker can make it again."""
+    signature = inspect.signature(make)
+
+    @wraps(make)
+    def generate(*arguments: Any, **keywords: Any) -> Any:
+        (bound := signature.bind(*arguments, **keywords)).apply_defaults()
+        params = bound.arguments
+        for name, parameter in signature.parameters.items():
+            if parameter.annotation is int or parameter.annotation == int | None and params[name] is not None:
+                params[name] = integer(name, params[name])
+        case = make(*bound.args, **bound.kwargs)
+        assign(case, params=Params(params), recipe=partial(generate, **params))
+        return case
+
+    return generate
 
 
 class Params(Mapping[str, Any]):

@@ -7,7 +7,9 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from .arrays import Array, dtype_name
+import numpy as np
+
+from .arrays import Array, TooLarge, dtype_name, frozen
 from .verdict import Cause, Judgement
 
 # Each folder has a frozen dataclass `Case`, with these members beside its own fields:
@@ -52,13 +54,26 @@ class Probe:
 
 @dataclass(frozen=True)
 class Feature:
-    """Something in a call that may bring a failure on. `remove` gives the call without it, or None if it has none."""
+    """Something in a call that may bring a failure on."""
 
     cause: Cause
     present: str
     absent: str
-    remove: Callable[[Call], Call | None]
+    remove: Callable[[Call], Call | None]  # None if the call has none; TooLarge if it would have to grow too much
     decisive: bool = True  # False if it takes a further experiment to name the cause
+
+    def shows_in(self, call: Call) -> bool:
+        try:
+            return self.remove(call) is not None
+        except TooLarge:
+            return True
+
+    def without(self, call: Call) -> Call | None:
+        """None if there is no such experiment to run."""
+        try:
+            return self.remove(call)
+        except TooLarge:
+            return None
 
 
 @dataclass(frozen=True)
@@ -77,7 +92,7 @@ class Operation:
     name: str
     title: str
     definition: str  # why the expected value is right
-    case: type
+    case: type[Case]
     generate: Callable[..., Case]
     distributions: tuple[str, ...]
     grid: Mapping[str, tuple[int, ...]]  # sizes that the explorer starts from; the first two are its axes
@@ -127,6 +142,11 @@ def assign(case: Case, **fields: Any) -> None:
     """Set a frozen case's fields while it is being built."""
     for name, value in fields.items():
         object.__setattr__(case, name, value)
+
+
+def restore(case: Case, state: dict[str, Any]) -> None:
+    """A case's `__setstate__`: pickling and copying make arrays writeable."""
+    assign(case, **{name: frozen(value) if isinstance(value, np.ndarray) else value for name, value in state.items()})
 
 
 def with_values(case: Case, values: Array) -> Case:

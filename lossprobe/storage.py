@@ -5,13 +5,14 @@ import os
 import pickle
 import re
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .operation import Case, Operation, operation, operation_names, operation_of
+from .naming import find_arguments, leaves
+from .operation import Case, operation, operation_names, operation_of
 
 FORMAT = 1
 MAX_BYTES = 2**31
@@ -21,7 +22,8 @@ def save(case: Case, path: str | os.PathLike[str]) -> None:
     """An .npz of the arguments, with `lossprobe`: JSON of the format version, operation, dtype and params."""
     header = {"format": FORMAT, "op": operation_of(case).name, "dtype": case.dtype, "params": dict(case.params)}
     text = json.dumps(header, default=lambda value: value.item() if isinstance(value, np.generic) else str(value))
-    partial = Path(f"{os.fspath(path)}.{os.getpid()}.partial")
+    path = Path(path).expanduser()
+    partial = Path(f"{path}.{os.getpid()}.partial")
     try:
         with partial.open("wb") as file:
             np.savez_compressed(file, lossprobe=text, **case.arguments)
@@ -54,7 +56,7 @@ def load(
         if op is None:
             raise ValueError(f"say what it is for with op=, one of {', '.join(operation_names())}")
         chosen = operation(op)
-        return chosen.from_saved(_arguments(chosen, saved, keys or {}, values), layout)
+        return chosen.from_saved(find_arguments(chosen, saved, keys or {}, values), layout)
     except ValueError as error:
         raise ValueError(f"{Path(path).name}: {error}") from None
 
@@ -103,7 +105,8 @@ def _read(path: Path, max_bytes: int) -> Any:
         raise
     except Exception as error:  # each library has its own errors for a broken file
         raise ValueError(f"it is damaged or cut short ({type(error).__name__}: {str(error)[:200]})") from None
-    within_limit(sum(value.numel() * value.element_size() for _, value in _leaves(saved) if hasattr(value, "numel")))
+    tensors = [value for _, value in leaves(saved) if hasattr(value, "element_size") and hasattr(value, "numel")]
+    within_limit(sum(tensor.numel() * tensor.element_size() for tensor in tensors))
     return saved
 
 
@@ -125,8 +128,8 @@ def _read_torch(path: Path) -> Any:
 
     if torch.__version__ < "2.6":  # torch's version string compares as a version
         raise ValueError("before torch 2.6, torch.load can run code from a file; upgrade torch or save an .npz")
-    numbers = [type(np.dtype(code)) for code in "?bhilqBHILQefd"]
-    numpy = [np.ndarray, np.dtype, np.empty(0).__reduce__()[0], np.float32(0).__reduce__()[0], *numbers]
+    dtypes = [type(np.dtype(code)) for code in "?bhilqBHILQefdSU"]
+    numpy = [np.ndarray, np.dtype, np.empty(0).__reduce__()[0], np.float32(0).__reduce__()[0], *dtypes]
     try:
         with torch.serialization.safe_globals(numpy):  # type: ignore[arg-type]
             return torch.load(path, map_location="cpu", weights_only=True)
@@ -135,45 +138,8 @@ def _read_torch(path: Path) -> Any:
             raise ValueError(
                 f"it holds a {found[1]}, which could run code; save only tensors, numbers and lists"
             ) from None
+        if "Unsupported operand 149" in str(error):  # the opcode that opens protocols 4 and 5
+            raise ValueError(
+                "it uses pickle protocol 4 or 5, which torch cannot read safely; use torch.save's default"
+            ) from None
         raise ValueError("it is damaged, or not the output of torch.save on tensors, numbers and lists") from None
-
-
-def _leaves(saved: Any, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
-    for key, value in (
-        saved.items() if isinstance(saved, Mapping) else enumerate(saved) if isinstance(saved, list | tuple) else ()
-    ):
-        if isinstance(value, Mapping) and depth < 4:
-            yield from _leaves(value, f"{prefix}{key}.", depth + 1)
-        else:
-            yield f"{prefix}{key}", value
-
-
-def _plain(key: str) -> str:
-    return re.sub(r"[^a-z0-9]", "", key.rpartition(".")[2].lower())
-
-
-def _arguments(op: Operation, saved: Any, keys: Mapping[str, str], values: dict[str, Any]) -> dict[str, Any]:
-    for name in {*keys, *values} - set(op.keys):
-        raise ValueError(f"{op.name} has no argument {name!r}; it has {', '.join(op.keys)}")
-    if not isinstance(saved, Mapping):
-        items = saved if isinstance(saved, list | tuple) else [saved]
-        if len(items) > len(op.keys):
-            raise ValueError(f"it holds {len(items)} items, expected at most ({', '.join(op.keys)})")
-        saved = dict(zip(op.keys, items))
-    entries, found = dict(_leaves(saved)), {}
-    for name, aliases in op.keys.items():
-        matches = [key for key in entries if _plain(key) == _plain(name)]
-        matches = matches or [
-            key for key in entries if _plain(key) in map(_plain, aliases) and key not in keys.values()
-        ]
-        matches = [keys[name]] if name in keys else [] if name in values else matches
-        if len(matches) > 1:
-            raise ValueError(f"{' and '.join(matches)} could each be {name}; choose with keys= or --key {name}=KEY")
-        if matches and matches[0] not in entries:
-            raise ValueError(f"it has no key {matches[0]!r}; its keys are {', '.join(entries)}")
-        found[name] = matches[0] if matches else None
-    unknown = [key for key in entries if key not in found.values()]
-    for name, key in found.items():  # lengths can be inferred, but not while an unknown entry may hold them
-        if key is None and name not in values and unknown and name.endswith("lengths"):
-            raise ValueError(f"which of {', '.join(unknown)} is {name}? Say so with keys= or --key {name}=KEY")
-    return {name: entries.get(key or "") for name, key in found.items()} | values

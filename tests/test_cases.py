@@ -1,3 +1,4 @@
+import copy
 import dataclasses
 import pickle
 
@@ -96,3 +97,19 @@ def test_peaks_repeats_and_ragged_lengths(op):
     )
     assert lp.reference(right).loss.max() < 0.01 < 20 < lp.reference(wrong).loss.min()
     assert (repeats(right) == 2).all() and len(set(right.target_lengths)) > 1
+
+
+@pytest.mark.parametrize("op", [lp.ctc, lp.rnnt, lp.topk])
+def test_a_copy_cannot_be_changed_either(op):
+    for case in (pickle.loads(pickle.dumps(op.generate())), copy.deepcopy(op.generate())):
+        np.testing.assert_array_equal(case.values, case.recipe().values)
+        with pytest.raises(ValueError, match="read-only"):
+            case.values[0] = 0
+
+
+def test_a_generator_takes_any_whole_number():
+    plain = lp.ctc.generate(frames=40, target_length=3)
+    for case in (lp.ctc.generate(frames=torch.tensor(40), target_length=3.0), lp.ctc.generate(4, 40.0, 10, np.int8(3))):
+        assert repr(case.params) == repr(plain.params) and np.array_equal(case.values, plain.values)
+    with pytest.raises(ValueError, match="seed must hold real numbers, not text"):
+        lp.ctc.generate(seed="abc")

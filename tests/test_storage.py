@@ -161,3 +161,53 @@ def test_the_command_takes_a_batch(tmp_path, capsys):
     assert "look like logits" in capsys.readouterr().out
     assert cli.main(["check", "ctc", "torch-cpu", "--case", str(tmp_path / "batch.pt"), "--set", "blank=1"]) == 2
     assert "the call is at fault" in capsys.readouterr().err
+
+
+def test_extras_that_cannot_be_arguments_are_ignored(tmp_path):
+    extras = {"shape": torch.Size([7] * 5), "step": 7, "ids": np.array(["a", "b", "c"]), "note": "text"}
+    torch.save({"log_probs": X, "targets": Y.where(USED, -1)} | extras, tmp_path / "batch.pt")
+    case = lp.load(tmp_path / "batch.pt", "ctc")
+    assert case.input_lengths.tolist() == [9] * 3 and case.target_lengths.tolist() == LABELS.tolist()
+
+
+@pytest.mark.parametrize(
+    ("saved", "words", "settled"),
+    [
+        ({"lp": X, "y": Y, "lengths": LABELS}, "unless that is lengths", {"keys": {"target_lengths": "lengths"}}),
+        ({"lp": X, "y": Y, "tl": LABELS, "mask": torch.ones(3, 9) > 0}, "input_lengths=None", {"input_lengths": None}),
+        (CLEAN | {"ctc_blank": 0}, "--key blank=", {"keys": {"blank": "ctc_blank"}}),
+        ({"lp": X, "y": (Y - 1).where(USED, 0), "blank_token_id": 4}, "label or padding", {"target_lengths": LABELS}),
+    ],
+)
+def test_it_asks_rather_than_guesses(saved, words, settled, tmp_path):
+    torch.save(saved, tmp_path / "batch.pt")
+    with pytest.raises(ValueError, match=words):
+        lp.load(tmp_path / "batch.pt", "ctc")
+    case = lp.load(tmp_path / "batch.pt", "ctc", **settled)
+    assert case.target_lengths.tolist() == LABELS.tolist() and case.blank == saved.get("blank_token_id", 0)
+
+
+@pytest.mark.parametrize("name", ["input_lengths", "target_lengths"])
+def test_bare_lengths_are_the_ones_that_are_missing(name, tmp_path):
+    torch.save({"lengths" if key == name else key: value for key, value in CLEAN.items()}, tmp_path / "batch.pt")
+    np.testing.assert_array_equal(lp.reference(lp.load(tmp_path / "batch.pt", "ctc")).loss, lp.reference(CASE).loss)
+
+
+@pytest.mark.filterwarnings("ignore:Detected pickle protocol")
+@pytest.mark.parametrize("protocol", [4, 5])
+def test_a_newer_pickle_protocol_is_not_called_damage(protocol, tmp_path):
+    torch.save(CLEAN, tmp_path / "batch.pt", pickle_protocol=protocol)
+    with pytest.raises(ValueError, match="protocol 4 or 5"):
+        lp.load(tmp_path / "batch.pt", "ctc")
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    lp.save(CASE, "~/case.npz")
+    assert same(CASE, lp.load(tmp_path / "case.npz"))
+
+
+def test_a_fault_of_our_own_does_not_exit_as_an_accusation(monkeypatch, capsys):
+    monkeypatch.setattr("lossprobe.storage.load", lambda *_, **__: 1 / 0)
+    assert cli.main(["check", "ctc", "torch-cpu", "--case", "batch.pt"]) == 2
+    assert "ZeroDivisionError" in capsys.readouterr().err

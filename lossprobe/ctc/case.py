@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 from ..arrays import Array
+from ..operation import restore
 from ..sequence import case as sequence
 
 
@@ -30,6 +31,7 @@ class Case:
     axes: ClassVar = ("frames", "batch", "classes")
     batch_axis: ClassVar = 1
 
+    __setstate__ = restore
     take = sequence.take
     trim = sequence.trim
     sizes = property(sequence.sizes)

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, log_softmax
-from ..distributions import COMMON, draw, generated, parse, start
+from ..distributions import COMMON, draw, generator, parse, start
 from ..sequence.inputs import DISTRIBUTIONS, draw_lengths, draw_targets
 from .case import Case
 
 
+@generator
 def generate(
     batch: int = 4,
     frames: int = 50,
@@ -30,7 +31,6 @@ def generate(
         the target) or "misaligned" (on one of another target). Scale, alpha or peak height follows a colon.
     repeats: how many labels of each target equal the one before; None leaves it to chance.
     """
-    params = dict(locals())
     name, parameter = parse(distribution, DISTRIBUTIONS)
     rng = start(seed, frames=frames, batch=batch, classes=classes)
     input_lengths, target_lengths = draw_lengths(rng, batch, frames, target_length, ragged)
@@ -43,7 +43,7 @@ def generate(
         for sample, (length, count) in enumerate(zip(input_lengths, target_lengths)):
             values[np.arange(length), sample, _alignment(rng, spoken[sample, :count], length, blank)] += parameter
         values = log_softmax(values)
-    return generated(Case(values, targets, input_lengths, target_lengths, blank, dtype=dtype), generate, params)
+    return Case(values, targets, input_lengths, target_lengths, blank, dtype=dtype)
 
 
 def _alignment(rng: np.random.Generator, target: Array, frames: int, blank: int) -> Array:

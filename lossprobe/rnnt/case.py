@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..arrays import Array
+from ..operation import restore
 from ..sequence import case as sequence
 
 
@@ -32,6 +33,7 @@ class Case:
     axes: ClassVar = ("batch", "frames", "labels + 1", "classes")
     batch_axis: ClassVar = 0
 
+    __setstate__ = restore
     take = sequence.take
     trim = sequence.trim
     sizes = property(sequence.sizes)

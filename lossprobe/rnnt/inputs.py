@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 
 from ..arrays import integer
-from ..distributions import COMMON, draw, generated, parse, start
+from ..distributions import COMMON, draw, generator, parse, start
 from ..sequence.inputs import DISTRIBUTIONS, draw_lengths, draw_targets
 from .case import Case
 
 
+@generator
 def generate(
     batch: int = 4,
     frames: int = 20,
@@ -28,7 +29,6 @@ def generate(
     distribution: "randn", "softmax" (its log-softmax), "dirichlet", "uniform", "peaked" (on an alignment of the
         target) or "misaligned" (on one of another target). Scale, alpha or peak height follows a colon.
     """
-    params = dict(locals())
     name, parameter = parse(distribution, DISTRIBUTIONS)
     columns = integer("target_length", target_length, least=0) + 1
     rng = start(seed, batch=batch, frames=frames, columns=columns, classes=classes)
@@ -44,7 +44,7 @@ def generate(
             times, steps = np.sort(rng.integers(0, length, count)), np.arange(length)
             values[sample, times, np.arange(count), spoken[sample, :count]] += parameter
             values[sample, steps, np.searchsorted(times, steps, "right"), blank] += parameter
-    return generated(Case(values, targets, logit_lengths, target_lengths, blank, dtype=dtype), generate, params)
+    return Case(values, targets, logit_lengths, target_lengths, blank, dtype=dtype)
 
 
 def seeded(batch: int, classes: int, labels: int, frames: int, seed: int) -> tuple[Any, ...]:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import as_array, integers
+from ..arrays import as_array, integer, integers
 from ..operation import Case
 from .case import is_nested, live, unpack
 
@@ -12,9 +12,9 @@ TARGETS = ("targets", "target", "labels", "label", "y", "ys", "ys_pad", "tokens"
 _UNITS = "lengths", "length", "lens", "len", "sizes"
 _OF_FRAMES = "input", "logit", "logits", "log_probs", "act", "frame", "feat", "src", "x", "output", "out", "encoder_out"
 _OF_LABELS = "target", "targets", "label", "labels", "tgt", "y", "ys", "token"
-FRAMES = (*(what + unit for what in _OF_FRAMES for unit in _UNITS), "hlens", "ilens", "il", "frames", "lengths")
+FRAMES = (*(what + unit for what in _OF_FRAMES for unit in _UNITS), "hlens", "ilens", "il", "frames")
 LABELS = (*(what + unit for what in _OF_LABELS for unit in _UNITS), "olens", "tl")
-BLANK = ("blank", "blank_id", "blank_index", "blank_idx", "blank_label", "termination_symbol")
+BLANK = ("blank", "blank_id", "blank_index", "blank_idx", "blank_label", "blank_token_id", "termination_symbol")
 
 
 def from_saved(kind: Any, fields: dict[str, Any], layout: str | None) -> Case:
@@ -24,13 +24,14 @@ def from_saved(kind: Any, fields: dict[str, Any], layout: str | None) -> Case:
             raise ValueError(f"it holds no {name}; name the key with keys={{{name!r}: KEY}} or --key {name}=KEY")
     raw, targets, frames, labels, blank = fields.values()
     values, dtype = as_array(values_name, raw)
-    blank = 0 if blank is None else blank
+    blank = 0 if blank is None else integer("blank", blank)
     if values.ndim == len(kind.axes) - 1:  # one sample, with no batch axis
         values, layout = values[None], "batch-first"
         targets = targets if np.ndim(targets) == 2 else [targets]
     if values.ndim != len(kind.axes):
         raise ValueError(f"{values_name} must have shape [{', '.join(kind.axes)}], not {list(values.shape)}")
-    labels = np.atleast_1d(integers("target_lengths", _count_labels(targets, blank) if labels is None else labels))
+    labels = _count_labels(targets, blank % max(values.shape[-1], 1)) if labels is None else labels
+    labels = np.atleast_1d(integers("target_lengths", labels))
     frames = None if frames is None else np.atleast_1d(integers(frames_name, frames))
     fits = {"batch-first": values, "time-first": values.swapaxes(0, 1)}
     if layout is None:
@@ -49,13 +50,19 @@ def from_saved(kind: Any, fields: dict[str, Any], layout: str | None) -> Case:
     return kind(np.moveaxis(values, 0, kind.batch_axis), targets, frames, labels, blank, dtype=dtype)
 
 
-def _count_labels(targets: Any, blank: Any) -> Any:
+def _count_labels(targets: Any, blank: int) -> Any:
     """Target lengths from the padding, which is negative or, if nothing is, the blank."""
     if not is_nested(targets) and np.ndim(targets) != 2:
         raise ValueError("it holds no target_lengths; name the key with keys= or --key target_lengths=KEY")
     rows = [integers("targets", row) for row in targets]
     negative = any((row < 0).any() for row in rows)
-    used = [row >= 0 if negative else row != int(blank) for row in rows]
+    padded = len(rows) > 1 and len(set(map(len, rows))) == 1
+    if padded and not negative and (np.array(rows)[:, -1:] == 0).any() and not np.isin(blank, rows):
+        raise ValueError(
+            f"it holds no target_lengths, and with blank {blank} a target's last 0 may be a label or padding; "
+            "give them as target_lengths=[...] or --set target_lengths=[...]"
+        )
+    used = [row >= 0 if negative else row != blank for row in rows]
     return [np.flatnonzero(row).max(initial=-1) + 1 for row in used]
 
 

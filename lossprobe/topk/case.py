@@ -9,7 +9,7 @@ import numpy as np
 
 from ..arrays import Array, floats, integer
 from ..distributions import Params
-from ..operation import assign
+from ..operation import assign, restore
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +27,8 @@ class Case:
     op: ClassVar = "topk"
     axes: ClassVar = ("rows", "experts")
     batch_axis: ClassVar = 0
+
+    __setstate__ = restore
 
     def __post_init__(self) -> None:
         gating, dtype = floats("gating", self.gating, self.axes, self.dtype)

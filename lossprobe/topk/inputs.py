@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from ..distributions import COMMON, draw, generated, parse, start
+from ..distributions import COMMON, draw, generator, parse, start
 from .case import Case
 
 DISTRIBUTIONS = COMMON | {"peaked": 10.0, "ties": 4.0, "negative": 20.0}
 
 
+@generator
 def generate(
     rows: int = 8,
     experts: int = 64,
@@ -25,7 +26,6 @@ def generate(
     distribution: "randn", "softmax", "dirichlet", "uniform", "peaked" (one expert raised), "ties" (a few distinct
         scores) or "negative" (shifted below zero). Its one parameter follows a colon, as in "randn:10".
     """
-    params = dict(locals())
     name, parameter = parse(distribution, DISTRIBUTIONS)
     rng = start(seed, rows=rows, experts=experts)
     values = draw(rng, *((name, parameter) if name in COMMON else ("randn", 1.0)), (rows, experts))
@@ -35,7 +35,7 @@ def generate(
         values = np.floor(rng.random((rows, experts)) * parameter)
     elif name == "negative":
         values -= parameter
-    return generated(Case(values, k, renormalize, dtype=dtype), generate, params)
+    return Case(values, k, renormalize, dtype=dtype)
 
 
 def seeded(rows: int, k: int, experts: int, seed: int) -> tuple[Any, ...]:
