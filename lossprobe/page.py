@@ -91,8 +91,11 @@ def roll_call(table: pd.DataFrame) -> list[str]:
     return said
 
 
-def summary(table: pd.DataFrame) -> str:
-    """Who is wrong in a table, if anyone. Rows that were not judged never count as agreement."""
+def summary(table: pd.DataFrame, subject: str = "") -> str:
+    """Who is wrong in a table, if anyone. Rows that were not judged never count as agreement.
+
+    subject: the backend that the reader came for. If it was not judged, the others' results are no answer.
+    """
     rows = table[table.against == "reference"]
     judged, failed = rows[rows.verdict.isin(["match", "convention"])], rows[rows.verdict.isin(["wrong", "crash"])]
     hazards, failed = failed[failed.hazard.eq(True)], failed[failed.hazard.ne(True)]
@@ -100,6 +103,8 @@ def summary(table: pd.DataFrame) -> str:
     def names(some: pd.DataFrame) -> str:
         return ", ".join(f"`{name}`" for name in some.backend.unique())
 
+    if len(own := rows[rows.backend == subject]) and subject not in {*judged.backend, *failed.backend}:
+        return f"NOT CHECKED: `{subject}` got no verdict ({own.verdict.iloc[0]}): {own.detail.iloc[0].rstrip('.')}."
     if len(failed):
         counts = failed.groupby("backend", sort=False).size()
         said = ["; ".join(f"`{b}` fails on {n} of {(rows.backend == b).sum()} cases" for b, n in counts.items()) + "."]

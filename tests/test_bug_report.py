@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import kernels
@@ -110,6 +111,27 @@ def test_names_are_scrubbed(monkeypatch):
     monkeypatch.setattr(getpass, "getuser", lambda: "ada")
     monkeypatch.setattr(socket, "gethostname", lambda: "gpu7.example")
     assert scrub("/home/ada/x /scratch/ada on gpu7, adapter") == "~/x /scratch/USER on HOST, adapter"
+    assert scrub(picture := '<img src="data:image/png;base64,x+ada/x">') == picture
+
+
+def test_a_name_that_is_a_word_is_scrubbed_only_from_paths_and_addresses(monkeypatch):
+    monkeypatch.setattr(getpass, "getuser", lambda: "max")
+    assert scrub(code := "x/max(a)/b + x.max(), the max error") == code
+    assert scrub("'/scratch/max/x', /tmp/cache_max, max@lab") == "'/scratch/USER/x', /tmp/cache_USER, USER@lab"
+
+
+def test_a_saved_finding_holds_none_of_the_users_params(tmp_path):
+    own = lp.topk.Case([[777.0, 778.0]], 1, params={"file": "/home/ada/batch.pt"})
+    report = lp.check("topk", lambda x, *rest: kernels.topk(x * (x != 778), *rest), cases=[own], isolate=False)
+    report = replace(report, findings=(replace(report.findings[0], case=own),))
+    assert [dict(lp.load(path).params) for path in report.save(tmp_path).glob("*.npz")] == [{}]
+
+
+def test_the_command_takes_a_packed_kernel(tmp_path, capsys):
+    port = f"{Path(__file__).parents[1]}/examples/rnnt_packed.py:rnnt_loss"
+    lp.save(lp.rnnt.generate(ragged=True), tmp_path / "case.npz")
+    assert cli.main(["check", "rnnt", port, "--packed", "--case", str(tmp_path / "case.npz")]) == 0
+    assert cli.main(["check", "topk", "torch-cpu", "--packed"]) == 2 and "no packed" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -47,10 +47,13 @@ def write(path, *code):
 def out(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pages")
     (out := folder / "out").mkdir()
-    for stale in ("broken.html", "broken.csv"):
-        (out / stale).write_text("stale")
+    assert cli.main(["report", write(folder / "broken.ipynb", "x = 1"), "--out", str(out)]) == 0
+    (out / "mine.csv").write_text("the user's own")
+    (folder / "garbled.ipynb").write_text("{")
+    (folder / "neighbour.py").write_text("")
     paths = write(folder / "broken.ipynb", "x = 1", "1 / 0"), write(folder / "dies.ipynb", "import os; os._exit(1)")
-    paths += (write(folder / "mine.ipynb", WORK, ANSWER),)
+    paths += write(folder / "quits.ipynb", "raise SystemExit(0)", "1"), str(folder / "garbled.ipynb")
+    paths += (write(folder / "mine.ipynb", "import neighbour" + WORK, ANSWER),)
     assert cli.main(["report", *paths, "-p", "seed", "7", "--out", str(out)]) == 1
     return out
 
@@ -58,8 +61,25 @@ def out(tmp_path_factory):
 def test_a_failure_names_its_cell_stops_nothing_and_leaves_no_page(out):
     index = (out / "index.html").read_text()
     assert "(1 / 0) raised ZeroDivisionError" in index and "it stopped in code cell 3" in index
+    assert "raised SystemExit" in index and "garbled.ipynb is not a readable notebook" in index
     assert "Seed 7 &lt;b&gt;ran" in index
     assert sorted(path.name for path in out.glob("[bd]*")) == ["broken.failed.ipynb", "dies.failed.ipynb"]
+
+
+def test_a_file_that_no_report_wrote_is_kept(out, tmp_path):
+    assert (out / "mine.csv.1.bak").read_text() == "the user's own" and len(list(out.glob("*.bak"))) == 1
+    (tmp_path / "index.html").write_text("a site")
+    for _ in range(2):
+        assert cli.main(["report", "--render", str(out / "mine.ipynb"), "--out", str(tmp_path)]) == 0
+    assert [path.read_text() for path in tmp_path.glob("*.bak")] == ["a site"]
+
+
+def test_pictures_in_markdown_go_into_the_page(tmp_path):
+    (tmp_path / "a b.png").write_bytes(b"one")
+    cell = nbformat.v4.new_markdown_cell("# T\n![](a%20b.png) ![](attachment:c.png) ![](attachment:lost.png)")
+    cell["attachments"] = {"c.png": {"image/png": "dHdv"}}
+    text = rendering.render(rendering.cleaned({"cells": [cell]}), "mine", tmp_path)
+    assert re.findall('<img[^>]* src="data:image/png;base64,(.*?)"', text) == ["b25l", "dHdv", ""]
 
 
 def test_the_page_puts_the_answer_first_and_is_self_contained(out):
@@ -144,6 +164,8 @@ def test_nothing_judged_is_never_an_all_clear():
     assert page.summary(table).startswith("Nothing was learnt")
     partly = lp.compare(lp.ctc.generate(), {"ran": "torch-cpu", "absent": "torch-cpu@/absent/bin/python"})
     assert page.summary(partly).endswith("Not judged: `absent`.")
+    assert page.summary(partly, "absent").startswith("NOT CHECKED: `absent`")
+    assert page.summary(partly, "ran") == page.summary(partly)
     labels = [text.get_text() for text in plots.heatmap(table, "loss_ratio", "backend", "frames").axes[0].texts]
     assert labels == ["?", "not run"]
 

@@ -51,7 +51,8 @@ def save(report: Report, folder: Path) -> Path:
 
     def complete(number: int, entry: Entry) -> Entry:
         stem = f"{number}_{entry.finding.cause.replace('-', '_')}"
-        storage.save(entry.finding.case, folder / f"case_{stem}.npz")
+        # A user's own params can name them or their data, and a maintainer needs none.
+        storage.save(replace(entry.finding.case, params={}), folder / f"case_{stem}.npz")
         path, text = folder / f"repro_{stem}.py", reproducer.script(report, entry.finding, f"case_{stem}.npz")
         html.write(path, text)
         status = reproducer.confirm(report, entry.finding, path)

@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import datetime
+import itertools
 import json
 import logging
 import os
@@ -57,7 +58,12 @@ def parse_value(text: str, default: Any) -> Any:
 def report(names: Sequence[str], given: dict[str, str], out: Path, run: bool = True) -> bool:
     """Write each notebook's page, table and executed copy, and the index. Returns whether none failed."""
     paths = find(names)
-    defaults = {path: shipped.parameters(path) for path in paths}
+    defaults, unreadable = {}, {}
+    for path in paths:
+        try:
+            defaults[path] = shipped.parameters(path)
+        except ValueError as error:
+            unreadable[path] = scrub(str(error))
     known = sorted(set().union(*defaults.values())) if run else []
     for name in set(given) - set(known):
         raise ValueError(f"unknown parameter {name!r}; these notebooks take {', '.join(known) or 'none'}")
@@ -65,20 +71,18 @@ def report(names: Sequence[str], given: dict[str, str], out: Path, run: bool = T
         if path.resolve() == (out / path.name).resolve():
             raise ValueError(f"running {path} would overwrite it; choose another --out, or only --render it")
     out.mkdir(parents=True, exist_ok=True)
-    pages, current = _earlier_pages(out), {path.stem for path in paths}
-    for path in paths:  # before anything runs, so that an interrupt leaves nothing stale
-        for suffix in _SUFFIXES.values():
-            if (stale := out / f"{path.stem}{suffix}").resolve() != path.resolve():
-                stale.unlink(missing_ok=True)
-        pages[path.stem] = {"title": path.stem, "error": "It has not finished.", "time": now(), "files": {}}
+    pages, current = _make_room(out, paths), {path.stem for path in paths}
+    for path in paths:
+        problem = unreadable.get(path, "It has not finished.")
+        pages[path.stem] = {"title": path.stem, "error": problem, "time": now(), "files": {}}
     _write_index(out, pages, current)
     for path in paths:
-        values = {
-            name: parse_value(text, defaults[path][name]) for name, text in given.items() if name in defaults[path]
-        }
-        notebook, error = _execute(path, values, out) if run else _executed(path)
-        pages[path.stem] = page = _publish(cleaned(notebook), path, out, scrub(error))
-        _write_index(out, pages, current)
+        if (taken := defaults.get(path)) is not None:
+            values = {name: parse_value(text, taken[name]) for name, text in given.items() if name in taken}
+            notebook, failure = _execute(path, values, out) if run else _executed(path)
+            pages[path.stem] = _publish(cleaned(notebook), path, out, scrub(failure))
+            _write_index(out, pages, current)
+        page = pages[path.stem]
         print(f"{path.stem}: {'FAILED: ' + page['error'] if page['error'] else page['headline']}", flush=True)
     print(f"Open {out / 'index.html'}")
     return not any(pages[name]["error"] for name in current)
@@ -91,13 +95,16 @@ def _executed(path: Path) -> tuple[Notebook, str]:
 
 
 @contextlib.contextmanager
-def _own_kernel(folder: Path, out: Path) -> Iterator[None]:
+def _own_kernel(folder: Path, out: Path, notebook: Path) -> Iterator[None]:
     """A kernel of this very interpreter, whatever "python3" means on this machine."""
     command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}", "--log-level=ERROR"]
     environment = {"LOSSPROBE_PROGRESS": "0", "LOSSPROBE_OUTPUTS": str(out.resolve())}
     environment["PATH"] = os.pathsep.join(
         [os.environ.get("PATH", os.defpath), str(Path(sys.executable).parent)]
     )  # ninja
+    if notebook not in shipped.notebooks().values():  # as in Jupyter, it can import the modules beside it
+        inherited = os.environ.get("PYTHONPATH")
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [inherited, str(notebook.resolve().parent)]))
     spec = {"argv": command, "display_name": "lossprobe", "language": "python", "env": environment}
     (folder / "kernels" / "lossprobe").mkdir(parents=True)
     (folder / "kernels" / "lossprobe" / "kernel.json").write_text(json.dumps(spec))
@@ -110,7 +117,7 @@ def _execute(path: Path, values: dict[str, Any], out: Path) -> tuple[Notebook, s
 
     logging.getLogger("papermill").setLevel(logging.CRITICAL)
     bar = {"desc": path.stem, "leave": False, "disable": None}
-    with tempfile.TemporaryDirectory() as folder, _own_kernel(Path(folder), out):
+    with tempfile.TemporaryDirectory() as folder, _own_kernel(Path(folder), out, path):
         target, error = Path(folder) / "executed.ipynb", ""
         try:
             options = {"kernel_name": "lossprobe", "language": "python"}
@@ -122,8 +129,9 @@ def _execute(path: Path, values: dict[str, Any], out: Path) -> tuple[Notebook, s
         cell.get("metadata", {}).get("papermill", {}) for cell in notebook["cells"] if cell["cell_type"] == "code"
     ]
     begun = sum(bool(record.get("start_time")) for record in records)
-    if not error and begun and any(record["status"] != "completed" or record["exception"] for record in records):
-        raise KeyboardInterrupt  # papermill swallows it
+    unfinished = begun and any(record["status"] != "completed" or record["exception"] for record in records)
+    if unfinished and not error and " raised SystemExit" not in failure_of(notebook):
+        raise KeyboardInterrupt  # papermill swallows it, as it does sys.exit(0)
     return notebook, f"it stopped in code cell {begun}: {error}" if error and begun else error
 
 
@@ -131,7 +139,7 @@ def _publish(notebook: Notebook, source: Path, out: Path, error: str) -> dict[st
     error, answer = failure_of(notebook) or error, answer_of(notebook).get(ANSWER, {})
     texts = {"failed notebook" if error else "notebook": json.dumps(notebook, indent=1)}
     if not error:
-        texts |= {"html": render(notebook, source.stem)} | ({"table": answer["csv"]} if answer else {})
+        texts |= {"html": render(notebook, source.stem, source.parent)} | ({"table": answer["csv"]} if answer else {})
     files = {kind: f"{source.stem}{_SUFFIXES[kind]}" for kind in texts}
     for kind, text in texts.items():
         if (out / files[kind]).resolve() != source.resolve():
@@ -146,12 +154,24 @@ def _publish(notebook: Notebook, source: Path, out: Path, error: str) -> dict[st
     }
 
 
-def _earlier_pages(out: Path) -> dict[str, Any]:
+def _make_room(out: Path, paths: list[Path]) -> dict[str, Any]:
+    """Clear the names that this run may write, so that an interrupt leaves nothing stale. Returns the other pages."""
     try:
         pages = json.loads((out / "index.json").read_text())
-        return {name: page for name, page in pages.items() if all((out / f).exists() for f in page["files"].values())}
+        ours = {file for page in pages.values() for file in page["files"].values()}
     except (OSError, ValueError, KeyError, AttributeError, TypeError):
-        return {}
+        pages, ours = {}, set()
+    names = [f"{path.stem}{suffix}" for path in paths for suffix in _SUFFIXES.values()]
+    for file in (out / name for name in names + ["index.html", "index.json"] * (not pages)):
+        if not file.exists() or file.resolve() in map(Path.resolve, paths):
+            continue
+        if file.name in ours:
+            file.unlink()
+        else:
+            spares = (file.with_name(f"{file.name}.{number}.bak") for number in itertools.count(1))
+            kept = file.rename(next(spare for spare in spares if not spare.exists()))
+            print(f"{file} is not from an earlier report, so it was kept as {kept.name}", file=sys.stderr)
+    return {name: page for name, page in pages.items() if all((out / f).exists() for f in page["files"].values())}
 
 
 def _write_index(out: Path, pages: dict[str, Any], current: set[str]) -> None:

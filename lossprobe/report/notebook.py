@@ -2,9 +2,12 @@
 
 import base64
 import io
+import mimetypes
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from ..privacy import scrub
 from .html import fill
@@ -69,13 +72,32 @@ def failure_of(notebook: Notebook) -> str:
     return ""
 
 
-def render(notebook: Notebook, name: str) -> str:
+def render(notebook: Notebook, name: str, folder: Path = Path()) -> str:
     """Takes a cleaned notebook. Its pictures are made smaller if the page would be over the limit."""
+    notebook = {**notebook, "cells": [_with_pictures(cell, folder) for cell in notebook["cells"]]}
     for scale in (None, 1.0, 0.7, 0.5, 0.3):
         page = fill("notebook.html", title=title_of(notebook, name), blocks=list(_blocks(notebook, scale)))
         if len(page.encode()) < PAGE_LIMIT:
             break
     return page
+
+
+def _with_pictures(cell: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """A Markdown cell with its attached and local pictures inside it."""
+
+    def embedded(found: re.Match[str]) -> str:
+        address = unquote(found[2])
+        if address.startswith("attachment:"):
+            bundle = cell.get("attachments", {}).get(address.partition(":")[2]) or {"image/png": ""}
+            return found[1] + "data:{};base64,{}".format(*next(iter(bundle.items())))
+        kind = mimetypes.guess_type(address)[0] or ""
+        if ":" in address or not kind.startswith("image/") or not (folder / address).is_file():
+            return found[0]
+        return f"{found[1]}data:{kind};base64,{base64.b64encode((folder / address).read_bytes()).decode()}"
+
+    if cell["cell_type"] != "markdown":
+        return cell
+    return {**cell, "source": re.sub(r'(!\[[^\]]*\]\(|<img[^>]*\bsrc=")([^\s)"]+)', embedded, cell["source"])}
 
 
 def _blocks(notebook: Notebook, scale: float | None) -> Iterator[tuple[str, Any]]:
