@@ -17,9 +17,8 @@ from .arrays import TooLarge, dtype_name, require_memory
 from .backend import resolve_all
 from .operation import NO_FRAMES, Call, Case, Operation, cast, operation, operation_names, operation_of
 from .progress import progress
-from .running.invoke import Result
 from .running.worker import release
-from .trial import Runner, Trial, check_options, make_runner
+from .trial import Runner, Trial, check_options, make_runner, not_run
 from .verdict import Cause, Judgement, Part, Verdict, measure
 
 Row = dict[str, Any]
@@ -59,7 +58,7 @@ def compare(
             op, item = _operation_and_case(item)
             if op.name not in runners:
                 chosen = resolve_all(op, backends)
-                check_options(op, chosen, options)
+                check_options(op, chosen, options, device)
                 runners[op.name] = [make_runner(op, each, device, options, isolate, timeout, warmup) for each in chosen]
             if executor and not callable(item):
                 item = item.recipe if item.recipe and item.params else item
@@ -136,7 +135,7 @@ def _rows(index: int, item: Any, runners: list[Runner], dtype: str, options: Row
         exact = op.reference(case) if any("reason" not in runner.facts for runner in runners) else None
         trials = [_trial(runner, case, exact) for runner in runners]
     except TooLarge as error:
-        trials = [Trial(Call(None), None, Result(), Judgement(Verdict.NOT_RUN, str(error)))] * len(runners)
+        trials = [not_run(Call(None), str(error))] * len(runners)
     head = {"case": index, "op": op.name}
     rows = [_row(op, runner, trial, options) for runner, trial in zip(runners, trials)]
     if pairs:

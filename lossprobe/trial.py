@@ -62,6 +62,10 @@ class Trial:
         return math.inf if self.failed and worst <= 1 else worst
 
 
+def not_run(call: Call, reason: str) -> Trial:
+    return Trial(call, None, Result("not-run", reason), Judgement(Verdict.NOT_RUN, reason))
+
+
 @dataclass
 class Runner:
     """A backend with its device, options and process. It can be pickled, and finds a process wherever it lands."""
@@ -108,7 +112,7 @@ class Runner:
         """The first failure among the call's repeats, or else the last of them."""
         op = operation(self.op)
         if reason := self.facts.get("reason"):
-            return Trial(call, exact, Result("not-run", reason), Judgement(Verdict.NOT_RUN, reason))
+            return not_run(call, reason)
         exact = op.reference(call.case) if exact is None else exact
         for repeat in range(call.repeats):
             dirt = repeat if call.repeats > 1 else call.dirt
@@ -138,7 +142,7 @@ class Runner:
         harmless = (self.backend.library, self.device, self.backend.python) == ("torch", "cpu", "")
         if self.parcel and not (self.isolate is None and harmless and not call.hazard):
             key = f"{self.op} {self.backend.kernel.__name__}" if self.backend.library else self.backend.name  # type: ignore[union-attr]
-            return self.worker.call(key, self.parcel, request, timeout or self.timeout)
+            return self.worker.call(key, self.parcel, request, timeout or self.timeout, patient=timeout is None)
         if call.label is not None:
             return Result("not-run", "invalid labels never run in the caller's own process")
         return invoke(self.backend.kernel, request)
@@ -207,7 +211,10 @@ def make_runner(
     return Runner(op.name, backend, device_of(backend, device), taken, isolate, timeout, warmup, parcel, family, notice)
 
 
-def check_options(op: Operation, backends: list[Backend], options: Mapping[str, Any] | None) -> None:
+def check_options(op: Operation, backends: list[Backend], options: Mapping[str, Any] | None, device: Any) -> None:
+    if str(device or "cpu") not in ("cpu", *(device_of(backend, device) for backend in backends)):
+        tied = ", ".join(f"{backend.name} runs on {backend.device}" for backend in backends)
+        warnings.warn(f"nothing runs on device {str(device)!r}: {tied}", stacklevel=3)
     known = set().union(*map(keywords, [*op.backends, *backends]))
     for name in set(options or {}) - known:
         raise ValueError(f"no {op.name} backend takes the option {name!r}; they take {', '.join(sorted(known))}")
@@ -234,7 +241,7 @@ def run(
     if weights is not None and len(weights := tuple(map(float, weights))) != case.values.shape[case.batch_axis]:
         raise ValueError(f"there are {len(weights)} weights for {case.values.shape[case.batch_axis]} samples")
     chosen = resolve(op, backend)
-    check_options(op, [chosen], options)
+    check_options(op, [chosen], options, device)
     require_memory(op.memory(case), f"judging a case of shape {list(case.values.shape)}")
     if invalid_label is not None and not (hasattr(case, "targets") and case.target_lengths[0]):
         raise ValueError("the first sample has no label for invalid_label to replace")

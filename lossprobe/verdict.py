@@ -193,4 +193,6 @@ def describe(name: str, part: Part) -> str:
     (at,) = part.worst()
     budget = f" ± {part.budgets[at]:.2g}" * bool(part.budgets[at] > 1e-200)
     observed, expected = float(part.observed[at]) + 0, float(part.expected[at]) + 0  # adding 0 unsigns a zero
+    if part.observed.itemsize < 8 and 3.5e38 < abs(expected) < np.inf:
+        budget = ", which float32 cannot hold"
     return f"{name}{list(at) if at else ''} is {observed:.9g}, expected {expected:.9g}{budget}"

@@ -2,6 +2,7 @@
 
 import os
 import time
+from functools import partial
 
 import kernels
 import numpy as np
@@ -10,6 +11,8 @@ import torch
 
 import lossprobe as lp
 from benchmarks.zoo import HONEST, PLANTED
+from lossprobe.operation import Call
+from lossprobe.sequence.features import FEATURES
 
 SAMPLE = {(e.op == "topk", e.cause): e for e in PLANTED[::-1] if e.op != "rnnt"}
 SAMPLE = [e for (quick, cause), e in SAMPLE.items() if quick or (True, cause) not in SAMPLE]
@@ -171,3 +174,70 @@ def test_crashes_that_a_fresh_process_does_not_repeat_are_no_all_clear():
 
     (finding,) = failures(lp.check("topk", planted))
     assert (finding.verdict, finding.cause) == ("crash", "non-deterministic")
+
+
+def test_size_faults_of_another_axis_and_kind_are_two_findings():
+    def planted(gating, k, renormalize):
+        if len(gating) > 1000:
+            raise IndexError("planted")
+        return kernels.topk(gating[:, :100], k, renormalize)
+
+    found = [(finding.verdict, finding.cause) for finding in failures(lp.check("topk", planted, isolate=False))]
+    assert found == [("crash", "size-threshold"), ("wrong", "size-threshold")]
+
+
+def test_no_experiment_builds_a_case_far_larger_than_the_failure():
+    call = Call(lp.rnnt.generate(1, 8, 5, 1000))
+    grown = [feature.without(call) for feature in FEATURES if feature.shows_in(call)]
+    assert None in grown and all(each.case.values.size <= 2**23 for each in grown if each)
+    again = [feature.without(each) for each in grown if each for feature in FEATURES]
+    assert all(each.case.values.size <= 2**24 for each in again if each)
+
+
+@pytest.mark.parametrize(
+    ("misbehave", "words"), [(lambda: time.sleep(60), "hung"), (lambda: int("declined"), "declined")]
+)
+def test_a_batch_that_gets_no_answer_is_no_all_clear(misbehave, words):
+    def kernel(gating, *rest):
+        return misbehave() if len(gating) == 300 else kernels.topk(gating, *rest)
+
+    report = lp.check("topk", kernel, cases=[lp.topk.generate(300)], timeout=1)
+    assert not report.ok and not report.checked and not report.findings
+    assert report.headline.startswith("NOT CHECKED") and "your case 0" in report.headline and words in report.headline
+
+
+def test_refusing_a_faulty_call_is_right():
+    def kernel(x, targets, frames, labels, blank):
+        assert (frames >= labels).all()
+        return kernels.ctc(x, targets, frames, labels, blank)
+
+    report = lp.check("ctc", kernel, cases=[lp.ctc.generate(1, 2, 5, 4)], isolate=False)
+    assert report.ok and "Your call is at fault" in report.headline
+
+
+def test_the_headline_says_that_a_half_batch_was_widened():
+    check = partial(lp.check, "topk", "torch-cpu", cases=[lp.topk.generate(dtype="float16")], isolate=False)
+    assert "float16, and was not checked in that dtype" in check().headline
+    assert "not checked" not in check(dtype="float16").headline
+
+
+def test_a_kernel_that_never_works_has_its_error_in_the_headline():
+    report = lp.check("topk", lambda *_: {}["typo"], isolate=False)
+    assert "even on the plainest input: KeyError: 'typo'" in report.headline and "Ruled out" not in str(report)
+
+
+def test_upstream_weights_are_probed_beyond_a_first_block():
+    def planted(x, *rest):
+        loss = kernels.ctc(x, *rest)
+        loss.register_hook(lambda upstream: upstream[torch.arange(len(upstream)) % 8])
+        return loss
+
+    assert [finding.cause for finding in failures(lp.check("ctc", planted))] == ["upstream-gradient"]
+
+
+def test_feasibility_is_probed_with_several_repeats():
+    def planted(x, targets, frames, labels, blank):
+        loss = kernels.ctc(x, targets, frames, labels, blank)
+        return torch.where(loss.isinf() & (frames > labels), 7.0, loss)
+
+    assert [finding.cause for finding in failures(lp.check("ctc", planted))] == ["infeasible"]

@@ -107,3 +107,8 @@ def test_compiled_code_is_cached_from_an_install_that_cannot_be_written(tmp_path
     environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache"), "HOME": str(tmp_path)}
     run = partial(subprocess.check_output, [sys.executable, "-c", code], cwd=tmp_path, env=environment)
     assert [run(), run()] == [b"0\n", b"1\n"]
+
+
+def test_a_device_that_no_backend_uses_is_pointed_out():
+    with pytest.warns(UserWarning, match="nothing runs on device 'cdua': torch-cpu runs on cpu"):
+        lp.compare(lp.topk.generate(), ["torch-cpu"], device="cdua")

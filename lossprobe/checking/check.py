@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ..arrays import TooLarge, dtype_name, require_memory
+from ..arrays import HALVES, TooLarge, dtype_name
 from ..backend import resolve
 from ..operation import NO_FRAMES, Call, Case, Operation, Probe, operation, operation_of
 from ..progress import progress
@@ -40,7 +40,7 @@ def check(
     """
     chosen, dtype = operation(op), dtype_name(dtype)
     backend = resolve(chosen, kernel)
-    check_options(chosen, [backend], options)
+    check_options(chosen, [backend], options, device)
     own = None if cases is None else list(cases) if isinstance(cases, Iterable) else [cases]
     for case in own or ():
         if operation_of(case) is not chosen:
@@ -54,9 +54,9 @@ def check(
         runner.close()
     advice = [note for case in own or () for note in chosen.advice(case)]
     notes = [runner.notice] * bool(runner.notice) + [_remark(case, dtype) for case in (own or [])[:5]]
-    return Report(
-        op, backend.name, runner.device, dtype, strict, seed, findings, (*advice,), (*notes,), (*outcomes,), runner
-    )
+    widened = next((case.dtype for case in own or () if case.dtype in HALVES and case.dtype != dtype), "")
+    found = findings, (*advice,), (*notes,), (*outcomes,)
+    return Report(op, backend.name, runner.device, dtype, strict, seed, *found, runner, widened)
 
 
 def assert_correct(op: str, kernel: Any, *arguments: Any, **options: Any) -> Report:
@@ -125,7 +125,6 @@ def _probe(book: Casebook, probe: Probe, last_seconds: float) -> tuple[Trial | N
         return None, "skipped, since the kernel was slow on an earlier probe of this group"
     try:
         call = probe.make()
-        require_memory(lab.op.memory(call.case), "this probe")
         if book.would_crash(call):
             return None, "it would crash in a way that is already reported"
         trial = lab.run(call, probing=True)

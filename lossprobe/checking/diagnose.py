@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from ..operation import Call, Feature, batch_size, is_seeded
+from ..operation import Call, Feature, batch_size, is_seeded, seeded_case
 from ..trial import Trial
 from ..verdict import Cause
 from . import models
@@ -32,6 +32,12 @@ class Diagnosis:
     summary: str
     covers: Callable[[Call], bool] = lambda call: False  # further failures on such a call are this fault again
     ruled_out: tuple[Cause, ...] = ()
+    axis: str = ""  # of a size threshold
+
+    def same_fault(self, other: "Diagnosis") -> bool:
+        """One limit on a product shows on several axes, and one overrun in several ways, but seldom both at once."""
+        alike = self.axis == other.axis or self.trial.judgement.symptom == other.trial.judgement.symptom
+        return self.cause is other.cause and alike
 
 
 def features(lab: Lab) -> tuple[Feature, ...]:
@@ -77,10 +83,16 @@ def diagnose(lab: Lab, trial: Trial) -> Diagnosis:
     ]
     if found := _first(trial, early) or (None if large else _size(lab, trial)) or _first(trial, late):
         return found
+    if trial.judgement.symptom in NOT_NUMERICAL and lab.persists(trial, lab.run(_plainest(lab))):
+        return _settled(Cause.UNEXPLAINED, trial, f"{went_wrong(trial)}, even on the plainest input.")
     tried = (Cause.NON_DETERMINISTIC, Cause.SIZE_THRESHOLD, *(cause for cause, _ in early + late))
     ending = "time ran out before the experiments did" if lab.out_of_time else "no experiment explains it"
     unexplained = _settled(Cause.UNEXPLAINED, trial, f"{went_wrong(trial)}, and {ending}.")
     return replace(unexplained, ruled_out=() if lab.out_of_time else tuple(dict.fromkeys(tried)))
+
+
+def _plainest(lab: Lab) -> Call:
+    return Call(seeded_case(lab.op.name, 0, lab.dtype, **lab.op.fit(dict(lab.op.smallest))))
 
 
 def _never(call: Call) -> bool:
@@ -122,14 +134,14 @@ def _size(lab: Lab, trial: Trial) -> Diagnosis | None:
     def covers(call: Call) -> bool:
         return edge.bad < edge.good or edge.bad < 10 or call.case.sizes[edge.axis] >= edge.bad
 
-    return Diagnosis(Cause.SIZE_THRESHOLD, edge.trial, explain, edge.sentence, covers)
+    return Diagnosis(Cause.SIZE_THRESHOLD, edge.trial, explain, edge.sentence, covers, axis=edge.axis)
 
 
 def _comes_and_goes(lab: Lab, feature: Feature) -> Callable[[Trial], str]:
     def explain(trial: Trial) -> str:
         if feature.cause is Cause.REPEATED_LABELS and batch_size(trial.call.case) > 1:
             return ""  # a transition between two labels has no business with another sample
-        if (without := feature.remove(trial.call)) is None or not lab.cures(trial, without):
+        if (without := feature.without(trial.call)) is None or not lab.cures(trial, without):
             return ""
         present = trial.call.layout if feature is _STRIDES else feature.present
         right = "runs correctly" if trial.judgement.symptom in NOT_NUMERICAL else "right"
@@ -155,7 +167,7 @@ def _strip(lab: Lab, trial: Trial) -> Trial:
     for _ in range(2):
         before = trial = shrink(lab, trial, persists, samples_only=True)
         for feature in features(lab):
-            if (without := feature.remove(trial.call)) is not None and persists(other := lab.run(without)):
+            if (without := feature.without(trial.call)) is not None and persists(other := lab.run(without)):
                 trial = other
         if trial is before:
             break
@@ -172,7 +184,7 @@ def minimise(lab: Lab, diagnosis: Diagnosis, others: set[Cause]) -> Diagnosis:
     if start.call.label is not None:  # already tiny, and each further try would cost a process
         return diagnosis
     suspects = others | {Cause.INFEASIBLE, Cause.EMPTY_TARGET, Cause.TIES, Cause.PADDING}
-    absent = [each for each in features(lab) if each.cause in suspects and each.remove(start.call) is None]
+    absent = [each for each in features(lab) if each.cause in suspects and not each.shows_in(start.call)]
 
     def holds(other: Trial) -> bool:
         same = (other.verdict, other.judgement.symptom) == (start.verdict, start.judgement.symptom)
@@ -180,7 +192,7 @@ def minimise(lab: Lab, diagnosis: Diagnosis, others: set[Cause]) -> Diagnosis:
             return False
         if _has_infinite_answer(other) > _has_infinite_answer(start):
             return False
-        return all(each.remove(other.call) is None for each in absent) and bool(diagnosis.explain(other))
+        return not any(each.shows_in(other.call) for each in absent) and bool(diagnosis.explain(other))
 
     smallest = shrink(lab, start, holds)
     lab.allow(10)

@@ -63,7 +63,7 @@ class Casebook:
             known = fault.diagnosis
             if known.trial.result.fatal and known.trial.call.label is None and not known.trial.call.hazard:
                 same = [each for each in features(self.lab) if each.cause is known.cause]
-                if fault.everywhere or known.covers(call) or any(each.remove(call) for each in same):
+                if fault.everywhere or known.covers(call) or any(each.shows_in(call) for each in same):
                     return True
         return False
 
@@ -104,9 +104,11 @@ class Casebook:
                 return fault, trial
         for fault in faults if trial.call.label is None else ():
             for feature in features(self.lab):
-                if feature.cause is fault.diagnosis.cause and (without := feature.remove(trial.call)):
-                    costly = without.case.values.size > max(2 * trial.call.case.values.size, 10**6)
-                    if costly or not self.lab.persists(trial, other := self.lab.run(without)):
+                if feature.cause is fault.diagnosis.cause and feature.shows_in(trial.call):
+                    without, affordable = feature.without(trial.call), max(2 * trial.call.case.values.size, 10**6)
+                    if without is None or without.case.values.size > affordable:
+                        return fault, trial
+                    if not self.lab.persists(trial, other := self.lab.run(without)):
                         return fault, trial
                     trial = other
         return None, trial
@@ -121,11 +123,11 @@ class Casebook:
             self.diagnoses += 1
             found = diagnose(self.lab, trial)
             able = self._able(bool(found.trial.call.hazard))
-            if fault := next((each for each in able if each.diagnosis.cause is found.cause), None):
+            if fault := next((each for each in able if each.diagnosis.same_fault(found)), None):
                 fault.more.append(found)
             else:
                 plain = not any(
-                    each.remove(found.trial.call) for each in features(self.lab) if each.cause is found.cause
+                    each.shows_in(found.trial.call) for each in features(self.lab) if each.cause is found.cause
                 )
                 everywhere = found.cause in (Cause.GRADIENT_SCALE, Cause.MUTATES_INPUT) or (
                     plain

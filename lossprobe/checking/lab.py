@@ -5,10 +5,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ..arrays import roundoff
+from ..arrays import TooLarge, require_memory, roundoff
 from ..operation import Call, Operation, assign, cast, is_seeded
-from ..running.invoke import Result
-from ..trial import Runner, Trial
+from ..trial import Runner, Trial, not_run
 from ..verdict import Judgement, Verdict
 
 NOT_NUMERICAL = ("crash", "shape", "input", "label")
@@ -33,8 +32,12 @@ class Lab:
     def run(self, call: Call, probing: bool = False) -> Trial:
         """An experiment, unlike a probe, does not confirm a crash, and waits only a short while for a hang."""
         if self.out_of_time and not probing:
-            return Trial(call, None, Result(), Judgement(Verdict.NOT_RUN, "no time was left"))
-        case = cast(call.case, self.dtype)
+            return not_run(call, "no time was left")
+        try:
+            require_memory(self.op.memory(call.case), "it")
+            case = cast(call.case, self.dtype)
+        except TooLarge as error:
+            return not_run(call, str(error))
         if is_seeded(call.case):
             assign(case, recipe=call.case.recipe)
         brief = not probing and case.values.size < 10_000

@@ -12,7 +12,7 @@ from .. import __version__
 from ..operation import Probe, operation
 from ..privacy import scrub
 from ..trial import Runner, Trial
-from ..verdict import ABSENT, FAILURES, Verdict
+from ..verdict import ABSENT, FAILURES, Cause, Verdict
 from .findings import Finding
 
 OWN_CASES = "your cases"
@@ -31,6 +31,8 @@ class Outcome:
     form: str = ""
     gradient: str = ""  # "autograd" where upstream weights were applied, "none" where there was no gradient
     detached: bool = False
+    exhausted: bool = False  # out of time or memory
+    hazard: bool = False
 
     @staticmethod
     def of(probe: Probe, trial: Trial) -> "Outcome":
@@ -38,7 +40,13 @@ class Outcome:
         gradient = "none" if "loss" in trial.parts and "grad" not in trial.parts else "autograd" * bool(result.weights)
         form = "" if trial.failed else trial.judgement.form
         rest = ratio, result.route, form, gradient, result.detached and trial.call.label is None
-        return Outcome(probe.group, probe.name, trial.verdict, trial.detail, *rest)
+        return Outcome(
+            probe.group, probe.name, trial.verdict, trial.detail, *rest, result.exhausted, bool(trial.call.hazard)
+        )
+
+
+def _first_line(detail: str) -> str:
+    return detail.partition("\n")[0][:160]
 
 
 def _tally(outcomes: Iterable[Outcome]) -> str:
@@ -59,6 +67,7 @@ class Report:
     notes: tuple[str, ...]
     _outcomes: tuple[Outcome, ...]
     _runner: Runner = field(repr=False)
+    _half: str = ""  # the dtype of the user's own cases, if it is a half and they were run in another
 
     @property
     def _failures(self) -> list[Finding]:
@@ -66,15 +75,21 @@ class Report:
 
     @property
     def _obstacle(self) -> str:
-        """Why the basic probes did not all run."""
+        """Why the basic probes did not all run, or the user's own cases got no answer."""
         for outcome in self._outcomes:
             if outcome.group == "basic" and outcome.verdict in (*ABSENT, Verdict.INCONCLUSIVE):
-                return f'the basic probe "{outcome.probe}" was {outcome.verdict}: {outcome.detail}'
+                return f'the basic probe "{outcome.probe}" got no verdict ({outcome.verdict}): {outcome.detail}'
+        own = [each for each in self._outcomes if each.group == OWN_CASES]
+        unanswered = [each for each in own if each.exhausted]
+        if all(each.verdict in ABSENT for each in own):  # but to refuse a faulty call is an answer
+            unanswered += [e for e in own if e.verdict is Verdict.NOT_RUN or not (e.hazard or self.advice)]
+        for outcome in unanswered:
+            return f"your {outcome.probe} got no verdict ({outcome.verdict}): {outcome.detail}"
         return self._runner.facts.get("reason", "")
 
     @property
     def ok(self) -> bool:
-        """Nothing ordinary was wrong or crashed (under `strict`, no hazard either), and the basic probes all ran."""
+        """Nothing ordinary was wrong or crashed (under `strict`, no hazard either), and it was `checked`."""
         return not self._failures and not self._obstacle
 
     @property
@@ -100,7 +115,10 @@ class Report:
             f"FAILED: {subject}: {causes}." if causes else f"OK: {subject} is right on the ordinary probes that ran."
         )
         hazards = [each.cause for each in self.findings if each.hazard and not self.strict]
-        said = [verdict, f"Of {len(self._outcomes)} probes: {_tally(self._outcomes)}."]
+        broken = [each for each in self._failures if each.cause is Cause.UNEXPLAINED and not each._trial.parts]
+        said = [verdict, *(f"{each.summary[:-1]}: {_first_line(each._trial.detail)}." for each in broken[:1])]
+        said += [f"Of {len(self._outcomes)} probes: {_tally(self._outcomes)}."]
+        said += [f"Your batch is {self._half}, and was not checked in that dtype."] * bool(self._half)
         said += [f"It fails on hazards, which count only under strict: {', '.join(hazards)}."] * bool(hazards)
         said += ["Forward only: no gradient was checked."] * self._forward_only
         said += ["Your call is at fault too." if causes else "Your call is at fault."] * bool(self.advice)
@@ -142,9 +160,7 @@ class Report:
                 missed[each.group, each.verdict].append(each)
         for (group, verdict), members in missed.items():
             more = f" and {len(members) - 1} more" * (len(members) > 1)
-            gaps.append(
-                f'{group}, "{members[0].probe}"{more}: {verdict} ({members[0].detail.partition(chr(10))[0][:160]})'
-            )
+            gaps.append(f'{group}, "{members[0].probe}"{more}: {verdict} ({_first_line(members[0].detail)})')
         return tuple(gaps)
 
     @property
@@ -173,7 +189,7 @@ class Report:
         """Write report.html, issue.md, a reproducer and a case per finding, and a zip of them. Returns the folder."""
         from ..report.bug import save
 
-        return save(self, Path(folder))
+        return save(self, Path(folder).expanduser())
 
     def __str__(self) -> str:
         lines = [self.headline, *(f"  {remark}" for remark in self._remarks)]

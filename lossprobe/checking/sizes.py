@@ -1,5 +1,6 @@
 """Does the failure come and go with one size? Asked on low-loss inputs, so that large ones keep their power."""
 
+import math
 from dataclasses import dataclass
 
 from ..operation import Call, seeded_case
@@ -63,6 +64,8 @@ def find_boundary(lab: Lab, trial: Trial) -> Boundary | None:
             return found
     for axis in [] if trial.result.fatal else lab.op.smallest:  # wrong at small sizes, but perhaps not at round ones
         roomy = lab.op.fit({**sizes, axis: 64})
+        if math.prod(roomy.values()) > 2**24:
+            continue
         spared = [
             n for n in (4, 5, 8, 16, 32, 64) if at({**roomy, axis: n}).verdict in (Verdict.MATCH, Verdict.CONVENTION)
         ]

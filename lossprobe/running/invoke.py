@@ -140,8 +140,9 @@ def _signature_problem(kernel: Any, request: Request) -> str:
         return ""
     try:
         signature.bind(*request.arguments, **request.options)
-    except TypeError as error:
-        return f"a kernel must take the arguments ({', '.join(request.arguments)}), but this one: {error}"
+    except TypeError:
+        wanted, taken = ", ".join(request.arguments), ", ".join(signature.parameters)
+        return f"a kernel must take the arguments ({wanted}) by position, but this one takes ({taken})"
     return ""
 
 

@@ -5,6 +5,7 @@ import collections
 import contextlib
 import os
 import pickle
+import re
 import select
 import signal
 import socket
@@ -82,15 +83,16 @@ class _Child:
             while chunk := os.read(stream.fileno(), 65536):
                 self.output.append(chunk)
 
-    def ask(self, message: tuple[Any, ...], limit: float) -> Any:
+    def ask(self, message: tuple[Any, ...], limit: float, grace: float) -> Any:
         self.output.clear()
         with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
             self.channel.settimeout(START_UP)
             send(self.channel, message)
             started = since = time.monotonic()
             while self.process.poll() is None:
-                if time.monotonic() > min(since, started + COMPILATION) + limit:
-                    raise Died(f"hung: no answer in {limit:.3g} s{self._last_output()}", exhausted=True)
+                if time.monotonic() > min(since, started + COMPILATION) + limit + grace:
+                    extra = f", nor in {grace:.3g} s more for a first call" * bool(grace)
+                    raise Died(f"hung: no answer in {limit:.3g} s{extra}{self._last_output()}", exhausted=True)
                 if select.select([self.channel], [], [], 0.1)[0]:
                     if (mark := self.channel.recv(1)) == REPLY:
                         return receive(self.channel)
@@ -105,7 +107,8 @@ class _Child:
         raise Died(how + self._last_output(), exhausted=code == -signal.SIGKILL)
 
     def _last_output(self) -> str:
-        text = b"".join(self.output.copy()).decode(errors="replace").strip()[-600:]
+        text = b"".join(self.output.copy()).decode(errors="replace")
+        text = re.sub(r"(?m)^(USDT|STAGE):.*\n?", "", text).strip()[-600:]  # our profiler's lines, not the kernel's
         return f"; its last output: {text}" if text else ""
 
     def kill(self) -> None:
@@ -118,7 +121,7 @@ class _Child:
 
 class Worker:
     def __init__(self, python: str = "") -> None:
-        self.python, self.lock, self.grace = python, threading.RLock(), FIRST_CALL
+        self.python, self.lock, self.grace, self.answered = python, threading.RLock(), FIRST_CALL, False
         self._child: _Child | None = None
         self._spare: _Child | None = None
 
@@ -129,9 +132,9 @@ class Worker:
             self._child, self._spare = self._spare or _Child(self.python), None
         return self._child
 
-    def _ask(self, message: tuple[Any, ...], limit: float) -> Any:
+    def _ask(self, message: tuple[Any, ...], limit: float, grace: float = 0) -> Any:
         try:
-            return self._current().ask(message, limit)
+            return self._current().ask(message, limit, grace)
         except Died:
             self.renew()
             raise
@@ -158,19 +161,21 @@ class Worker:
                 return f"the process {death}"
             return ""
 
-    def call(self, key: str, parcel: Parcel, request: Request, timeout: float) -> Result:
+    def call(self, key: str, parcel: Parcel, request: Request, timeout: float, patient: bool = True) -> Result:
+        """Without `patient`, a kernel that has never yet answered gets no extra time for its first call."""
         with self.lock:
             if problem := self.load(key, parcel):
                 return Result("not-run", f"the kernel could not be loaded: {problem}")
             child, started = self._current(), time.monotonic()
             first = key not in child.warm
+            grace = self.grace if first and (patient or self.answered) else 0
             try:
-                result = self._ask(("call", key, request), timeout * (request.warmup + 1) + first * self.grace)
+                result = self._ask(("call", key, request), timeout * (request.warmup + 1), grace)
             except Died as death:
                 return Result("crash", f"the process {death}", fatal=True, exhausted=death.exhausted)
             if first:
                 child.warm.add(key)
-                self.grace = 1 + 2 * (time.monotonic() - started)
+                self.grace, self.answered = 1 + 2 * (time.monotonic() - started), True
             if result.fatal:
                 self.renew()
             return result

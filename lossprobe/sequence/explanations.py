@@ -39,7 +39,7 @@ def blank_is_last(lab: Any, trial: Any) -> str:
 def padding(lab: Any, trial: Any) -> str:
     """Only the gradient in the padding is wrong, or the output follows the padding in either order of the batch."""
     case, mask = trial.call.case, live(trial.call.case)
-    if (even := EVEN.remove(trial.call)) is None or not lab.cures(trial, even):
+    if (even := EVEN.without(trial.call)) is None or not lab.cures(trial, even):
         return ""
     wrong = trial.parts["grad"].ratios > 1 if trial.judgement.symptom == "grad" else None
     if wrong is not None and not np.moveaxis(wrong, case.batch_axis, 0)[mask].any():

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..arrays import Array, log_softmax
+from ..arrays import Array, TooLarge, log_softmax
 from ..operation import Call, Case, Feature
 from ..verdict import Cause
 from .case import edit, live, repeats, resize, trim, unpack
@@ -31,9 +31,19 @@ def _finite(case: Case) -> Case | None:
     return edit(case, holds_log_probs(case), values=np.where(np.isfinite(values), values, -3.0))
 
 
+def _may_grow(case: Case, factor: float) -> None:
+    """More frames and more classes multiply: unchecked, they make gigabytes of a lattice of 1,000 labels."""
+    if factor > 2 and case.values.size * factor > 2**23:
+        raise TooLarge("the experiment would be far larger than the case")
+
+
 def _with_frames(case: Case, lacking: Array) -> Case | None:
-    _, _, frames, labels = unpack(case)
-    return resize(case, np.where(lacking, 2 * labels + 3, frames), labels) if lacking.any() else None
+    if not lacking.any():
+        return None
+    values, _, frames, labels = unpack(case)
+    frames = np.where(lacking, 2 * labels + 3, frames)
+    _may_grow(case, frames.max() / max(values.shape[1], 1))
+    return resize(case, frames, labels)
 
 
 def _long_enough(case: Case) -> Case | None:
@@ -68,8 +78,7 @@ def _all_distinct(case: Case) -> Case | None:
     if all(len(set(row[:length].tolist())) == length for row, length in zip(targets, labels)):
         return None
     classes = max(values.shape[-1], labels.max() + 1)
-    if values[..., 0].size * classes > 2**25:
-        return None
+    _may_grow(case, classes / values.shape[-1])
     others, targets = np.delete(np.arange(classes), case.blank), targets.copy()
     for row, length in zip(targets, labels):
         again = np.setdiff1d(np.arange(length), np.unique(row[:length], return_index=True)[1])

@@ -42,6 +42,7 @@ def sequence_probes(op: Operation, seed: int, limits: Mapping[str, int], models:
     yield from group("upstream gradient", {
         "weight 2": Call(draw(), weights=(2.0,)),
         "weights 2, 0, -1": Call(draw(3), weights=(2.0, 0.0, -1.0)),
+        "300 unequal weights": Call(draw(300, 4, 3, 1, "peaked:2"), weights=tuple(1 + n / 64 for n in range(300))),
     })  # fmt: skip
     yield from group("blank index", {"last": draw(blank=5), "in the middle": draw(2, blank=2, labels=5, frames=11)})
     yield from group("repeated labels", {
@@ -73,10 +74,12 @@ def sequence_probes(op: Operation, seed: int, limits: Mapping[str, int], models:
         "one frame, in a batch": lengths([5, 1], [2, 1]),
         "as many frames as labels": draw(1, 4, labels=4),
         "[a, a] in three frames": draw(1, 3, labels=2, kind="uniform", repeats=1),
+        "six labels, three repeats, nine frames": draw(1, 9, labels=6, repeats=3),
     })  # fmt: skip
     too_short = {
         "more labels than frames": lengths([6, 2], [2, 5]),
         "[a, a] in two frames": lengths([2, 6], [2, 2], repeats=1),
+        "[a, a, a] in four frames": lengths([7, 4], [3, 3], repeats=2),
         "more labels than frames, alone": draw(1, 2, labels=3),
     }
     yield from group("short inputs" if ragged.values.ndim == 4 else "infeasible samples", too_short)

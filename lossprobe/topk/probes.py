@@ -34,6 +34,10 @@ def probes(op: Operation, seed: int) -> Iterator[Probe]:
     def with_row(row: list[float], k: int = 3, **more: Any) -> Case:
         return Case(np.vstack([draw(1).gating, row, draw(1).gating]), k, **more)
 
+    def spaced(step: int) -> Case:
+        """All in one lane of a kernel that strides over the experts."""
+        return Case(draw(2, 9 * step + 1).gating + 4 * (np.arange(9 * step + 1) % step == 0), 8)
+
     inf, nan = np.inf, np.nan
     yield from group("basic", {"one row": draw(1, 8, 2), "two rows": draw(2, 8, 1), "eight rows": draw(8, 16, 4)})
     yield from group("odd sizes", {
@@ -69,6 +73,14 @@ def probes(op: Operation, seed: int) -> Iterator[Probe]:
     yield from group("combined", {
         "negative ties, renormalised": Case(-rng.integers(1, 4, (5, 12)), 5, True),
         "wide, negative, transposed": Call(draw(7, 11, 4, 20, -100, renormalize=True), next(iter(LAYOUTS))),
+        "far below zero, 13 experts": draw(3, 13, 3, shift=-200),
+        "far below zero, 70 experts, renormalised": draw(3, 70, 5, shift=-200, renormalize=True),
+        "scaled, 300 experts": draw(3, 300, 8, scale=80),
+        "nearly flat, 512 experts, renormalised": draw(2, 512, 2, scale=0.1, renormalize=True),
+        "closely spaced, 200 experts": draw(4, 200, 8, scale=0.003, shift=4),
+        "all equal, 300 experts": Case(np.ones((2, 300)), 12),
+        **{f"the winners {step} apart": spaced(step) for step in (4, 32, 64)},
+        "the winners side by side": Case(np.sort(draw(2, 256).gating), 8),
     })  # fmt: skip
     yield from size_probes(op, seed, _LIMITS, _MODELS)
     for name, rows, k, experts in _MODELS[::2]:
