@@ -183,7 +183,7 @@ def test_size_faults_of_another_axis_and_kind_are_two_findings():
         return kernels.topk(gating[:, :100], k, renormalize)
 
     found = [(finding.verdict, finding.cause) for finding in failures(lp.check("topk", planted, isolate=False))]
-    assert found == [("crash", "size-threshold"), ("wrong", "size-threshold")]
+    assert sorted(found) == [("crash", "size-threshold"), ("wrong", "size-threshold")]
 
 
 def test_no_experiment_builds_a_case_far_larger_than_the_failure():
@@ -241,3 +241,32 @@ def test_feasibility_is_probed_with_several_repeats():
         return torch.where(loss.isinf() & (frames > labels), 7.0, loss)
 
     assert [finding.cause for finding in failures(lp.check("ctc", planted))] == ["infeasible"]
+
+
+def test_ids_chosen_on_rounded_scores_are_low_precision():
+    def planted(gating, k, renormalize):
+        ids = gating.half().topk(k).indices
+        weights = gating.softmax(1).gather(1, ids)
+        return weights / weights.sum(1, keepdim=True) if renormalize else weights, ids
+
+    (finding,) = failures(lp.check("topk", planted, isolate=False))
+    assert finding.cause == "low-precision" and "rounded to float16" in finding.summary
+
+
+def test_a_lost_winner_is_not_called_rounding():
+    def planted(gating, k, renormalize):  # each of 32 lanes keeps only its four best
+        lanes = torch.arange(gating.shape[1]) % 32
+        kept = gating.clone()
+        for lane in range(32 * (gating.shape[1] > 128)):
+            own = gating[:, lanes == lane]
+            kept[:, lanes == lane] = own.where(own >= own.topk(4).values[:, -1:], -torch.inf)
+        ids = kept.topk(k).indices
+        weights = gating.softmax(1).gather(1, ids)
+        return weights / weights.sum(1, keepdim=True) if renormalize else weights, ids
+
+    causes = {finding.cause for finding in failures(lp.check("topk", planted, isolate=False))}
+    assert causes and causes <= {"unexplained", "size-threshold"}
+
+
+def test_a_kernel_that_never_works_is_not_accused_of_accepting_labels():
+    assert [finding.cause for finding in lp.check("ctc", lambda *_: None).findings] == ["unexplained"]

@@ -20,6 +20,7 @@ _STRIDES = Feature(
     "a contiguous copy",
     lambda call: None if call.layout == "contiguous" else replace(call, layout="contiguous"),
 )
+_PERVASIVE = (Cause.PRUNING, Cause.LOW_PRECISION)  # they come and go with almost any feature
 # Memory that is never written on such input varies between calls too, but the input is the better name.
 _NAMED_DESPITE_NOISE = (Cause.EMPTY_TARGET, Cause.SHORT_INPUT, Cause.INFEASIBLE, Cause.STRIDES, Cause.NON_FINITE_INPUT)
 
@@ -72,10 +73,10 @@ def diagnose(lab: Lab, trial: Trial) -> Diagnosis:
     own: list[tuple[Cause, Callable[[Trial], str]]] = [
         (cause, partial(explain, lab)) for cause, explain in lab.op.explanations.items()
     ]
-    # Pruning comes and goes with almost any feature, and a gradient of 0 beyond some size fits one factor too.
-    early = [each for each in own if each[0] is Cause.PRUNING] + by_feature
-    early += [each for each in own if each[0] not in (Cause.PRUNING, Cause.GRADIENT_SCALE)]
+    early = [each for each in own if each[0] in _PERVASIVE] + by_feature
+    early += [each for each in own if each[0] not in (*_PERVASIVE, Cause.GRADIENT_SCALE)]
     early += [(Cause.ROW_DUPLICATION, partial(models.row_duplication, lab))]
+    # A gradient of 0 beyond some size fits one factor too, so sizes go before these.
     late = [each for each in own if each[0] is Cause.GRADIENT_SCALE]
     late += [
         (Cause.BATCH_DEPENDENCE, partial(models.batch_dependence, lab)),
@@ -113,7 +114,7 @@ def _repeated(trial: Trial) -> Trial:
 def _first(trial: Trial, experiments: list[tuple[Cause, Callable[[Trial], str]]]) -> Diagnosis | None:
     for cause, explain in experiments:
         if summary := explain(trial):
-            if cause in (Cause.PRUNING, Cause.LOW_PRECISION):  # these were shown on other inputs, and hold for all
+            if cause in _PERVASIVE:  # these were shown on other inputs, and hold for all
                 return _settled(cause, trial, summary, lambda call: True)
             shared = cause in (Cause.ROW_DUPLICATION, Cause.BATCH_DEPENDENCE)
             return Diagnosis(

@@ -40,7 +40,7 @@ class _Fault:
     def covers(self, trial: Trial) -> bool:
         mine, theirs = self.diagnosis.trial.judgement.symptom, trial.judgement.symptom
         if "label" in (mine, theirs) or trial.call.label is not None:
-            return False
+            return self.everywhere and mine == theirs  # a kernel that never works says nothing about labels
         alike = mine == theirs or (mine not in (*NOT_NUMERICAL, "grad") and theirs not in NOT_NUMERICAL)
         if self.everywhere and alike:
             return True

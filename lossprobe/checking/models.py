@@ -53,6 +53,8 @@ def low_precision(lab: Lab, trial: Trial) -> str:
     if name in NOT_NUMERICAL:
         return ""
     name = lab.op.parts[0] if name == "id" else name
+    if not trial.parts[name].outside:  # coarse arithmetic would show in the weights of the wrong ids too
+        return ""
     rng, sizes = np.random.default_rng(0), lab.op.fit(dict(lab.op.smallest))
     cases = [trial.call.case] + [seeded_case(lab.op.name, seed, lab.dtype, **sizes) for seed in range(11)]
     runs = [lab.run(Call(case)) for case in cases]

@@ -50,11 +50,13 @@ def sequence_probes(op: Operation, seed: int, limits: Mapping[str, int], models:
         "all the same": draw(1, 10, 4, 4, "peaked:2", repeats=3),
         "two classes": draw(1, 8, 2, 2, repeats=1),
         "a label that returns": draw(1, 10, 3, 4),
+        "labels that are equal in one byte": edit(draw(1, 8, 600, 4), targets=np.array([[1, 257, 256, 512]])),
     })  # fmt: skip
     yield from group("padding", {
         "16 times, on dirty memory": Call(ragged, repeats=16),
         "longest first": lengths([10, 8, 5], [4, 3, 2]),
         "longest last": lengths([5, 8, 10], [2, 3, 4]),
+        "only the middle is short": lengths([8, 5, 8], [3, 2, 3]),
         "only frames differ": lengths([6, 9], [2, 2]),
         "only labels differ": lengths([9, 9], [2, 4]),
         "spare frames": _padded(draw(), 3, 0),
@@ -98,6 +100,19 @@ def sequence_probes(op: Operation, seed: int, limits: Mapping[str, int], models:
         "the same, transposed": Call(mixed, next(iter(LAYOUTS))),
         "ragged and sharp, blank last": move_blank(lengths([11, 6], [3, 4], kind="softmax:20"), 5),
     })  # fmt: skip
+    rng = np.random.default_rng(seed)
+    for number in range(1, 25):
+        counts, classes = rng.integers(0, 7, rng.integers(2, 7)), int(rng.integers(3, 12))
+        case = lengths(
+            list(2 * counts + rng.integers(1, 4, len(counts))),
+            list(counts),
+            classes=classes,
+            kind=rng.choice(["softmax", "softmax:6", "peaked:3"]).item(),
+            blank=rng.choice([0, classes - 1, int(rng.integers(classes))]),
+            repeats=None,
+        )
+        weights = tuple(rng.choice([-1, 0, 0.5, 2], len(counts)).tolist()) if number % 3 == 0 else None
+        yield from group("random combinations", {f"number {number}": Call(_junk(case, 3.0), weights=weights)})
     sized = list(size_probes(op, seed, limits, models))
     for probe in sized:
         if probe.group == "sizes: labels" and probe.essential:  # some transducers want as many frames as labels

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import HALVES, Array, rounded
 from ..operation import Call, Feature, with_values
 from ..verdict import Cause
 from .case import Case
@@ -68,6 +68,22 @@ def always_renormalises(lab: Any, trial: Any) -> str:
     return "With renormalize=False the weights of each row sum to 1, as if it were True."
 
 
+def ranks_rounded_scores(lab: Any, trial: Any) -> str:
+    """The ids are right for the scores in a coarser dtype: here, and on close scores with nothing else odd."""
+    if trial.judgement.symptom != "id":
+        return ""
+    close = 4 + np.random.default_rng(0).permuted(np.tile(np.arange(16), (32, 1)), axis=1) * 2.0**-10
+    control = lab.run(Call(Case(close, 3)))
+    for dtype in HALVES if control.judgement.symptom == "id" else ():
+        judged = [
+            lab.rejudge(each, Call(with_values(each.call.case, rounded(each.call.case.gating, dtype))))
+            for each in (trial, control)
+        ]
+        if not any(each.parts["id"].outside for each in judged):
+            return f"The ids are wrong for close scores, and are the right ones for the scores rounded to {dtype}."
+    return ""
+
+
 def drop_experts(case: Case) -> Iterator[Case]:
     experts = np.arange(case.gating.shape[1])
     halves = [experts[: len(experts) // 2], experts[len(experts) // 2 :]]
@@ -87,5 +103,5 @@ def simplify_values(case: Case) -> Iterator[Case]:
         yield with_values(case, simpler)
 
 
-EXPLANATIONS = {Cause.RENORMALIZATION: always_renormalises}
+EXPLANATIONS = {Cause.RENORMALIZATION: always_renormalises, Cause.LOW_PRECISION: ranks_rounded_scores}
 PASSES = (lower_k, drop_experts, simplify_values)

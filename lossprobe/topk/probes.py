@@ -76,12 +76,19 @@ def probes(op: Operation, seed: int) -> Iterator[Probe]:
         "far below zero, 13 experts": draw(3, 13, 3, shift=-200),
         "far below zero, 70 experts, renormalised": draw(3, 70, 5, shift=-200, renormalize=True),
         "scaled, 300 experts": draw(3, 300, 8, scale=80),
-        "nearly flat, 512 experts, renormalised": draw(2, 512, 2, scale=0.1, renormalize=True),
+        "nearly flat, 4,096 experts, renormalised": draw(2, 4096, 1, scale=0.1, renormalize=True),
         "closely spaced, 200 experts": draw(4, 200, 8, scale=0.003, shift=4),
         "all equal, 300 experts": Case(np.ones((2, 300)), 12),
         **{f"the winners {step} apart": spaced(step) for step in (4, 32, 64)},
         "the winners side by side": Case(np.sort(draw(2, 256).gating), 8),
     })  # fmt: skip
+    for number in range(1, 25):
+        experts = int(rng.choice([3, 6, 12, 20, 40, 72, 130, 260]) + rng.integers(3))
+        scale, shift = rng.choice([0.1, 1, 1, 20]), rng.choice([0, 0, -3, -150, 150])
+        rows, k = rng.integers(1, [10, min(experts, 16) + 1]).tolist()
+        mixed = draw(rows, experts, k, scale, shift)
+        scores = mixed.gating.round() if number % 4 == 0 else mixed.gating
+        yield from group("random combinations", {f"number {number}": Case(scores, k, bool(rng.integers(2)))})
     yield from size_probes(op, seed, _LIMITS, _MODELS)
     for name, rows, k, experts in _MODELS[::2]:
         case = partial(op.generate, rows // 4, experts, k, "randn:2", seed, renormalize=True, dtype="float64")
