@@ -270,3 +270,15 @@ def test_a_lost_winner_is_not_called_rounding():
 
 def test_a_kernel_that_never_works_is_not_accused_of_accepting_labels():
     assert [finding.cause for finding in lp.check("ctc", lambda *_: None).findings] == ["unexplained"]
+
+
+def test_slight_pruning_is_one_finding():
+    def planted(
+        x, targets, frames, labels, blank
+    ):  # paths through an unlikely class are dropped, where it costs little
+        whole = kernels.ctc(x.detach(), targets, frames, labels, blank)
+        kept = x.detach().masked_fill(x < x.amax(-1, keepdim=True) - 9, -torch.inf)
+        pruned = kernels.ctc(kept, targets, frames, labels, blank)
+        return torch.where(pruned - whole < 2e-5 * frames + 1e-2 * (whole < 3), pruned, whole)
+
+    assert [finding.cause for finding in failures(lp.check("ctc", planted))] == ["pruning"]

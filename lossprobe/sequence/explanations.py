@@ -57,6 +57,25 @@ def padding(lab: Any, trial: Any) -> str:
     return "The output changes when only the padding of a shorter sample does; with equal lengths it is right."
 
 
+def _gaps(lab: Any, distribution: str) -> dict[int, float] | None:
+    """By frames, how much too high the loss is where it fails. None if anything speaks against pruning."""
+    gaps = {}
+    for frames, kind in ((3, "uniform"), (30, distribution), (100, distribution), (300, distribution)):
+        runs = [lab.run(Call(lab.op.generate(1, frames, 12, max(frames // 5, 1), kind, seed))) for seed in range(4)]
+        if not all("loss" in run.parts for run in runs):
+            return None
+        losses = [run.parts["loss"] for run in runs]
+        gap, budget = np.array(
+            [(np.ravel(loss.observed - loss.expected), np.ravel(loss.budgets)) for loss in losses]
+        ).T[0]
+        failed = any(run.failed for run in runs)
+        if not np.isfinite(gap).all() or (gap < -budget).any() or (frames == 3 and failed):
+            return None
+        if failed and gap.mean() > budget.mean() / 4:
+            gaps[frames] = gap.mean()
+    return gaps
+
+
 def pruning(lab: Any, trial: Any) -> str:
     """Paths are missing: too high a loss, more so on longer input, unless one path dominates or there are few."""
     if not trial.parts or trial.call.hazard or batch_size(trial.call.case) > 1:
@@ -66,21 +85,10 @@ def pruning(lab: Any, trial: Any) -> str:
         and (trial.parts["loss"].observed < trial.exact.loss - trial.parts["loss"].budgets).any()
     ):
         return ""
-    gaps = {}
-    for frames, kind in ((3, "uniform"), (30, "softmax:2"), (100, "softmax:2"), (300, "softmax:2")):
-        runs = [lab.run(Call(lab.op.generate(1, frames, 12, max(frames // 5, 1), kind, seed))) for seed in range(4)]
-        if not all("loss" in run.parts for run in runs):
-            return ""
-        losses = [run.parts["loss"] for run in runs]
-        gap, budget = np.array(
-            [(np.ravel(loss.observed - loss.expected), np.ravel(loss.budgets)) for loss in losses]
-        ).T[0]
-        failed = any(run.failed for run in runs)
-        if not np.isfinite(gap).all() or (gap < -budget).any() or (frames == 3 and failed):
-            return ""
-        if failed and gap.mean() > budget.mean() / 4:
-            gaps[frames] = gap.mean()
-    if len(gaps) < 2 or gaps[max(gaps)] < 1.5 * gaps[min(gaps)]:
+    gaps = _gaps(lab, "softmax:2")
+    if gaps is not None and len(gaps) < 2:  # a wide beam loses little, which only a low loss leaves room to see
+        gaps = _gaps(lab, "peaked:8")
+    if gaps is None or len(gaps) < 2 or gaps[max(gaps)] < 1.5 * gaps[min(gaps)]:
         return ""
     sharp = seeded_case(lab.op.name, batch=1, classes=12, labels=60, frames=300)
     control = lab.run(Call(edit(sharp, sharp.values.ndim == 3, values=unpack(sharp)[0] * 3)))
