@@ -9,6 +9,7 @@ from pathlib import Path
 import mpmath
 import numpy as np
 import pytest
+from differences import central_differences
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -82,12 +83,7 @@ def test_nan_spoils_its_own_sample_only():
 
 def test_the_gradient_is_the_finite_difference():
     case = lp.ctc.generate(2, 12, 5, 4, "randn", ragged=True, dtype="float64")
-    rest, grad = list(case.arguments.values())[1:], lp.reference(case).grad
-    for at in np.ndindex(grad.shape):
-        step = np.zeros(grad.shape)
-        step[at] = 1e-5
-        up, down = (lp.reference(lp.ctc.Case(case.log_probs + s, *rest)).loss.sum() for s in (step, -step))
-        assert (up - down) / 2e-5 == pytest.approx(grad[at], abs=1e-8)
+    assert central_differences(case) == pytest.approx(lp.reference(case).grad, abs=1e-8)
 
 
 @settings(derandomize=True, deadline=None, max_examples=120, database=None)

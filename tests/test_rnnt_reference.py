@@ -6,6 +6,7 @@ import math
 import mpmath
 import numpy as np
 import pytest
+from differences import central_differences
 
 import lossprobe as lp
 
@@ -58,9 +59,4 @@ def test_masks_and_missing_frames():
 
 def test_the_gradient_is_the_finite_difference():
     case = lp.rnnt.generate(2, 4, 4, 2, ragged=True, blank=3, dtype="float64")
-    rest, grad = list(case.arguments.values())[1:], lp.reference(case).grad
-    for at in np.ndindex(grad.shape):
-        step = np.zeros(grad.shape)
-        step[at] = 1e-5
-        up, down = (lp.reference(lp.rnnt.Case(case.logits + s, *rest)).loss.sum() for s in (step, -step))
-        assert (up - down) / 2e-5 == pytest.approx(grad[at], abs=1e-8)
+    assert central_differences(case) == pytest.approx(lp.reference(case).grad, abs=1e-8)
