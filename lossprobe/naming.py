@@ -64,14 +64,19 @@ def find_arguments(op: Operation, saved: Any, keys: Mapping[str, str], values: d
     return arguments
 
 
+def _shape(name: str, value: Any) -> tuple[int, ...]:
+    """A tensor's own, since `as_array` would copy a bfloat16 one."""
+    return tuple(value.shape) if hasattr(value, "detach") else as_array(name, value)[0].shape
+
+
 def _may_hold(name: str, key: str, value: Any, scores: Any, axes: int) -> bool:
     """Whether an entry that no argument took may be, or be a mask for, one that would otherwise be inferred."""
     if not name.endswith("lengths"):
         return len(name) > 1 and _plain(name) in _plain(key)
     try:
-        shape = tuple(value.shape) if hasattr(value, "detach") else as_array(key, value)[0].shape
+        shape = _shape(key, value)
     except ValueError:
         return str(getattr(value, "dtype", "")) == "bool"
-    outer = as_array("the scores", scores)[0].shape
+    outer = _shape("the scores", scores)
     batches = outer[:2] if len(outer) == axes else (1, *outer[:1])
     return len(shape) <= 3 and any(size in batches for size in shape[:2] or (1,))

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from ..operation import Call, Feature, batch_size, is_seeded, seeded_case
+from ..operation import Call, Feature, batch_size, is_seeded
 from ..trial import Trial
 from ..verdict import Cause
 from . import models
@@ -25,13 +25,17 @@ _PERVASIVE = (Cause.PRUNING, Cause.LOW_PRECISION)  # they come and go with almos
 _NAMED_DESPITE_NOISE = (Cause.EMPTY_TARGET, Cause.SHORT_INPUT, Cause.INFEASIBLE, Cause.STRIDES, Cause.NON_FINITE_INPUT)
 
 
+def _never(call: Call) -> bool:
+    return False
+
+
 @dataclass(frozen=True, eq=False)
 class Diagnosis:
     cause: Cause
     trial: Trial
     explain: Callable[[Trial], str]  # repeats the experiment on a smaller case: the evidence there, or ""
     summary: str
-    covers: Callable[[Call], bool] = lambda call: False  # further failures on such a call are this fault again
+    covers: Callable[[Call], bool] = _never  # further failures on such a call are this fault again
     ruled_out: tuple[Cause, ...] = ()
     axis: str = ""  # of a size threshold
 
@@ -59,7 +63,7 @@ def diagnose(lab: Lab, trial: Trial) -> Diagnosis:
         return _settled(Cause.NON_DETERMINISTIC, _repeated(trial), noisy, lambda call: True)
     if not (varies or trial.result.fatal or trial.call.hazard) and lab.right_when_fresh(trial):
         stateful = f"{went_wrong(trial)} after earlier calls, and right as the first call of a fresh process."
-        return _settled(Cause.NON_DETERMINISTIC, trial, stateful, lambda call: True, shrinks=False)
+        return Diagnosis(Cause.NON_DETERMINISTIC, trial, lambda each: "", stateful, lambda call: True)  # not shrunk
     trial = _repeated(trial) if varies else replace(trial, call=replace(trial.call, repeats=1))
     large = is_seeded(trial.call.case) or max(trial.call.case.sizes.values()) > 16
     if large and (found := _size(lab, trial)):
@@ -84,7 +88,7 @@ def diagnose(lab: Lab, trial: Trial) -> Diagnosis:
     ]
     if found := _first(trial, early) or (None if large else _size(lab, trial)) or _first(trial, late):
         return found
-    if trial.judgement.symptom in NOT_NUMERICAL and lab.persists(trial, lab.run(_plainest(lab))):
+    if trial.judgement.symptom in NOT_NUMERICAL and lab.persists(trial, lab.run(lab.plain())):
         return _settled(Cause.UNEXPLAINED, trial, f"{went_wrong(trial)}, even on the plainest input.")
     tried = (Cause.NON_DETERMINISTIC, Cause.SIZE_THRESHOLD, *(cause for cause, _ in early + late))
     ending = "time ran out before the experiments did" if lab.out_of_time else "no experiment explains it"
@@ -92,19 +96,9 @@ def diagnose(lab: Lab, trial: Trial) -> Diagnosis:
     return replace(unexplained, ruled_out=() if lab.out_of_time else tuple(dict.fromkeys(tried)))
 
 
-def _plainest(lab: Lab) -> Call:
-    return Call(seeded_case(lab.op.name, 0, lab.dtype, **lab.op.fit(dict(lab.op.smallest))))
-
-
-def _never(call: Call) -> bool:
-    return False
-
-
-def _settled(
-    cause: Cause, trial: Trial, summary: str, covers: Callable[[Call], bool] = _never, shrinks: bool = True
-) -> Diagnosis:
+def _settled(cause: Cause, trial: Trial, summary: str, covers: Callable[[Call], bool] = _never) -> Diagnosis:
     """A diagnosis whose evidence need not be taken again on a smaller case."""
-    return Diagnosis(cause, trial, lambda each: summary * shrinks, summary, covers)
+    return Diagnosis(cause, trial, lambda each: summary, summary, covers)
 
 
 def _repeated(trial: Trial) -> Trial:

@@ -104,13 +104,15 @@ class Casebook:
                 return fault, trial
         for fault in faults if trial.call.label is None else ():
             for feature in features(self.lab):
-                if feature.cause is fault.diagnosis.cause and feature.shows_in(trial.call):
-                    without, affordable = feature.without(trial.call), max(2 * trial.call.case.values.size, 10**6)
-                    if without is None or without.case.values.size > affordable:
-                        return fault, trial
-                    if not self.lab.persists(trial, other := self.lab.run(without)):
+                if feature.cause is not fault.diagnosis.cause:
+                    continue
+                if without := feature.without(trial.call):
+                    costly = without.case.values.size > max(2 * trial.call.case.values.size, 10**6)
+                    if costly or not self.lab.persists(trial, other := self.lab.run(without)):
                         return fault, trial
                     trial = other
+                elif feature.shows_in(trial.call):  # but the experiment would be too large
+                    return fault, trial
         return None, trial
 
     def _explain(self, name: str, trial: Trial) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ..arrays import TooLarge, require_memory, roundoff
-from ..operation import Call, Operation, assign, cast, is_seeded
+from ..operation import Call, Operation, assign, cast, is_seeded, seeded_case
 from ..trial import Runner, Trial, not_run
 from ..verdict import Judgement, Verdict
 
@@ -49,6 +49,10 @@ class Lab:
             self.runner.worker.prepare()
         self.slowest = max(self.slowest, np.nan_to_num(trial.result.seconds))
         return trial
+
+    def plain(self, seed: int = 0) -> Call:
+        """A small call with no feature at all."""
+        return Call(seeded_case(self.op.name, seed, self.dtype, **self.op.fit(dict(self.op.smallest))))
 
     def persists(self, trial: Trial, other: Trial) -> bool:
         """Whether `other` fails too, and not merely of a fault that is already known to show everywhere."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..arrays import SPACING, log_softmax
-from ..operation import Call, Case, batch_size, seeded_case, with_values
+from ..operation import Call, Case, batch_size, with_values
 from ..trial import Trial
 from .lab import NOT_NUMERICAL, Lab, went_wrong
 
@@ -55,9 +55,8 @@ def low_precision(lab: Lab, trial: Trial) -> str:
     name = lab.op.parts[0] if name == "id" else name
     if not trial.parts[name].outside:  # coarse arithmetic would show in the weights of the wrong ids too
         return ""
-    rng, sizes = np.random.default_rng(0), lab.op.fit(dict(lab.op.smallest))
-    cases = [trial.call.case] + [seeded_case(lab.op.name, seed, lab.dtype, **sizes) for seed in range(11)]
-    runs = [lab.run(Call(case)) for case in cases]
+    rng = np.random.default_rng(0)
+    runs = [lab.run(call) for call in (Call(trial.call.case), *map(lab.plain, range(11)))]
     if sum(run.failed for run in runs) < 4:  # it shows only on input like this one
         jittered = [_nudged(trial.call.case, rng, 0.3) for _ in range(11)]
         runs = [trial] + [lab.run(Call(case)) for case in jittered]

@@ -36,12 +36,19 @@ class Outcome:
 
     @staticmethod
     def of(probe: Probe, trial: Trial) -> "Outcome":
-        result, ratio = trial.result, trial.ratio if trial.parts else float("nan")
-        gradient = "none" if "loss" in trial.parts and "grad" not in trial.parts else "autograd" * bool(result.weights)
-        form = "" if trial.failed else trial.judgement.form
-        rest = ratio, result.route, form, gradient, result.detached and trial.call.label is None
+        result, forward_only = trial.result, "loss" in trial.parts and "grad" not in trial.parts
         return Outcome(
-            probe.group, probe.name, trial.verdict, trial.detail, *rest, result.exhausted, bool(trial.call.hazard)
+            probe.group,
+            probe.name,
+            trial.verdict,
+            trial.detail,
+            ratio=trial.ratio if trial.parts else float("nan"),
+            kernel=result.route,
+            form="" if trial.failed else trial.form,
+            gradient="none" if forward_only else "autograd" * bool(result.weights),
+            detached=result.detached and trial.call.label is None,
+            exhausted=result.exhausted,
+            hazard=bool(trial.call.hazard),
         )
 
 

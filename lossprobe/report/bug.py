@@ -25,6 +25,7 @@ class Entry:
     rows: list[tuple[str, str, str, str]]
     picture: bytes
     file: str = ""
+    case_file: str = ""
     script: str = ""
     status: str = ""
 
@@ -51,22 +52,22 @@ def save(report: Report, folder: Path) -> Path:
 
     def complete(number: int, entry: Entry) -> Entry:
         stem = f"{number}_{entry.finding.cause.replace('-', '_')}"
+        case_file = f"case_{stem}.npz"
         # A user's own params can name them or their data, and a maintainer needs none.
-        storage.save(replace(entry.finding.case, params={}), folder / f"case_{stem}.npz")
-        path, text = folder / f"repro_{stem}.py", reproducer.script(report, entry.finding, f"case_{stem}.npz")
+        storage.save(replace(entry.finding.case, params={}), folder / case_file)
+        path, text = folder / f"repro_{stem}.py", reproducer.script(report, entry.finding, case_file)
         html.write(path, text)
         status = reproducer.confirm(report, entry.finding, path)
         html.write(path, text := f"# This is {status}.\n{text}")
-        return replace(entry, file=path.name, script=text, status=status)
+        return replace(entry, file=path.name, case_file=case_file, script=text, status=status)
 
     with ThreadPoolExecutor(2) as pool:
         entries = list(pool.map(complete, range(1, len(report.findings) + 1), list(map(_entry, report.findings))))
     op, data = operation(report.op), report.to_dict()
     names = ["report.html", "issue.md", "findings.json"]
     for record, entry in zip(data["findings"], entries):
-        case_file = f"case{Path(entry.file).stem.removeprefix('repro')}.npz"
-        record.update(script=entry.file, script_is=entry.status, case=case_file)
-        names += [entry.file, case_file]
+        record.update(script=entry.file, script_is=entry.status, case=entry.case_file)
+        names += [entry.file, entry.case_file]
     page = {"title": scrub(f"{op.title}: {report.kernel}"), "definition": op.definition + _BUDGET}
     html.write(folder / "report.html", html.fill("bug.html", report=report, entries=entries, full=True, **page))
     html.write(folder / "issue.md", _issue(report, entries))

@@ -46,13 +46,9 @@ def parse_value(text: str, default: Any) -> Any:
     except (ValueError, SyntaxError):
         listed = isinstance(default, list)
         return [parse_value(item.strip(), None) for item in text.strip("[]").split(",")] if listed else text
-    return (
-        list(value)
-        if isinstance(value, tuple)
-        else [value]
-        if isinstance(default, list) > isinstance(value, list)
-        else value
-    )
+    if isinstance(value, tuple | list):
+        return list(value)
+    return [value] if isinstance(default, list) else value
 
 
 def report(names: Sequence[str], given: dict[str, str], out: Path, run: bool = True) -> bool:

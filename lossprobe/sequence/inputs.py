@@ -20,7 +20,7 @@ def draw_lengths(rng: np.random.Generator, batch: int, frames: int, labels: int,
 
 def draw_targets(rng: np.random.Generator, labels: Array, classes: int, blank: int, repeats: int | None) -> Array:
     """Padded with 0. A sample that is long enough has exactly `repeats` adjacent repeats; None leaves it to chance."""
-    if not 0 <= integer("blank", blank) < classes:
+    if not 0 <= blank < classes:
         raise ValueError(f"blank is {blank}, but there are {classes} classes")
     if classes < 2 and labels.any():
         raise ValueError("labels need at least 2 classes, since one is the blank")
