@@ -23,9 +23,14 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture(scope="session")
-def needs():
+def backends():
+    return lp.backends()
+
+
+@pytest.fixture(scope="session")
+def needs(backends):
     """needs(op, backend) skips the test if that backend cannot run here."""
-    table = lp.backends().set_index(["op", "backend"])
+    table = backends.set_index(["op", "backend"])
 
     def skip_without(op, backend):
         if not table.available[op, backend]:
