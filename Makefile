@@ -19,7 +19,7 @@ env:
 
 test:
 	$(SETUP) test
-	$(BIN)/python -m pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 gpu-check:
 	$(SETUP) gpu

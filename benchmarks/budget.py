@@ -11,6 +11,7 @@ import pandas as pd
 
 import lossprobe as lp
 
+from .halves import HALF
 from .styles import ctc_complement
 from .zoo import HONEST
 
@@ -38,9 +39,14 @@ def main() -> None:
     for op in ("ctc", "rnnt", "topk"):
         built_in = {name: name for name in lp.backends().query("op == @op and available").backend}
         styles = {entry.name: entry.kernel for entry in HONEST if entry.op == op}
-        styles |= {"ctc-complement": ctc_complement} if op == "ctc" else {}
+        if op == "ctc":
+            styles["ctc-complement"] = ctc_complement
         tables = [lp.compare(grid(op, dtype), built_in) for dtype in ("float32", "float64")]
-        table = pd.concat([*tables, lp.compare(grid(op, "float32"), styles, isolate=False)])
+        tables.append(lp.compare(grid(op, "float32"), styles, isolate=False))
+        for dtype in ("float16", "bfloat16"):
+            halves = {entry.name: entry.kernel for entry in HALF if (entry.op, entry.dtype) == (op, dtype)}
+            tables.append(lp.compare(grid(op, dtype), halves, isolate=False))
+        table = pd.concat(tables)
         table["ratio"] = table.filter(like="_ratio").max(axis=1)
         table["wrong"] = table.verdict.isin(["wrong", "crash"])
         measures = {"results": ("ratio", "count"), "median": ("ratio", "median"), "worst": ("ratio", "max")}

@@ -16,7 +16,7 @@ import pandas as pd
 import torch
 
 import lossprobe as lp
-from lossprobe.progress import progress
+from lossprobe.core.progress import progress
 
 from .zoo import HONEST, PLANTED, Entry
 
@@ -103,7 +103,7 @@ def measure(entry: Entry, seed: int) -> dict[str, Any]:
         "lossprobe": not report.ok,
         "named": entry.cause in causes,
         "misnamed": bool(entry.cause) and entry.cause not in causes and bool(set(causes) - {"unexplained"}),
-        "extra": max(len(causes) - 1, 0) * (not entry.hazard),
+        "extra": 0 if entry.hazard else max(len(causes) - 1, 0),
         "worst_passing": passed.ratio.max(),
         "assert_close": assert_close_rejects(entry, seed),
         "gradcheck": gradcheck_rejects(entry, seed),

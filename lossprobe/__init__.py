@@ -7,27 +7,51 @@ Everything loads on first use: child processes import this file in environments 
 from __future__ import annotations
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from . import ctc as ctc
+    from . import page as page
+    from . import plots as plots
+    from . import rnnt as rnnt
+    from . import topk as topk
+    from .backend.listing import backends as backends
+    from .checking.findings import Finding as Finding
+    from .core.operation import reference as reference
+    from .core.trial import Trial as Trial
+    from .core.verdict import Cause as Cause
+    from .core.verdict import Verdict as Verdict
+    from .notebook.explorer import explore as explore
+    from .publish.report import Report as Report
+    from .storage.loading import load as load
+    from .storage.own_format import save as save
+    from .sweep import compare as compare
+    from .sweep import run as run
+    from .verify import assert_correct as assert_correct
+    from .verify import check as check
 
 __version__ = "0.1.0"
 
 _HOMES = {
-    "Cause": "verdict",
-    "Verdict": "verdict",
-    "assert_correct": "checking.check",
-    "backends": "backend",
-    "check": "checking.check",
+    "Cause": "core.verdict",
+    "Finding": "checking.findings",
+    "Report": "publish.report",
+    "Trial": "core.trial",
+    "Verdict": "core.verdict",
+    "assert_correct": "verify",
+    "backends": "backend.listing",
+    "check": "verify",
     "compare": "sweep",
-    "explore": "explorer",
-    "load": "storage",
-    "reference": "operation",
-    "run": "trial",
-    "save": "storage",
+    "explore": "notebook.explorer",
+    "load": "storage.loading",
+    "reference": "core.operation",
+    "run": "sweep",
+    "save": "storage.own_format",
 }
 __all__ = list(_HOMES)
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name in _HOMES:
         return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
     try:

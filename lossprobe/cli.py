@@ -2,7 +2,6 @@
 
 import argparse
 import ast
-import importlib
 import json
 import sys
 import traceback
@@ -36,7 +35,7 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("op", metavar="OP", help="an operation that `lossprobe backends` lists")
     check.add_argument("kernel", metavar="KERNEL", help="a backend's name, file.py:function or module:function")
     check.add_argument("--device", default="cpu", metavar="D")
-    check.add_argument("--dtype", default="float32", metavar="T")
+    check.add_argument("--dtype", metavar="T", help="default: that of --case, or else float32")
     check.add_argument("--packed", action="store_true", help="the kernel takes its logits packed into two axes")
     check.add_argument("--strict", action="store_true", help="let hazards, such as -inf masks, fail the check")
     check.add_argument("--out", type=_path, metavar="DIR", help="write the bug report here")
@@ -74,32 +73,41 @@ def _literal(text: str) -> Any:
 
 
 def _report(arguments: argparse.Namespace) -> int:
-    from .report.execute import report
+    from .notebook.execute import report
 
     return 0 if report(arguments.notebooks, dict(arguments.p), arguments.out, run=not arguments.render) else 1
 
 
 def _check(arguments: argparse.Namespace) -> int:
-    from .checking.check import check
-    from .operation import operation
-    from .storage import load
+    from .core.kernel import adapted
+    from .operations import operation
+    from .storage.loading import load
+    from .verify import check
 
     if not arguments.case and (arguments.layout or arguments.key or arguments.set):
         raise ValueError("--layout, --key and --set describe the file of --case, which is missing")
     kernel = arguments.kernel
     if arguments.packed:
-        folder_of_op = importlib.import_module(f"{__package__}.{operation(arguments.op).name}")
-        if not hasattr(folder_of_op, "packed"):
+        adapter = operation(arguments.op).adapters.get("packed")
+        if adapter is None:
             raise ValueError(f"{arguments.op} has no packed layout")
-        kernel = folder_of_op.packed(kernel)
+        kernel = adapted(kernel, adapter)
     if arguments.out:
         arguments.out.mkdir(parents=True, exist_ok=True)  # find out now if it cannot be written
-    values = {name: _literal(text) for name, text in arguments.set}
-    case = arguments.case and load(
-        arguments.case, arguments.op, layout=arguments.layout, keys=dict(arguments.key), **values
+    case = None
+    if arguments.case:
+        values = {name: _literal(text) for name, text in arguments.set}
+        case = load(arguments.case, arguments.op, layout=arguments.layout, keys=dict(arguments.key), **values)
+    report = check(
+        arguments.op,
+        kernel,
+        device=arguments.device,
+        dtype=arguments.dtype,
+        cases=case,
+        strict=arguments.strict,
+        timeout=arguments.timeout,
+        seed=arguments.seed,
     )
-    settings = arguments.device, arguments.dtype, case, arguments.strict, arguments.timeout
-    report = check(arguments.op, kernel, *settings, seed=arguments.seed)
     try:
         folder = arguments.out and report.save(arguments.out)
     finally:
@@ -112,7 +120,7 @@ def _check(arguments: argparse.Namespace) -> int:
 
 
 def _backends(arguments: argparse.Namespace) -> int:
-    from .backend import backends
+    from .backend.listing import backends
 
     for row in backends().itertuples():
         print(f"{row.op:6}{row.backend:17}{row.version if row.available else f'unavailable: {row.reason}'}")
@@ -120,6 +128,7 @@ def _backends(arguments: argparse.Namespace) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run a subcommand, and return its exit status. An error of the user's or of ours gives 2."""
     arguments = _parser().parse_args(argv)
     try:
         return arguments.command(arguments)

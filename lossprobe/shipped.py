@@ -3,19 +3,19 @@
 import ast
 import json
 from pathlib import Path
-from typing import Any
 
 _PACKAGE = Path(__file__).parent
 ROOT = _PACKAGE / "_shipped" if (_PACKAGE / "_shipped").is_dir() else _PACKAGE.parent
 
 
 def notebooks() -> dict[str, Path]:
+    """The shipped notebooks, by stem."""
     return {path.stem: path for path in sorted((ROOT / "notebooks").glob("*.ipynb"))}
 
 
-def assignments(source: str) -> dict[str, Any]:
+def assignments(source: str) -> dict[str, object]:
     """The names that a cell assigns, each with its value if that is a literal, or else with `...`."""
-    found = {}
+    found: dict[str, object] = {}
     code = "\n".join(line for line in source.splitlines() if not line.startswith(("%", "!")))
     for node in ast.parse(code).body:
         target = node.targets[0] if isinstance(node, ast.Assign) else getattr(node, "target", None)
@@ -27,7 +27,7 @@ def assignments(source: str) -> dict[str, Any]:
     return found
 
 
-def parameters(notebook: Path) -> dict[str, Any]:
+def parameters(notebook: Path) -> dict[str, object]:
     """The defaults in a notebook's cell tagged "parameters"."""
     try:
         cells = json.loads(notebook.read_text(encoding="utf-8"))["cells"]

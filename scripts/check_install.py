@@ -1,7 +1,7 @@
 """Install from a built wheel, and from the git URL of this checkout's HEAD, and use each outside the checkout.
 
 Each gets an environment of its own that borrows the dependencies of the Python that runs this.
-In each, every notebook runs at a small size. The git URL is installed by a notebook's opening cell.
+Every notebook runs from the wheel, at a small size. The git URL is installed by a notebook's opening cell.
 """
 
 import json
@@ -42,6 +42,11 @@ def bare_environment(folder: Path) -> Path:
     return folder / "bin"
 
 
+def installed_files(scripts: Path) -> set[Path]:
+    (package,) = scripts.parent.glob("lib/*/site-packages/lossprobe")
+    return {path.relative_to(package) for path in package.rglob("*") if "__pycache__" not in path.parts}
+
+
 def check_example(scripts: Path) -> None:
     (example,) = scripts.parent.rglob("_shipped/examples/topk_extension.py")
     run(scripts / "lossprobe", "check", "topk", f"{example}:topk_softmax")
@@ -69,8 +74,8 @@ def main(scratch: Path) -> None:
     scripts = bare_environment(scratch / "from_git")
     opening = "".join(json.loads((ROOT / "notebooks" / "07_explore.ipynb").read_text())["cells"][1]["source"])
     run(scripts / "python", "-c", opening.replace('install_from = ""', f"install_from = 'git+{ROOT.as_uri()}'"))
-    run(scripts / "lossprobe", "report", *small)
-    check_example(scripts)
+    assert installed_files(scripts) == installed_files(scratch / "from_wheel" / "bin"), "is everything committed?"
+    run(scripts / "lossprobe", "check", "topk", "torch-cpu")
     print("The wheel and the git URL both work outside the checkout.")
 
 

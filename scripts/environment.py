@@ -55,10 +55,12 @@ def build_main(extras: list[str]) -> None:
         create(folder)
         built = {"base": base}
         if kept:
-            theirs = [*site.getsitepackages(), *[site.getusersitepackages()] * bool(site.ENABLE_USER_SITE)]
+            theirs = site.getsitepackages()
+            if site.ENABLE_USER_SITE:
+                theirs.append(site.getusersitepackages())
             ours = Path(sysconfig.get_path("purelib", "venv", {"base": str(folder)}))
             (ours / "caller.pth").write_text("".join(f"import site; site.addsitedir({path!r})\n" for path in theirs))
-    spared = {*kept, *["torchaudio"] * bool(kept)}
+    spared = {*kept, "torchaudio"} if kept else set()
     wanted = [line for line in requirements if re.split(r"\W", line)[0] not in spared]
     wanted += [line for extra in extras for line in optional[extra]]
     if set(wanted) - set(built.get("installed", ())):

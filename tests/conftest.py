@@ -9,7 +9,7 @@ os.environ["LOSSPROBE_PROGRESS"] = "0"
 
 
 def pytest_addoption(parser):
-    parser.addoption("--require-gpu", action="store_true", help="fail, rather than skip, without a GPU")
+    parser.addoption("--require-gpu", action="store_true", help="without a GPU, fail rather than deselect its tests")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -17,9 +17,8 @@ def pytest_collection_modifyitems(config, items):
         return
     if config.getoption("--require-gpu"):
         pytest.exit("torch sees no GPU, so nothing was checked", returncode=1)
-    for item in items:
-        if item.get_closest_marker("gpu"):
-            item.add_marker(pytest.mark.skip(reason="needs a CUDA GPU"))
+    config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("gpu")])
+    items[:] = [item for item in items if not item.get_closest_marker("gpu")]
 
 
 @pytest.fixture(scope="session")

@@ -3,7 +3,6 @@
 import numpy as np
 
 import lossprobe as lp
-from lossprobe.operation import with_values
 
 
 def central_differences(case):
@@ -11,6 +10,6 @@ def central_differences(case):
     for at in np.ndindex(grad.shape):
         step = np.zeros(grad.shape)
         step[at] = 1e-5
-        up, down = (lp.reference(with_values(case, case.values + s)).loss.sum() for s in (step, -step))
+        up, down = (lp.reference(case.with_values(case.values + s)).loss.sum() for s in (step, -step))
         grad[at] = (up - down) / 2e-5
     return grad

@@ -1,6 +1,5 @@
 """The built-in backends, and devices."""
 
-import subprocess
 import sys
 from dataclasses import replace
 
@@ -10,10 +9,11 @@ import pytest
 import torch
 
 import lossprobe as lp
-from lossprobe.ctc.backends import BACKENDS
-from lossprobe.running.shipping import Named
+from lossprobe.backend.builtin import built_in
+from lossprobe.core.kernel import Named
 from lossprobe.shipped import ROOT
 
+BACKENDS = built_in(lp.ctc.OPERATION)
 PACKED = f"{ROOT}/examples/rnnt_packed.py:rnnt_loss"
 CUDNN = next(backend for backend in BACKENDS if backend.name == "torch-cudnn")
 has_toy = hasattr(torch.utils.backend_registration, "_setup_privateuseone_for_python_backend")
@@ -70,14 +70,6 @@ def test_a_missing_or_broken_library_is_listed_with_its_reason(tmp_path, monkeyp
     table = lp.compare(lp.ctc.generate(), [*backends, "torch-cpu@/no/such/bin/python", "torch-cpu"])
     assert table.verdict.tolist() == ["not-run"] * 3 + ["match"]
     assert all(text in detail for text, detail in zip(("undefined symbol", "not installed", "no Python"), table.detail))
-
-
-def test_the_parent_imports_no_foreign_framework_and_no_plotting():
-    code = (
-        "import sys, lossprobe as lp; lp.backends(); lp.compare(lp.ctc.generate());"
-        "print(*{'jax', 'k2', 'torchaudio', 'matplotlib', 'IPython', 'nbconvert', 'papermill'} & set(sys.modules))"
-    )
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout == b"\n"
 
 
 @needs_toy

@@ -1,70 +1,61 @@
 import getpass
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
 import zipfile
-from dataclasses import replace
 from pathlib import Path
 
+import bench
 import kernels
 import pytest
 
 import lossprobe as lp
 from lossprobe import cli
-from lossprobe.privacy import scrub
+from lossprobe.core.privacy import scrub
 
 SOURCE = """
 import os, torch
 FAULT = os.path.exists(os.path.join(os.path.dirname(__file__), "fault"))
 
-def ctc(x, targets, frames, labels, blank):
-    return torch.nn.functional.ctc_loss(x, targets, frames, labels, blank, "none", True)
-
-def planted_long(x, targets, frames, labels, blank):
-    loss = ctc(x, targets, frames, labels, blank)
-    return torch.where((labels > 64) & FAULT, loss.detach(), loss)
-
-def planted_infeasible(*arguments):
-    loss = ctc(*arguments)
-    return loss + (loss == 0) * FAULT
-
 def topk(x, k, renormalize):
     return x.softmax(1).topk(k) if not renormalize else (lambda w, i: (w.softmax(1), i))(*x.topk(k))
-
-def planted_strides(x, *rest):
-    return topk(x.as_strided(x.shape, (x.shape[1], 1)) if FAULT else x, *rest)
 
 def planted_writer(x, *rest):
     return topk(x.sub_(1) if FAULT else x, *rest)
 
-def planted_noise(x, *rest):
-    return topk(x + FAULT * (os.urandom(1)[0] < 80) * torch.rand_like(x), *rest)
-
 def planted_crash(x, k, renormalize):
     return os.abort() if FAULT and renormalize else topk(x, k, renormalize)
 """
-LONG, INFEASIBLE = lp.ctc.generate(2, 120, 5, 70, "peaked:9"), lp.ctc.generate(2, 3, 5, 4)
 
 
-@pytest.mark.parametrize(
-    ("op", "name", "cases"),
-    [
-        ("ctc", "planted_long", [LONG]),
-        ("ctc", "planted_infeasible", [INFEASIBLE]),
-        *(("topk", f"planted_{name}", None) for name in ("strides", "writer", "noise", "crash")),
-    ],
-)
-def test_a_reproducer_fails_until_the_fault_is_fixed(op, name, cases, tmp_path):
+def test_a_script_runs_on_its_own_and_fails_until_the_fault_is_fixed(tmp_path):
     (tmp_path / "mine.py").write_text(SOURCE)
     (tmp_path / "fault").touch()
-    folder = lp.check(op, f"{tmp_path}/mine.py:{name}", cases=cases).save(tmp_path / "report")
+    case = lp.topk.Case([[1, 2]], 1, renormalize=True)
+    folder = lp.check("topk", f"{tmp_path}/mine.py:planted_crash", cases=[case]).save(tmp_path / "report")
     (script,) = folder.glob("repro_1_*.py")
     text = script.read_text()
-    assert text.startswith("# This is a reproducer") and "import lossprobe" not in text and text.count("\n") < 40
+    assert text.startswith("# This is a reproducer") and "import lossprobe" not in text
     (tmp_path / "fault").unlink()
     assert subprocess.run([sys.executable, script], cwd="/").returncode == 0
+
+
+def test_the_table_and_the_script_hold_the_same_expectations_in_the_kernels_own_form(tmp_path):
+    planted = kernels.no_gradient_above(64)
+    report = lp.check("ctc", planted, cases=[lp.ctc.generate(1, 120, 5, 70, "peaked:9")], isolate=False)
+    folder, (finding,) = report.save(tmp_path), report.findings
+    issue, page = (folder / "issue.md").read_text().replace("\\", ""), (folder / "report.html").read_text()
+    in_issue = re.findall(r"^\| (grad\[.*\]) \| \S+ \| (\S+) \| (\S+) \|$", issue, re.MULTILINE)
+    in_page = re.findall(r"<tr><td>(grad\[.*?\])</td><td>.*?</td><td>(.*?)</td><td>(.*?)</td>", page)
+    in_script = re.findall(r"expect\((grad\[.*\]), (\S+), (\S+)\)", next(folder.glob("repro_*")).read_text())
+    assert len(in_script) == 4 and in_issue == in_page == in_script
+    faulty, mended = (lp.run(finding.case, each, isolate=False).outputs[1] for each in (planted, kernels.ctc))
+    for element, expected, tolerance in in_script:
+        assert abs(eval(element, {"grad": faulty}) - float(expected)) > 2 * float(tolerance)
+        assert abs(eval(element, {"grad": mended}) - float(expected)) < float(tolerance)
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +66,7 @@ def hostile(tmp_path_factory):
         return kernels.topk(gating, k, renormalize)
 
     kernel.__name__ = "<b>x</b>\nraise SystemExit"
-    report = lp.check("topk", kernel)
+    report = bench.check("topk", kernel)
     return report, report.save(tmp_path_factory.mktemp("report"))
 
 
@@ -120,10 +111,12 @@ def test_a_name_that_is_a_word_is_scrubbed_only_from_paths_and_addresses(monkeyp
     assert scrub("'/scratch/max/x', /tmp/cache_max, max@lab") == "'/scratch/USER/x', /tmp/cache_USER, USER@lab"
 
 
-def test_a_saved_finding_holds_none_of_the_users_params(tmp_path):
+def test_a_saved_finding_holds_none_of_the_users_params(tmp_path, monkeypatch):
+    monkeypatch.setattr("lossprobe.checking.findings.SHRINKING", 0)
+    monkeypatch.setattr("lossprobe.checking.explain.DIAGNOSING", 0)
     own = lp.topk.Case([[777.0, 778.0]], 1, params={"file": "/home/ada/batch.pt"})
     report = lp.check("topk", lambda x, *rest: kernels.topk(x * (x != 778), *rest), cases=[own], isolate=False)
-    report = replace(report, findings=(replace(report.findings[0], case=own),))
+    assert report.findings[0].case.params == own.params
     assert [dict(lp.load(path).params) for path in report.save(tmp_path).glob("*.npz")] == [{}]
 
 

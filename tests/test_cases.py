@@ -7,8 +7,7 @@ import pytest
 import torch
 
 import lossprobe as lp
-from lossprobe.arrays import rounded
-from lossprobe.sequence.case import repeats
+from lossprobe.core.arrays import rounded
 
 X = np.zeros((4, 2, 3), "float32")
 
@@ -35,12 +34,20 @@ def test_targets_may_be_padded_ragged_or_concatenated(targets):
         ((X, [[1.5], [1]], [4, 4], [1, 1]), "whole numbers"),
         ((X, [[1], [1]], [4, 4], [1, 1], 3), "blank is 3"),
         ((X, [[1], [1]], [4, 4], [1, 1], -1), "blank is -1"),
+        ((X, [[1], [1]], [1.0, 1.0], [1, 1]), "input_lengths .* look like fractions"),
+        ((X, [[1], [1]], [0.5, 1.0], [1, 1]), "input_lengths .* look like fractions"),
+        ((X, [[1, 2], [1, 1]], [4, 4], torch.ones(2)), "target_lengths .* look like fractions"),
         (("text", [[1]], [1], [1]), "real numbers"),
     ],
 )
 def test_bad_input_is_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         lp.ctc.Case(*arguments)
+
+
+def test_a_length_of_one_may_be_a_float_where_that_cannot_mean_more():
+    assert lp.ctc.Case(X[:1], [[1, 0], [2, -1]], [1.0, 1.0], [1.0, 1.0]).target_lengths.tolist() == [1, 1]
+    assert lp.ctc.Case(X, [1, 2], [4.0, 1.0], [1.0, 1.0]).input_lengths.tolist() == [4, 1]
 
 
 def test_the_other_operations_validate_too():
@@ -96,7 +103,7 @@ def test_peaks_repeats_and_ragged_lengths(op):
         generate(6, 40, 9, 12, kind, ragged=True, repeats=2, blank=4) for kind in ("peaked:20", "misaligned:20")
     )
     assert lp.reference(right).loss.max() < 0.01 < 20 < lp.reference(wrong).loss.min()
-    assert (repeats(right) == 2).all() and len(set(right.target_lengths)) > 1
+    assert (right.repeats == 2).all() and len(set(right.target_lengths)) > 1
 
 
 @pytest.mark.parametrize("op", [lp.ctc, lp.rnnt, lp.topk])

@@ -14,8 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import lossprobe as lp
-from lossprobe import compiled
-from lossprobe.arrays import log_softmax
+from lossprobe.core import compiled
+from lossprobe.core.arrays import log_softmax
 from lossprobe.ctc.reference import reference
 
 both_recursions = pytest.mark.parametrize("plain", [False, True], ids=["wide-range", "log-domain"])

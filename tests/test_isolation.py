@@ -23,7 +23,7 @@ CASES = [lp.ctc.generate(batch) for batch in (1, 2, 3)]
 def on_the_second(action):
     def kernel(x, *rest):
         if x.shape[1] == 2:
-            print("about to fail")
+            print("noise" * 10**5, "about to fail")
             action()
         return kernels.ctc(x, *rest)
 

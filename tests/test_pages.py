@@ -15,8 +15,8 @@ import torch
 
 import lossprobe as lp
 from lossprobe import cli, page, plots, shipped
-from lossprobe.report import notebook as rendering
-from lossprobe.report.execute import parse_value
+from lossprobe.notebook import render as rendering
+from lossprobe.notebook.execute import parse_value
 from scripts import carry
 
 WORK = """

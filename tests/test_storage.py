@@ -201,6 +201,37 @@ def test_a_newer_pickle_protocol_is_not_called_damage(protocol, tmp_path):
         lp.load(tmp_path / "batch.pt", "ctc")
 
 
+@pytest.mark.parametrize("op", ["ctc", "rnnt"])
+@pytest.mark.parametrize("batch", [1, 5])
+@pytest.mark.parametrize("keys", [("input_lengths", "target_lengths"), ("wav_lens", "tokens_lens")])
+def test_speechbrains_relative_lengths_are_read_as_fractions(op, batch, keys, tmp_path):
+    case = getattr(lp, op).generate(batch, 200, 6, 13, ragged=True)
+    shares = dict(zip(keys, (torch.tensor(case.frames) / 200, torch.tensor(case.target_lengths) / 13)))
+    torch.save({"logits": torch.tensor(case.scores), "tokens": case.targets, **shares}, tmp_path / "batch.pt")
+    loaded = lp.load(tmp_path / "batch.pt", op)
+    assert (loaded.frames == case.frames).all() and (loaded.target_lengths == case.target_lengths).all()
+
+
+@pytest.mark.parametrize(
+    ("saved", "words"),
+    [
+        ((X, Y, FRAMES, torch.ones(3)), "target_lengths .* look like fractions"),
+        ((X, Y[USED], FRAMES / 9, LABELS / 4), "fractions, which need padded targets"),
+    ],
+)
+def test_lengths_that_may_or_may_not_be_fractions_are_refused(saved, words, tmp_path):
+    torch.save(saved, tmp_path / "batch.pt")
+    with pytest.raises(ValueError, match=words):
+        lp.load(tmp_path / "batch.pt", "ctc")
+    assert lp.load(tmp_path / "batch.pt", "ctc", target_lengths=LABELS).input_lengths.tolist() == FRAMES.tolist()
+
+
+def test_a_misspelt_keyword_does_not_make_a_good_file_damaged(tmp_path):
+    lp.save(CASE, tmp_path / "case.npz")
+    with pytest.raises(ValueError, match="ctc has no argument 'blnk'"):
+        lp.load(tmp_path / "case.npz", blnk=1)
+
+
 def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     lp.save(CASE, "~/case.npz")
@@ -208,6 +239,6 @@ def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
 
 
 def test_a_fault_of_our_own_does_not_exit_as_an_accusation(monkeypatch, capsys):
-    monkeypatch.setattr("lossprobe.storage.load", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("lossprobe.storage.loading.load", lambda *_, **__: 1 / 0)
     assert cli.main(["check", "ctc", "torch-cpu", "--case", "batch.pt"]) == 2
     assert "ZeroDivisionError" in capsys.readouterr().err

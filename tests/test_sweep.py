@@ -81,7 +81,7 @@ def test_threads_give_the_serial_table_and_generated_cases_travel_as_recipes():
 
     class Measuring(ThreadPoolExecutor):
         def submit(self, *arguments):
-            sizes.append(len(pickle.dumps(arguments[2])))
+            sizes.append(len(pickle.dumps(arguments[1].source)))
             return super().submit(*arguments)
 
     with Measuring(2) as executor:

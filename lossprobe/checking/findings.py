@@ -1,21 +1,28 @@
-"""One finding for each fault, however many probes hit it."""
+"""Each fault and each convention on its smallest input, with its evidence."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from ..operation import Call, Case, Probe, batch_size
-from ..running.invoke import Result
-from ..trial import Trial
-from ..verdict import Cause, Judgement, Verdict
-from .diagnose import Diagnosis, also_needed, diagnose, features, minimise
-from .lab import NOT_NUMERICAL, Lab
-from .shrink import shrink
+import numpy as np
 
-_DIAGNOSING, _SHRINKING = 60.0, 15.0  # seconds for one fault
-_MOST_DIAGNOSES = 12
+from ..core.case import Case, Hazard
+from ..core.checks import Role
+from ..core.trial import Trial
+from ..core.verdict import Cause, Verdict
+from .diagnose import Diagnosis, feature_explanation
+from .experiments import SHRINKING, Experiments, Ledger
+from .explain import Fault, trial_of
+from .outcome import Outcome, walk
+from .shrink import shrink
 
 
 @dataclass(frozen=True, eq=False)
 class Finding:
+    """A fault, or a convention. `case` is the smallest input that shows it.
+
+    `hazard` says that only lossprobe's own hazard probes showed it, so that it counts only under `strict`.
+    """
+
     verdict: Verdict
     cause: Cause
     hazard: bool
@@ -23,171 +30,120 @@ class Finding:
     evidence: tuple[str, ...]
     case: Case = field(repr=False)
     _trial: Trial = field(repr=False)
-    _labels: tuple[int, ...] = field(default=(), repr=False)  # every invalid label that was not refused
+    _outcomes: tuple[Outcome, ...] = field(default=(), repr=False)  # the probes that showed it
 
     @property
-    def _sizes(self) -> str:
-        return ", ".join(f"{name} {size:,}" for name, size in self.case.sizes.items())
+    def _labels(self) -> list[int]:
+        """Every invalid label that was not refused."""
+        return [each.call.label for each in self._outcomes if each.call and each.call.label is not None]
 
 
-@dataclass
-class _Fault:
-    diagnosis: Diagnosis
-    everywhere: bool  # it showed on plain input, so it explains any failure of its kind
-    probes: list[str]
-    more: list[Diagnosis] = field(default_factory=list)
-
-    def covers(self, trial: Trial) -> bool:
-        mine, theirs = self.diagnosis.trial.judgement.symptom, trial.judgement.symptom
-        if "label" in (mine, theirs) or trial.call.label is not None:
-            return self.everywhere and mine == theirs  # a kernel that never works says nothing about labels
-        alike = mine == theirs or (mine not in (*NOT_NUMERICAL, "grad") and theirs not in NOT_NUMERICAL)
-        if self.everywhere and alike:
-            return True
-        numerical = mine not in NOT_NUMERICAL and theirs not in NOT_NUMERICAL
-        return (alike or numerical) and any(each.covers(trial.call) for each in (self.diagnosis, *self.more))
+def fault_findings(ledger: Ledger, faults: Sequence[Fault]) -> list[Finding]:
+    """In the order of the faults."""
+    return [
+        _of_fault(ledger, fault, {each.diagnosis.cause for each in faults if each is not fault}) for fault in faults
+    ]
 
 
-@dataclass
-class Casebook:
-    lab: Lab
-    faults: list[_Fault] = field(default_factory=list)
-    conventions: dict[Cause, Trial] = field(default_factory=dict)
-    faint: list[tuple[str, Trial]] = field(default_factory=list)  # barely over budget: explained last, if need be
-    diagnoses: int = 0
-    stray_crashes: list[str] = field(default_factory=list)  # probes whose crash a fresh process did not repeat
+def _of_fault(ledger: Ledger, fault: Fault, other_causes: set[Cause]) -> Finding:
+    found, needed = fault.diagnosis, []
+    dtype = found.trial.call.case.dtype
+    if found.shrinkable:
+        found = minimise(ledger.experiments(dtype, SHRINKING), found, other_causes)
+        needed = _also_needed(ledger.experiments(dtype, SHRINKING), found)
+    if found.trial.call.hazard is Hazard.NO_FRAMES:  # the experiments may have damaged the process
+        ledger.caller.subject.runner.restart()
+    trial, evidence = found.trial, tuple(dict.fromkeys(_evidence(fault, found, needed)))
+    return Finding(
+        trial.verdict, found.cause, fault.hazard, found.summary, evidence, trial.call.case, trial, (*fault.outcomes,)
+    )
 
-    def would_crash(self, call: Call) -> bool:
-        """Whether a known fault would kill or hang the process on this call, which costs seconds and says nothing."""
-        for fault in self.faults:
-            known = fault.diagnosis
-            if known.trial.result.fatal and known.trial.call.label is None and not known.trial.call.hazard:
-                same = [each for each in features(self.lab) if each.cause is known.cause]
-                if fault.everywhere or known.covers(call) or any(each.shows_in(call) for each in same):
-                    return True
-        return False
 
-    def note(self, probe: Probe, trial: Trial) -> None:
-        name = f"{probe.group}: {probe.name}"
-        if (crash := trial.result.unconfirmed) and not (crash.exhausted or trial.call.hazard):
-            self._note_stray_crash(name, trial, crash)
-        if not trial.failed:
-            for cause in () if trial.call.hazard else trial.judgement.conventions:
-                earlier = self.conventions.setdefault(cause, trial)
-                if cause is Cause.REDUCTION and probe.group == "padding" and batch_size(earlier.call.case) == 1:
-                    self.conventions[cause] = trial  # only a ragged batch tells one reduction from another
-        elif trial.ratio < 10 and len(self.faint) < 20:
-            self.faint.append((name, trial))
-        else:
-            self._explain(name, trial)
+def minimise(experiments: Experiments, diagnosis: Diagnosis, other_causes: set[Cause]) -> Diagnosis:
+    """Shrink, without slipping into another failure: same symptom, same evidence, no new hazard or suspect feature."""
+    start = diagnosis.trial
+    suspects = [each for each in experiments.checks.all_features if each.misleading or each.cause in other_causes]
+    absent = [feature for feature in suspects if not feature.shows_in(start.call)]
+    summaries = {start: diagnosis.summary}
 
-    def _note_stray_crash(self, name: str, trial: Trial, crash: Result) -> None:
-        """One may be the machine's doing. Two are the kernel's: that is how damage to memory shows."""
-        self.stray_crashes.append(name)
-        if len(self.stray_crashes) == 2:
-            judgement = Judgement(Verdict.CRASH, crash.message, symptom="crash")
-            crashed = Trial(replace(trial.call, repeats=2), trial.exact, crash, judgement)
-            summary = "The kernel crashes now and then, on calls that a fresh process gets right."
-            found = Diagnosis(Cause.NON_DETERMINISTIC, crashed, lambda each: "", summary)
-            self.faults.append(_Fault(found, True, self.stray_crashes))
+    def holds(other: Trial) -> bool:
+        if other.failure != start.failure or other.ratio < min(start.ratio, 30):
+            return False
+        if other.call.hazard not in (Hazard.NONE, start.call.hazard) or _is_infinite(other) > _is_infinite(start):
+            return False
+        if any(feature.shows_in(other.call) for feature in absent):
+            return False
+        if summary := diagnosis.evidence_on(experiments, other):
+            summaries.clear()
+            summaries[other] = summary
+        return bool(summary)
 
-    def settle(self) -> None:
-        """Explain the faint failures, the clearest first."""
-        for name, trial in sorted(self.faint, key=lambda each: -each[1].ratio):
-            self._explain(name, trial)
-        self.faint.clear()
+    smallest = shrink(experiments, start, holds)
+    return replace(diagnosis, trial=smallest, summary=summaries[smallest])
 
-    def _attribute(self, trial: Trial, faults: list[_Fault]) -> tuple[_Fault | None, Trial]:
-        """The known fault that accounts for a failure, or else the failure without the known faults' features."""
-        for fault in faults:
-            if fault.covers(trial):
-                return fault, trial
-        for fault in faults if trial.call.label is None else ():
-            for feature in features(self.lab):
-                if feature.cause is not fault.diagnosis.cause:
-                    continue
-                if without := feature.without(trial.call):
-                    costly = without.case.values.size > max(2 * trial.call.case.values.size, 10**6)
-                    if costly or not self.lab.persists(trial, other := self.lab.run(without)):
-                        return fault, trial
-                    trial = other
-                elif feature.shows_in(trial.call):  # but the experiment would be too large
-                    return fault, trial
-        return None, trial
 
-    def _explain(self, name: str, trial: Trial) -> None:
-        self.lab.allow(_DIAGNOSING)
-        hazard = bool(trial.call.hazard)
-        fault, trial = self._attribute(trial, self._able(hazard))
-        if fault is None and self.diagnoses >= _MOST_DIAGNOSES and not hazard:
-            fault = next(iter(self._able(False)), None)
-        if fault is None:
-            self.diagnoses += 1
-            found = diagnose(self.lab, trial)
-            able = self._able(bool(found.trial.call.hazard))
-            if fault := next((each for each in able if each.diagnosis.same_fault(found)), None):
-                fault.more.append(found)
-            else:
-                plain = not any(
-                    each.shows_in(found.trial.call) for each in features(self.lab) if each.cause is found.cause
-                )
-                everywhere = found.cause in (Cause.GRADIENT_SCALE, Cause.MUTATES_INPUT) or (
-                    plain
-                    and name.startswith("basic")
-                    and found.cause is not Cause.SIZE_THRESHOLD
-                    and not found.covers(trial.call)
-                )
-                self.faults.append(fault := _Fault(found, everywhere, []))
-                if everywhere:
-                    self.lab.known.add(found.trial.judgement.symptom)
-        fault.probes.append(name)
+def _is_infinite(trial: Trial) -> bool:
+    """Whether the first output's true value is infinite anywhere."""
+    return bool(trial.parts) and bool(np.isinf(next(iter(trial.parts.values())).expected).any())
 
-    def _able(self, hazard: bool) -> list[_Fault]:
-        """A fault that was seen only on a hazard cannot excuse an ordinary failure."""
-        return [fault for fault in self.faults if hazard or not fault.diagnosis.trial.call.hazard]
 
-    def findings(self) -> tuple[Finding, ...]:
-        self.settle()
-        for fault in [
-            each for each in self.faults if each.diagnosis.cause is Cause.UNEXPLAINED and not each.everywhere
-        ]:
-            self.lab.allow(_SHRINKING)  # a later probe may have shown the same fault more clearly
-            named = [each for each in self._able(bool(fault.diagnosis.trial.call.hazard)) if each is not fault]
-            if owner := self._attribute(fault.diagnosis.trial, named)[0]:
-                owner.probes += fault.probes
-                self.faults.remove(fault)
-        found = sorted(map(self._of_fault, self.faults), key=lambda finding: finding.hazard)
-        # An output that is wrong everywhere can equal a convention by chance.
-        trusted = not any(
-            fault.everywhere and fault.diagnosis.trial.judgement.symptom == "loss" for fault in self.faults
-        )
-        return (*found, *(self._of_convention(*each) for each in self.conventions.items() if trusted))
+def _also_needed(experiments: Experiments, found: Diagnosis) -> list[str]:
+    """The other features without which a failure that is named for one feature goes away."""
+    features = experiments.checks.all_features
+    if found.trial.result.fatal or not any(feature.cause is found.cause for feature in features):
+        return []
+    others = [feature for feature in features if feature.cause is not found.cause]
+    return [feature.present for feature in others if feature_explanation(feature).test(experiments, found.trial)]
 
-    def _of_fault(self, fault: _Fault) -> Finding:
-        self.lab.allow(_SHRINKING)
-        found = minimise(self.lab, fault.diagnosis, {each.diagnosis.cause for each in self.faults if each is not fault})
-        trial, probes = found.trial, fault.probes
-        evidence = [f"On the smallest case, {trial.detail}."]
-        for other in fault.more if found.cause is not Cause.UNEXPLAINED else ():
-            evidence.append(f"Also, {other.trial.detail}." if other.summary == found.summary else other.summary)
-        if needed := also_needed(self.lab, found):
-            evidence.append(f"The smallest case also needs {' and '.join(needed)}.")
-        if found.ruled_out:
-            evidence.append(f"Ruled out: {', '.join(found.ruled_out)}.")
-        if trial.result.route:
-            evidence.append(f"torch ran its {trial.result.route} kernel.")
-        evidence.append(f'Seen on {len(probes)} probe{"s" * (len(probes) > 1)}, first on "{probes[0]}".')
-        labels = tuple(label for each in (found, *fault.more) if (label := each.trial.call.label) is not None)
-        hazard, lines = bool(trial.call.hazard), tuple(dict.fromkeys(evidence))
-        return Finding(trial.verdict, found.cause, hazard, found.summary, lines, trial.call.case, trial, labels)
 
-    def _of_convention(self, cause: Cause, trial: Trial) -> Finding:
-        def holds(other: Trial) -> bool:
-            same = other.judgement.conventions.get(cause) == said
-            return same and other.verdict is Verdict.CONVENTION and not other.call.hazard
+def _evidence(fault: Fault, found: Diagnosis, needed: list[str]) -> Iterator[str]:
+    trial = found.trial
+    yield f"On the smallest case, {trial.detail}."
+    if found.cause is not Cause.UNEXPLAINED:
+        for other in fault.more:
+            yield f"Also, {other.trial.detail}." if other.summary == found.summary else other.summary
+    if needed:
+        yield f"The smallest case also needs {' and '.join(needed)}."
+    if fault.hazard and not trial.call.hazard:
+        yield "Only hazard probes showed this, yet the smallest case is ordinary input. Check it as a case of your own."
+    if found.ruled_out:
+        yield f"Ruled out: {', '.join(found.ruled_out)}."
+    if found.undecided:
+        yield f"Left open, since their experiments got no clear answer: {', '.join(found.undecided)}."
+    if trial.result.route:
+        yield f"torch ran its {trial.result.route} kernel."
+    first, count = fault.outcomes[0].probe, len(fault.outcomes)
+    yield f'Seen on {count} {"probes" if count > 1 else "probe"}, first on "{first.group}: {first.name}".'
+    if fault.untested:
+        yield f"{len(fault.untested)} more that fail have the same feature, but could not be tried without it."
 
-        said = trial.judgement.conventions[cause]
-        self.lab.allow(_SHRINKING / 5)
-        trial = shrink(self.lab, replace(trial, call=replace(trial.call, repeats=1)), holds)
-        summary = f"{said[0].upper()}{said[1:]}; allowing for that, it is right."
-        return Finding(Verdict.CONVENTION, cause, False, summary, (), trial.call.case, trial)
+
+def convention_findings(ledger: Ledger, outcomes: Sequence[Outcome]) -> list[Finding]:
+    """One for each convention that a right answer needed. An output that is wrong everywhere can fit one by chance."""
+    if any(failure.output and not failure.output.dependent for failure in ledger.everywhere):
+        return []
+    seen: dict[Cause, list[Outcome]] = {}
+    for outcome in walk(outcomes):
+        if outcome.verdict is Verdict.CONVENTION and outcome.role is not Role.HAZARD:
+            for cause in outcome.conventions:
+                seen.setdefault(cause, []).append(outcome)
+    return [_of_convention(ledger, cause, max(showing, key=_tells_apart)) for cause, showing in seen.items()]
+
+
+def _tells_apart(outcome: Outcome) -> tuple[bool, bool, bool]:
+    """Only a ragged batch tells one reduction from another."""
+    assert outcome.call
+    case = outcome.call.case
+    return not case.hazard, case.ragged, case.batch_size > 1
+
+
+def _of_convention(ledger: Ledger, cause: Cause, outcome: Outcome) -> Finding:
+    start, said = trial_of(ledger, outcome), outcome.conventions[cause]
+
+    def holds(other: Trial) -> bool:
+        return other.right and other.conventions.get(cause) == said and not other.call.hazard
+
+    start = replace(start, call=replace(start.call, repeats=1))
+    trial = shrink(ledger.experiments(start.call.case.dtype, SHRINKING // 2), start, holds)
+    summary = f"{said[0].upper()}{said[1:]}; allowing for that, it is right."
+    return Finding(Verdict.CONVENTION, cause, False, summary, (), trial.call.case, trial)

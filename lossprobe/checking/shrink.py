@@ -1,69 +1,87 @@
-"""The simplest call that still fails in the same way."""
+"""The third step of a check: the simplest call that still fails in the same way."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 import numpy as np
 
-from ..operation import Call, Case, batch_size, is_seeded, seeded_case
-from ..trial import Trial
-from .lab import Lab
+from ..core.call import Call
+from ..core.case import Case
+from ..core.trial import Trial
+from .experiments import Experiments
 
 LITERAL = 1500  # the most values that a reproducer spells out
+Pass = Callable[[Trial], Iterator[Call]]
 
 
-def complexity(case: Case) -> tuple[int, ...]:
+def complexity(case: Case) -> tuple[int, int, int, int]:
     """The one definition of "simpler": fewer values, then smaller lengths, then fewer distinct values and digits."""
-    _, *rest = case.arguments.values()
-    small = case.values.size <= LITERAL
-    distinct = np.unique(case.values) if small else ()
-    numbers = sum(np.size(each) + (int(np.sum(each)) if np.ndim(each) < 2 else 0) for each in rest)
+    _, *others = case.arguments.values()
+    numbers = sum(np.size(each) + (int(np.sum(each)) if np.ndim(each) < 2 else 0) for each in others)
+    distinct = np.unique(case.values) if case.values.size <= LITERAL else ()
     return case.values.size, numbers, len(distinct), sum(len(str(value)) for value in distinct)
 
 
 def drop_samples(trial: Trial) -> Iterator[Call]:
-    call, batch = trial.call, batch_size(trial.call.case)
+    """A wrong sample alone, then with a neighbour, then ever more of the batch."""
+    batch = trial.call.case.batch_size
     suspects = trial.judgement.samples[:2] or range(min(batch, 6))
     choices = [[one] for one in suspects]
     choices += [sorted({one, other % batch}) for one in suspects[:2] for other in (one - 1, one + 1, 0, -1)]
     choices += [list(range(stop)) for stop in (suspects[0] + 1, batch // 2, batch - batch // 4, batch - 1)]
-    choices += [list(range(batch // 2, batch))]
-    choices += [[each for each in range(batch) if each != gone] for gone in range(batch * (batch <= 16))]
+    choices.append(list(range(batch // 2, batch)))
+    if batch <= 16:
+        choices += [[each for each in range(batch) if each != gone] for gone in range(batch)]
     for kept in dict.fromkeys(map(tuple, choices)):
         if 0 < len(kept) < batch:
-            weights = call.weights and tuple(call.weights[each] for each in kept)
-            yield replace(call, case=call.case.take(kept), weights=weights)
+            yield trial.call.take(kept)
 
 
-def _lower_sizes(lab: Lab, trial: Trial) -> Iterator[Call]:
+def lower_sizes(trial: Trial) -> Iterator[Call]:
+    """A plain case of smaller sizes, in place of a plain case."""
     case = trial.call.case
-    for axis, size in case.sizes.items() if is_seeded(case) else ():
-        for lower in sorted({1, 2, size // 2, size - 1} & set(range(1, size))):
-            sizes = lab.op.fit({**case.sizes, axis: lower})
-            yield replace(trial.call, case=seeded_case(case.op, case.recipe.args[1], lab.dtype, **sizes))
+    if case.plain_seed is None:
+        return
+    for axis, size in case.sizes.items():
+        for lower in sorted({1, 2, size // 2, size - 1}):
+            if 0 < lower < size:
+                yield trial.call.on(case.operation.plain_case({**case.sizes, axis: lower}, case.plain_seed, case.dtype))
 
 
-def shrink(lab: Lab, trial: Trial, holds: Callable[[Trial], bool], samples_only: bool = False) -> Trial:
-    """Run the passes until none helps, or until the lab's time is up."""
+def simplify(trial: Trial) -> Iterator[Call]:
+    """Every pass in turn. A large plain case is not edited, which would lose the few lines that remake it."""
+    case = trial.call.case
+    yield from lower_sizes(trial)
+    if case.plain_seed is not None and case.values.size > 200:
+        return
+    yield from drop_samples(trial)
+    for simpler_cases in case.operation.require_checks().passes:
+        yield from map(trial.call.on, simpler_cases(case))
 
-    def candidates() -> Iterator[Call]:
-        if samples_only:
-            yield from drop_samples(trial)
-            return
-        yield from _lower_sizes(lab, trial)
-        if is_seeded(trial.call.case) and trial.call.case.values.size > 200:
-            return  # an edit would lose the few lines that remake it
-        yield from drop_samples(trial)
-        for simplify in lab.op.passes:
-            yield from (replace(trial.call, case=case) for case in simplify(trial.call.case))
 
-    while True:
-        current = complexity(trial.call.case)
-        for call in candidates():
-            if lab.out_of_time:
-                return trial
-            if complexity(call.case) < current and holds(tried := lab.run(call)):
-                trial = tried
-                break
-        else:
-            return trial
+def shrink(
+    experiments: Experiments, trial: Trial, holds: Callable[[Trial], bool], candidates: Pass = simplify
+) -> Trial:
+    """Take the first simpler candidate that `holds`, and start again, until none does or the calls are spent."""
+    tried: set[int] = set()
+
+    def first_simpler(current: Trial) -> Trial | None:
+        limit = complexity(current.call.case)
+        for call in candidates(current):
+            if experiments.spent:
+                return None
+            if complexity(call.case) >= limit or (key := _fingerprint(call)) in tried:
+                continue
+            tried.add(key)
+            other = experiments.run(call)
+            if complexity(other.call.case) < limit and holds(other):  # it may have been changed to be accepted
+                return other
+        return None
+
+    while simpler := first_simpler(trial):
+        trial = simpler
+    return trial
+
+
+def _fingerprint(call: Call) -> int:
+    arrays = map(np.asarray, call.case.arguments.values())
+    return hash((call.weights, *((array.shape, array.tobytes()) for array in arrays)))

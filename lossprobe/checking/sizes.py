@@ -1,14 +1,16 @@
-"""Does the failure come and go with one size? Asked on low-loss inputs, so that large ones keep their power."""
+"""Does a failure come and go with one size? Asked on low-loss inputs, so that large ones keep their power."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
-from ..operation import Call, seeded_case
-from ..trial import Trial
-from ..verdict import Verdict
-from .lab import Lab, went_wrong
+from ..core.case import Sizes
+from ..core.checks import Answer
+from ..core.trial import Trial
+from .experiments import Experiments
 
 _LEAST_GOOD = 4  # many plain faults spare the sizes below this, for want of anything to get wrong
+_WIDEST_GAP = 8  # sizes that gave no answer, between the last good one and the first bad one
 
 
 @dataclass(frozen=True)
@@ -16,70 +18,138 @@ class Boundary:
     axis: str
     good: int
     bad: int
-    trial: Trial
-    sentence: str
+    trial: Trial  # at the bad size
+    recovers_at: int | None  # the next size, if it is right again there
 
-
-def find_boundary(lab: Lab, trial: Trial) -> Boundary | None:
-    seen: dict[tuple[int, ...], Trial] = {}
-
-    def at(sizes: dict[str, int], seed: int = 0) -> Trial:
-        sizes = lab.op.fit(sizes)
-        if (key := (seed, *sizes.values())) not in seen:
-            seen[key] = lab.run(Call(seeded_case(lab.op.name, seed, lab.dtype, **sizes)))
-        return seen[key]
-
-    def fails(sizes: dict[str, int]) -> bool:
-        return lab.persists(trial, at(sizes))
-
-    def between(sizes: dict[str, int], axis: str, good: int, bad: int) -> Boundary | None:
-        guess = bad - 1 if good < bad else bad + 1  # the probes have often found the very edge
-        while abs(bad - good) > 1:
-            good, bad = (good, guess) if fails({**sizes, axis: guess}) else (guess, bad)
-            guess = (good + bad) // 2
-        pairs = [(at({**sizes, axis: bad}, seed), at({**sizes, axis: good}, seed)) for seed in (0, 1)]
-        if good < _LEAST_GOOD or not all(wrong.failed and lab.relieves(wrong, right) for wrong, right in pairs):
-            return None
-        sentence, beyond = _sentence(axis, good, bad, pairs[0][0]), bad + bad - good
-        if beyond and lab.relieves(pairs[0][0], at({**sizes, axis: beyond})):
-            sentence += f" It is right again at {beyond:,}, so the fault picks out some sizes, not all beyond one."
-        return Boundary(axis, good, bad, pairs[0][0], sentence)
-
-    sizes = lab.op.fit(trial.call.case.sizes)
-    if not fails(sizes):
-        return None
-    needed = []
-    for axis, least in lab.op.smallest.items():
-        lowered = lab.op.fit({**sizes, axis: min(least, sizes[axis])})
-        if fails(lowered):
-            sizes = lowered
+    @property
+    def sentence(self) -> str:
+        failure, size = self.trial.failure, counted(self.good, self.axis)
+        if failure.output is None:
+            said = f"{failure.complaint} at {counted(self.bad, self.axis)}, and is right at {self.good:,}."
         else:
-            needed.append((axis, lowered[axis]))
-    for axis, good in needed:
+            said = f"The {failure.output.noun} {failure.output.verb} right at {size} and wrong at {self.bad:,}"
+            said += "; the loss is right at both." if failure.in_gradient else "."
+        if self.recovers_at:
+            said += (
+                f" It is right again at {self.recovers_at:,}, so the fault picks out some sizes, not all beyond one."
+            )
+        return said
+
+
+def counted(size: int, axis: str) -> str:
+    """A size in words: "64 experts", "3 samples", "k = 8"."""
+    if len(axis) == 1:
+        return f"{axis} = {size:,}"
+    return f"{size:,} {'samples' if axis == 'batch' else axis}"
+
+
+def bisect(answer_at: Callable[[int], Answer], good: int, bad: int, guess: int) -> tuple[int, int]:
+    """Bring a good and a bad size together, from either side. A size that gives no answer is stepped around."""
+    silent: set[int] = set()
+    while len(silent) <= _WIDEST_GAP:
+        untried = set(range(min(good, bad) + 1, max(good, bad))) - silent
+        if not untried:
+            break
+        size = min(untried, key=lambda each: (abs(each - guess), each))
+        answer = answer_at(size)
+        if answer is Answer.UNKNOWN:
+            silent.add(size)
+        elif answer is Answer.PERSISTS:
+            bad = size
+        else:
+            good = size
+        guess = (good + bad) // 2
+    return good, bad
+
+
+def find_boundary(experiments: Experiments, failed: Trial) -> Boundary | None:
+    """An axis on which the kernel is right at one size and fails at the next, on two seeds."""
+    return _Search(experiments, failed).run()
+
+
+@dataclass
+class _Search:
+    experiments: Experiments
+    failed: Trial
+    _seen: dict[tuple[int, ...], Trial] = field(default_factory=dict)
+
+    def run(self) -> Boundary | None:
+        sizes = self.experiments.checks.fit(self.failed.call.case.sizes)
+        if self._answer(sizes) is not Answer.PERSISTS:
+            return None
+        sizes, needed = self._lower(sizes)
+        for axis, good in needed.items():
+            if found := self._between(sizes, axis, *self._first_bad_edge(sizes, axis, good)):
+                return found
+        return None if self.failed.result.fatal else self._among_round_sizes(sizes)
+
+    def _at(self, sizes: Sizes, seed: int = 0) -> Trial:
+        key = (seed, *self.experiments.checks.fit(sizes).values())
+        if key not in self._seen:
+            self._seen[key] = self.experiments.run(self.experiments.plain(sizes, seed))
+        return self._seen[key]
+
+    def _answer(self, sizes: Sizes) -> Answer:
+        """Any right answer will do for steering. The boundary that it leads to must show a real cure."""
+        trial = self._at(sizes)
+        return Answer.CURED if trial.right else self.experiments.answer(self.failed, trial)
+
+    def _lower(self, sizes: Sizes) -> tuple[Sizes, Sizes]:
+        """Each axis as small as the failure allows, and for those that it needs, the size at which it went away."""
+        checks, needed = self.experiments.checks, {}
+        if self.failed.result.fatal:  # each axis that turns out not to matter would cost a process, so try one alone
+            small = {axis: min(least, sizes[axis]) for axis, least in checks.smallest.items()}
+            alone = (checks.fit({**small, axis: sizes[axis]}) for axis in reversed(small))
+            sizes = next((each for each in alone if self._answer(each) is Answer.PERSISTS), sizes)
+        for axis, least in checks.smallest.items():
+            lowered = checks.fit({**sizes, axis: min(least, sizes[axis])})
+            if self._answer(lowered) is Answer.PERSISTS:
+                sizes = lowered
+            else:
+                needed[axis] = lowered[axis]
+        return sizes, needed
+
+    def _first_bad_edge(self, sizes: Sizes, axis: str, good: int) -> tuple[int, int]:
+        """A fault may come and go at every tile, so go up by powers of two."""
         bad = sizes[axis]
-        for size in [] if trial.result.fatal else [2**power + 1 for power in range(2, 17)]:
+        for size in (2**power + 1 for power in range(2, 17)):
             if good < size < bad:
-                good, bad = (good, size) if fails({**sizes, axis: size}) else (size, bad)
-        if found := between(sizes, axis, good, bad):
-            return found
-    for axis in [] if trial.result.fatal else lab.op.smallest:  # wrong at small sizes, but perhaps not at round ones
-        roomy = lab.op.fit({**sizes, axis: 64})
-        if math.prod(roomy.values()) > 2**24:
-            continue
-        spared = [
-            n for n in (4, 5, 8, 16, 32, 64) if at({**roomy, axis: n}).verdict in (Verdict.MATCH, Verdict.CONVENTION)
-        ]
-        for good in spared if len(spared) >= 2 else ():
-            for bad in (good - 1, good + 1):
-                if fails({**roomy, axis: bad}) and (found := between(roomy, axis, good, bad)):
+                answer = self._answer({**sizes, axis: size})
+                if answer is Answer.CURED:
+                    good = size
+                elif answer is Answer.PERSISTS:
+                    bad = size
+        return good, bad
+
+    def _between(self, sizes: Sizes, axis: str, good: int, bad: int) -> Boundary | None:
+        def at(size: int, seed: int = 0) -> Trial:
+            return self._at({**sizes, axis: size}, seed)
+
+        def is_cure(wrong: Trial, right: Trial) -> bool:
+            persists = self.experiments.persists(self.failed, wrong)
+            return persists and self.experiments.answer(wrong, right) is Answer.CURED
+
+        step = 1 if good < bad else -1
+        good, bad = bisect(lambda size: self._answer({**sizes, axis: size}), good, bad, guess=bad - step)
+        if good < _LEAST_GOOD or abs(bad - good) > _WIDEST_GAP:
+            return None
+        if not all(is_cure(at(bad, seed), at(good, seed)) for seed in (0, 1)):
+            return None
+        recovers = bad + step > 0 and is_cure(at(bad), at(bad + step))
+        return Boundary(axis, good, bad, at(bad), bad + step if recovers else None)
+
+    def _among_round_sizes(self, sizes: Sizes) -> Boundary | None:
+        """It is wrong at the smallest sizes, but perhaps not at round ones."""
+        checks = self.experiments.checks
+        for axis in checks.smallest:
+            roomy = checks.fit({**sizes, axis: 64})
+            if math.prod(roomy.values()) > 2**24:
+                continue
+            spared = [size for size in (4, 5, 8, 16, 32, 64) if self._at({**roomy, axis: size}).right]
+            if len(spared) < 2:
+                continue
+            for good, bad in ((size, size + step) for size in spared for step in (-1, 1)):
+                fails = self._answer({**roomy, axis: bad}) is Answer.PERSISTS
+                if fails and (found := self._between(roomy, axis, good, bad)):
                     return found
-    return None
-
-
-def _sentence(axis: str, good: int, bad: int, wrong: Trial) -> str:
-    size = f"{axis} = {good:,}" if len(axis) == 1 else f"{good:,} {'samples' if axis == 'batch' else axis}"
-    subject, _, state = went_wrong(wrong).rpartition(" ")
-    if state != "wrong":
-        return f"It is right at {size}. At {bad:,}, {went_wrong(wrong).lower()}."
-    both = "; the loss is right at both" * (wrong.judgement.symptom == "grad")
-    return f"{subject} right at {size} and wrong at {bad:,}{both}."
+        return None

@@ -1,13 +1,13 @@
 """Seeded and real inputs for CTC."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, log_softmax
-from ..distributions import COMMON, draw, generator, parse, start
-from ..sequence.inputs import DISTRIBUTIONS, draw_lengths, draw_targets
+from ..core.arrays import Array, log_softmax
+from ..core.case import Sizes
+from ..core.distributions import COMMON, draw, generator, parse, start
+from ..sequence.inputs import DISTRIBUTIONS, draw_lengths, draw_targets, follow_alignment
 from .case import Case
 
 
@@ -25,7 +25,7 @@ def generate(
     blank: int = 0,
     dtype: str = "float32",
 ) -> Case:
-    """A case that depends only on these parameters.
+    """A case of log_probs [frames, batch, classes] that depends only on these parameters.
 
     distribution: "randn" (raw), "softmax" (its log-softmax), "dirichlet", "uniform", "peaked" (on an alignment of
         the target) or "misaligned" (on one of another target). Scale, alpha or peak height follows a colon.
@@ -69,7 +69,18 @@ def real_emissions() -> list[Case]:
     ]
 
 
-def seeded(batch: int, classes: int, labels: int, frames: int, seed: int) -> tuple[Any, ...]:
+def twin(case: Case, seed: int) -> Case:
+    """The same shapes, lengths and targets, with log-probabilities that give each feasible sample a low loss."""
+    rng = np.random.default_rng(seed)
+    scores = rng.standard_normal(case.scores.shape)
+    for sample, (length, count) in enumerate(zip(case.input_lengths, case.target_lengths)):
+        path = _alignment(rng, case.targets[sample, :count], length, case.blank)
+        follow_alignment(rng, scores[sample], (np.arange(length), path))
+    return case.edit(scores, renormalise=True)
+
+
+def plain(batch: int, classes: int, labels: int, frames: int, seed: int) -> tuple[object, ...]:
+    """The arguments of a case whose loss is near 1. This function is pasted into reproducers."""
     rng = np.random.RandomState(seed)  # one alignment is raised, and it ends on the last class
     steps = rng.randint(1, max(classes - 1, 2), (batch, labels)).cumsum(1)
     targets = classes - 1 - (steps - steps[:, -1:]) % (classes - 1)
@@ -79,7 +90,8 @@ def seeded(batch: int, classes: int, labels: int, frames: int, seed: int) -> tup
     return x - np.log(np.exp(x).sum(-1, keepdims=True)), targets, np.full(batch, frames), np.full(batch, labels), 0
 
 
-def fit(sizes: dict[str, int]) -> dict[str, int]:
+def fit(sizes: Sizes) -> Sizes:
+    """Enough classes and frames for `plain`."""
     labels = max(sizes["labels"], 1)
     frames = max(sizes["frames"], labels + min(labels, 16) + 1)
     return {**sizes, "classes": max(sizes["classes"], 3), "labels": labels, "frames": frames}

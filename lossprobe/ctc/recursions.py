@@ -9,8 +9,8 @@ import math
 
 import numpy as np
 
-from ..arrays import Array
-from ..compiled import LN2, jit, log_add, power_of_two, split_exp
+from ..core.arrays import Array
+from ..core.compiled import LN2, jit, log_add, power_of_two, split_exp
 
 _ZERO = -1e300  # the exponent that stands for probability 0
 
@@ -34,6 +34,7 @@ def _log_alpha(x: Array, states: Array) -> Array:
 
 @jit
 def log_domain(x: Array, states: Array, gamma: Array) -> tuple[float, float]:
+    """The textbook recursion on logarithms, which holds all of alpha and beta."""
     alpha = _log_alpha(x, states)
     beta = _log_alpha(x[::-1].copy(), states[::-1].copy())[::-1, ::-1]
     likelihood = log_add(alpha[-1, -1], alpha[-1, -2] if len(states) > 1 else -np.inf)

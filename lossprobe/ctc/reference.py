@@ -4,18 +4,18 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
-from ..arrays import SPACING, Array, computable, require_memory, roundoff
-from ..compiled import SPLIT_LIMIT, exp, jit, largest, shifted_exp, threaded, total
-from ..sequence.judge import FLOOR, Reading, gradient_terms
-from ..verdict import Cause
+from ..core.arrays import HALVES, SPACING, Array, computable, require_memory
+from ..core.compiled import SPLIT_LIMIT, exp, jit, largest, shifted_exp, threaded, total
+from ..core.verdict import Cause
+from ..sequence.budget import FLOOR, gradient_terms, half_log_prob_error, half_occupancy_error, half_term_error
+from ..sequence.exact import TRUE_FORM, ExactLoss, Reading
 from .case import Case
 from .recursions import log_domain, wide_range
 
-TRUE_FORM, TORCH_FORM = "true derivative", "plus exp(log_probs)"
+TORCH_FORM = "plus exp(log_probs)"
 
 
 @jit
@@ -84,11 +84,11 @@ def _fill_form(
     shift: Array,
     factor: Array,
     leak: Array,
-    terms: tuple[float, float, float],
+    terms: tuple[float, float, float, float],
     grad: Array,
     budget: Array,
 ) -> None:
-    in_gradient, in_budget, unit = terms
+    in_gradient, in_budget, roundings, unit = terms
     for t in range(start, stop):
         for n in range(values.shape[1]):
             row, occupancy, out, allowed = values[t, n], true[t, n], grad[t, n], budget[t, n]
@@ -100,22 +100,19 @@ def _fill_form(
                 log_p = max(row[c] - offset, -750.0)
                 p = exp(log_p)
                 out[c] = occupancy[c] + in_gradient * p
-                allowed[c] = scale * (FLOOR - occupancy[c] + in_budget * p) + unit * (4 + 2 * abs(log_p)) * p
+                allowed[c] = scale * (FLOOR - occupancy[c] + in_budget * p) + unit * (roundings + 2 * abs(log_p)) * p
                 allowed[c] += leak[n, c]
 
 
 @dataclass(frozen=True, eq=False)
-class Exact:
-    """`loss` [N], and `grad` [T, N, C]: the derivative of the summed loss, which is minus the posterior occupancy.
-
-    An infeasible sample has loss inf and gradient 0. The budgets are computed on first use.
-    """
+class ExactCtc(ExactLoss):
+    """`loss` [N], and `grad` [T, N, C], which is minus the posterior occupancy γ."""
 
     case: Case = field(repr=False)
     loss: Array
     grad: Array = field(repr=False)
-    _magnitude: Array = field(repr=False)
-    _cache: dict[Any, Any] = field(default_factory=dict, repr=False)
+    _magnitude: Array = field(repr=False)  # [N]: the largest per-frame posterior mean of |log alpha| or |log beta|
+    _cache: dict[tuple[str, float, bool], tuple[Array, Array]] = field(default_factory=dict, repr=False)
 
     @cached_property
     def _frames(self) -> Array:
@@ -129,65 +126,94 @@ class Exact:
     def _used(self) -> Array:
         """Which classes each sample's paths can cross, [N, C]."""
         case, used = self.case, np.zeros(self.grad.shape[1:], bool)
-        samples, positions = np.nonzero(np.arange(case.targets.shape[1]) < case.target_lengths[:, None])
+        samples, positions = np.nonzero(case.labelled)
         used[samples, case.targets[samples, positions]] = used[:, case.blank] = True
         return used
 
     @cached_property
     def void(self) -> Array:
-        """Samples whose frames hold NaN or +inf, for which no answer is right or wrong."""
+        """Samples whose frames hold NaN or +inf."""
         return ~(self._frames[0] < np.inf).all(0)
 
     @cached_property
     def normalised(self) -> Array:
-        slack = max(1e-4, SPACING[self.case.dtype][0] * (1 + math.log(self.grad.shape[2])))
+        """Samples whose frames all sum to 1, as far as their dtype can tell."""
+        slack = max(1e-4, SPACING[self.case.dtype][0] * (1 + math.log(self.case.classes)))
         return (np.abs(self._frames[1]) <= slack).all(0) | self.void
 
     @property
     def mean_weights(self) -> Array:
         return 1 / np.maximum(self.case.target_lengths, 1) / len(self.loss)
 
-    @property
-    def loss_budget(self) -> Array:
-        return next(self.readings(roundoff(self.case.dtype))).budget
-
-    @property
-    def grad_budget(self) -> Array:
-        return next(self.readings(roundoff(self.case.dtype))).forms[TRUE_FORM]()[1]
-
     def readings(self, unit: float) -> Iterator[Reading]:
-        """The input as given, then the input through a softmax. Shifting a frame leaves the occupancy as it is."""
+        """The input as given, then the input through a softmax.
+
+        As given, B = u·(T + 4)·(M + 2), where M is the largest magnitude in the recursion. A softmax adds u·2X for
+        subtracting each frame's maximum, and u·T·C/2 for its sums. An error in a sum shifts a whole frame, which
+        leaves the occupancy as it is, so that last term stays out of the gradient's budget.
+        """
         frames, finite = self.case.input_lengths, np.isfinite(self.loss)
         magnitude = np.where(finite, np.maximum(np.abs(self.loss), self._magnitude * ~self.normalised), 0)
         budget = unit * (frames + 4) * (magnitude + 2)
-        yield Reading(self.loss, budget, self._forms(budget, unit, False))
+        yield Reading(self.loss, budget, self._forms(budget, unit, softmax=False))
+
         tops, sums = np.nan_to_num(self._frames, posinf=0, neginf=0)
         loss = self.loss + sums.sum(0)
         magnitude = np.where(finite, np.maximum(magnitude, np.abs(loss)), 0)
-        softmax = 2 * np.abs(tops).sum(0) + frames * (self.grad.shape[2] / 2)
-        budget = unit * ((frames + 4) * (magnitude + 2) + softmax)
+        of_paths = unit * ((frames + 4) * (magnitude + 2) + 2 * np.abs(tops).sum(0))
+        budget = of_paths + unit * frames * (self.case.classes / 2)
+        if self.case.dtype in HALVES:
+            for sample, occupancy, log_probs in self._samples(softmax=True):
+                budget[sample] += (occupancy * half_log_prob_error(log_probs, self.case.dtype)).sum()
         convention = None if self.normalised.all() else Cause.HIDDEN_SOFTMAX
-        yield Reading(loss, budget, self._forms(budget, unit, True), convention)
+        yield Reading(loss, budget, self._forms(of_paths, unit, softmax=True), convention)
 
-    def _forms(self, budget: Array, unit: float, softmax: bool) -> dict[str, Any]:
+    def _forms(self, budget: Array, unit: float, softmax: bool) -> dict[str, partial[tuple[Array, Array]]]:
         return {form: partial(self._form, form, budget, unit, softmax) for form in (TORCH_FORM, TRUE_FORM)}
 
-    def _form(self, form: str, budget: Array, unit: float, softmax: bool) -> tuple[Array, Array]:
-        if (key := (form, unit, softmax)) not in self._cache:
-            values, out = computable(self.case.log_probs), (np.empty(self.grad.shape), np.empty(self.grad.shape))
-            shift = self._frames[1] if softmax else np.where(self.void, np.nan, np.zeros(values.shape[:2]))
-            terms = float(form == TORCH_FORM), float(softmax), unit
-            inputs = values, self.case.input_lengths, np.nan_to_num(self.grad) if self.void.any() else self.grad, shift
-            factor, leak = gradient_terms(budget, self.case.input_lengths)
-            threaded(
-                _fill_form, len(values), values.size // 2, *inputs, factor, leak[:, None] * self._used, terms, *out
-            )
-            self._cache[key] = out
-        return self._cache[key]
+    def _form(self, form: str, loss_budget: Array, unit: float, softmax: bool) -> tuple[Array, Array]:
+        """The gradient and its budget, F·(γ + FLOOR) + u·p·(4 + 2·|ln p|) + K·used. A softmax adds (F + u·C)·p."""
+        if (form, unit, softmax) in self._cache:
+            return self._cache[form, unit, softmax]
+        values, frames = computable(self.case.log_probs), self.case.input_lengths
+        true = np.nan_to_num(self.grad) if self.void.any() else self.grad
+        shift = self._frames[1] if softmax else np.where(self.void, np.nan, np.zeros(values.shape[:2]))
+        factor, leak = gradient_terms(loss_budget, frames)
+        roundings = 4.0 + self.case.classes if softmax else 4.0
+        terms = float(form == TORCH_FORM), float(softmax), roundings, unit
+        grad, budget = np.empty(true.shape), np.empty(true.shape)
+        inputs = values, frames, true, shift, factor, leak[:, None] * self._used, terms
+        threaded(_fill_form, len(values), values.size // 2, *inputs, grad, budget)
+        if self.case.dtype in HALVES:
+            self._allow_for_halves(budget, softmax)
+        self._cache[form, unit, softmax] = grad, budget
+        return grad, budget
+
+    def _allow_for_halves(self, budget: Array, softmax: bool) -> None:
+        """With half input, the gradient's two terms may be half, and so may a softmax."""
+        dtype = self.case.dtype
+        for sample, occupancy, log_probs in self._samples(softmax):
+            p = np.exp(np.minimum(log_probs, 700))
+            extra = half_term_error(occupancy, dtype) + half_term_error(p, dtype)
+            if softmax:
+                errors = half_log_prob_error(log_probs, dtype)
+                extra += p * np.expm1(np.minimum(errors, 100)) + half_occupancy_error(occupancy, errors, dtype)
+            budget[: len(extra), sample] += extra
+
+    def _samples(self, softmax: bool) -> Iterator[tuple[int, Array, Array]]:
+        """Each sample that has an answer, with its occupancy and its log-probabilities, both [its frames, C]."""
+        for sample in np.flatnonzero(np.isfinite(self.loss) & ~self.void).tolist():
+            length = self.case.input_lengths[sample]
+            shift = self._frames[1, :length, sample, None] if softmax else 0.0
+            yield sample, -self.grad[:length, sample], self.case.log_probs[:length, sample].astype(float) - shift
 
 
-def reference(case: Case, plain: bool = False) -> Exact:
-    """`plain` keeps to the log domain, which otherwise serves only magnitudes of 700,000 and more."""
+def reference(case: Case, plain: bool = False) -> ExactCtc:
+    """loss[n] = -ln Σ_paths Π_t exp(log_probs[t, n, path[t]]), over the paths that collapse to sample n's target.
+
+    Frames beyond a sample's length are ignored, and get a gradient of 0.
+    `plain` keeps to the log domain, which otherwise serves only magnitudes of 700,000 and more.
+    """
     values, frames, labels = computable(case.log_probs), case.input_lengths, case.target_lengths
     lattices = frames * (2.0 * labels + 1)
     needed = 8 * values.size + 64 * values[:, 0].size
@@ -197,14 +223,8 @@ def reference(case: Case, plain: bool = False) -> Exact:
     out, grad = np.zeros((2, len(frames))), np.zeros(values.shape)
     inputs = values, case.targets, frames, labels, case.blank, 0.0 if plain else SPLIT_LIMIT
     threaded(_solve, len(frames), int(lattices.sum()), *inputs, out, grad)
-    return Exact(case, out[0], grad, out[1])
+    return ExactCtc(case, out[0], grad, out[1])
 
 
 def _has_extremes(values: Array) -> bool:
     return bool((np.isfinite(values) & (np.abs(values) >= SPLIT_LIMIT)).any())
-
-
-def memory(case: Case) -> float:
-    """The forms of the gradient with their budgets, and a backend's alpha and beta."""
-    frames, batch, _ = case.log_probs.shape
-    return 80.0 * case.log_probs.size + 2.0 * case.log_probs.itemsize * frames * batch * (2 * case.targets.shape[1] + 1)

@@ -1,1 +1,1 @@
-"""Pages and files to hand over: executed notebooks as HTML, and bug reports."""
+"""Only `colab` is here, under the name by which every saved notebook imports it."""

@@ -7,9 +7,10 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from ..arrays import Array, computable, require_memory, roundoff
-from ..compiled import jit, largest, log_add, shifted_exp, threaded, total
-from ..sequence.judge import FLOOR, Reading, gradient_terms
+from ..core.arrays import HALVES, Array, computable, log_softmax, require_memory
+from ..core.compiled import jit, largest, log_add, shifted_exp, threaded, total
+from ..sequence.budget import FLOOR, gradient_terms, half_log_prob_error, half_occupancy_error, half_term_error
+from ..sequence.exact import TRUE_FORM, ExactLoss, Reading
 from .case import Case
 
 # What is kept for each node (n, t, u). BLANK and LABEL hold log-probabilities at first, and occupancies at the end.
@@ -105,11 +106,8 @@ def _budget(
 
 
 @dataclass(frozen=True, eq=False)
-class Exact:
-    """`loss` [N], and `grad` [N, T, U+1, V]: the derivative of the summed loss with respect to the logits.
-
-    An infeasible sample has loss inf and gradient 0. The budgets are computed on first use.
-    """
+class ExactRnnt(ExactLoss):
+    """`loss` [N], and `grad` [N, T, U+1, V] with respect to the logits."""
 
     case: Case = field(repr=False)
     loss: Array
@@ -119,39 +117,70 @@ class Exact:
 
     @cached_property
     def void(self) -> Array:
-        """Samples with a node that has no softmax, for which no answer is right or wrong."""
+        """Samples with a node that has no softmax."""
         return np.isnan(self.loss)
 
     @property
     def mean_weights(self) -> Array:
         return np.full(len(self.loss), 1 / len(self.loss))
 
-    @property
-    def loss_budget(self) -> Array:
-        return next(self.readings(roundoff(self.case.dtype))).budget
-
-    @property
-    def grad_budget(self) -> Array:
-        return self._form(self.loss_budget, roundoff(self.case.dtype))[1]
-
     def readings(self, unit: float) -> Iterator[Reading]:
+        """There is one, with B = u·[(n + 4)·(|loss| + 2) + 2X + n·V/2] for a path of n = T + U steps."""
         steps, nodes = self.case.logit_lengths + self.case.target_lengths, self._nodes
         with np.errstate(invalid="ignore"):
             tops = ((nodes[..., BLANK] + nodes[..., LABEL]) * np.abs(nodes[..., TOP])).sum((1, 2))
         loss, tops = np.nan_to_num([self.loss, tops], posinf=0)
-        budget = unit * ((steps + 4) * (np.abs(loss) + 2) + 2 * tops + steps * (self.grad.shape[3] / 2))
-        yield Reading(self.loss, budget, {"true derivative": partial(self._form, budget, unit)})
+        budget = unit * ((steps + 4) * (np.abs(loss) + 2) + 2 * tops + steps * (self.case.classes / 2))
+        yield Reading(self.loss, budget + self._half_loss_budget, {TRUE_FORM: partial(self._form, budget, unit)})
 
-    def _form(self, budget: Array, unit: float) -> tuple[Array, Array]:
+    def _form(self, loss_budget: Array, unit: float) -> tuple[Array, Array]:
+        """The gradient and its budget, F·(softmax term + occupancy term + FLOOR) + K·(p + used)."""
         if unit not in self._cache:
             values, (_, *rest) = computable(self.case.logits), self.case.arguments.values()
-            terms = gradient_terms(budget, self.case.logit_lengths + self.case.target_lengths)
-            self._cache[unit] = out = np.empty(values.shape)
-            threaded(_budget, values.shape[0] * values.shape[1], out.size, values, *rest, self._nodes, terms, out)
+            terms = gradient_terms(loss_budget, self.case.logit_lengths + self.case.target_lengths)
+            budget = np.empty(values.shape)
+            threaded(_budget, values.shape[0] * values.shape[1], budget.size, values, *rest, self._nodes, terms, budget)
+            if self.case.dtype in HALVES:
+                self._allow_for_halves(budget)
+            self._cache[unit] = budget
         return self.grad, self._cache[unit]
 
+    @cached_property
+    def _half_loss_budget(self) -> Array:
+        """With half input, the softmax may be half."""
+        budget = np.zeros(len(self.loss))
+        if self.case.dtype in HALVES:
+            for sample, arcs, log_probs in self._samples():
+                budget[sample] = (arcs * half_log_prob_error(log_probs, self.case.dtype)).sum()
+        return budget
 
-def reference(case: Case) -> Exact:
+    def _allow_for_halves(self, budget: Array) -> None:
+        """So may the gradient's two terms: a node's occupancy times its softmax, and the occupancy of its arcs."""
+        dtype = self.case.dtype
+        for sample, arcs, log_probs in self._samples():
+            errors, p = half_log_prob_error(log_probs, dtype), np.exp(log_probs)
+            of_arcs = half_occupancy_error(arcs, errors, dtype) + half_term_error(arcs, dtype)
+            node, of_node = arcs.sum(-1, keepdims=True), of_arcs.sum(-1, keepdims=True)
+            of_softmax = p * (of_node + node * np.expm1(np.minimum(errors, 100))) + half_term_error(node * p, dtype)
+            budget[sample, : arcs.shape[0], : arcs.shape[1]] += of_arcs + of_softmax
+
+    def _samples(self) -> Iterator[tuple[int, Array, Array]]:
+        """Each sample that has an answer, with the occupancy of its arcs and its log-probabilities: [T, U+1, V]."""
+        case = self.case
+        for sample in np.flatnonzero(np.isfinite(self.loss)).tolist():
+            frames, labels = case.logit_lengths[sample], case.target_lengths[sample]
+            log_probs = log_softmax(case.logits[sample, :frames, : labels + 1])
+            nodes, arcs = self._nodes[sample, :frames, : labels + 1], np.zeros(log_probs.shape)
+            arcs[..., case.blank] = nodes[..., BLANK]
+            arcs[:, np.arange(labels), case.targets[sample, :labels]] = nodes[:, :labels, LABEL]
+            yield sample, arcs, log_probs
+
+
+def reference(case: Case) -> ExactRnnt:
+    """loss[n] = -ln Σ_paths Π_steps softmax(logits[n, t, u])[blank or the next label], from (0, 0) to a last blank.
+
+    Nodes beyond a sample's lengths are ignored, and get a gradient of 0.
+    """
     values, (_, *rest) = computable(case.logits), case.arguments.values()
     needed = 8 * values.size + 48 * values[..., 0].size
     require_memory(needed, f"the reference for logits of shape {list(values.shape)}")
@@ -160,8 +189,4 @@ def reference(case: Case) -> Exact:
     threaded(_softmax, batch * frames, values.size, values, *rest, nodes, grad)
     threaded(_lattice, batch, nodes.size * 2, case.logit_lengths, case.target_lengths, nodes, loss)
     threaded(_gradient, batch * frames, values.size // 4, *rest, nodes, grad)
-    return Exact(case, loss, grad, nodes)
-
-
-def memory(case: Case) -> float:
-    return 48.0 * case.logits.size + 64.0 * case.logits[..., 0].size
+    return ExactRnnt(case, loss, grad, nodes)

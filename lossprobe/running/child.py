@@ -13,12 +13,19 @@ import sys
 import threading
 import time
 import traceback
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .invoke import describe, invoke
-from .shipping import unpack
+from ..core.kernel import Kernel
+from .devices import describe
+from .invoke import invoke
+from .shipping import Parcel, unpack
+from .signatures import Keywords, keywords
+
+if TYPE_CHECKING:
+    from ..core.arrays import Array
 
 COMPILING, REPLY = b".", b"!"
 _COMPILERS = re.compile(
@@ -27,13 +34,22 @@ _COMPILERS = re.compile(
 )
 
 
-def _reduce_array(array: Any) -> Any:
+@dataclass(frozen=True)
+class Loaded:
+    """What came of loading a kernel."""
+
+    keywords: Keywords = Keywords()
+    problem: str = ""
+
+
+def _reduce_array(array: Array) -> tuple[Any, ...]:
     """numpy 2's own pickles do not load in numpy 1."""
     flat: Any = np.ascontiguousarray(array).reshape(-1)
     return np.ndarray, (array.shape, array.dtype.str, pickle.PickleBuffer(flat))
 
 
-def send(channel: socket.socket, message: Any) -> None:
+def send(channel: socket.socket, message: object) -> None:
+    """Write one message, in a form that another version of numpy can read."""
     with channel.makefile("wb") as stream:
         pickler = pickle.Pickler(stream, 5)
         pickler.dispatch_table = {np.ndarray: _reduce_array}
@@ -41,6 +57,7 @@ def send(channel: socket.socket, message: Any) -> None:
 
 
 def receive(channel: socket.socket) -> Any:
+    """Read one message."""
     with channel.makefile("rb") as stream:  # the two sides take turns, so the buffer never reads ahead
         return pickle.load(stream)
 
@@ -70,29 +87,36 @@ def _report_compilation(channel: socket.socket, speaking: threading.Lock) -> Non
                 channel.sendall(COMPILING)
 
 
+def _load(kernels: dict[str, Kernel], key: str, parcel: Parcel, adapter: Parcel | None, positional: int) -> Loaded:
+    try:
+        kernel = unpack(parcel)
+        if not callable(kernel):
+            return Loaded(problem=f"it is a {type(kernel).__name__}, not a function")
+        kernels[key] = unpack(adapter)(kernel) if adapter else kernel
+        return Loaded(keywords(kernel, positional))
+    except (Exception, SystemExit) as error:
+        return Loaded(problem=f"{type(error).__name__}: {error}")
+
+
 def serve(channel_fd: int, lifeline: int) -> None:
+    """Answer "describe", "load" and "call" on the socket, until the parent closes the lifeline."""
     _die_with_parent(lifeline)
     os.set_inheritable(channel_fd, False)
     channel, speaking = socket.socket(fileno=channel_fd), threading.Lock()
-    kernels: dict[str, Any] = {}
+    kernels: dict[str, Kernel] = {}
+    verbs: dict[str, Kernel] = {
+        "describe": describe,
+        "load": lambda *arguments: _load(kernels, *arguments),
+        "call": lambda key, request: invoke(kernels[key], request),
+    }
     speaking.acquire()
     threading.Thread(target=_report_compilation, args=(channel, speaking), daemon=True).start()
     with contextlib.suppress(Exception):  # a spare child warms up while it waits; `describe` reports a failure
         import torch  # noqa: F401
     while True:
-        verb, *rest = receive(channel)
+        verb, *arguments = receive(channel)
         speaking.release()
-        reply: Any = ""
-        if verb == "describe":
-            reply = describe(*rest)
-        elif verb == "call":
-            reply = invoke(kernels[rest[0]], rest[1])
-        else:
-            try:
-                kernels[rest[0]] = kernel = unpack(rest[1])
-                reply = "" if callable(kernel) else f"it is a {type(kernel).__name__}, not a function"
-            except (Exception, SystemExit) as error:
-                reply = f"{type(error).__name__}: {error}"
+        reply = verbs[verb](*arguments)
         speaking.acquire()
         channel.sendall(REPLY)
         send(channel, reply)

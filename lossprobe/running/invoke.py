@@ -3,18 +3,26 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
-import importlib.util
-import inspect
-import platform
 import re
 import time
 from dataclasses import dataclass, field, replace
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-_INTERNAL = (LookupError, ArithmeticError, AttributeError, NameError, RecursionError, SystemError, SystemExit)
+from ..core.kernel import Kernel
+from ..core.layouts import VIEWS, Layout
+from ..core.result import Result, Status
+from .devices import device_module, find_torch
+from .signatures import mismatch
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from ..core.arrays import Array
+
+_UNINTENDED = (LookupError, ArithmeticError, AttributeError, NameError, RecursionError, SystemError, SystemExit)
 _POISONED = (
     r"CUDA error|Triton Error \[|illegal (memory|instruction)|device-side assert|launch fail|misaligned address"
     r"|CU(DNN|BLAS)_STATUS_(EXECUTION_FAILED|INTERNAL_ERROR)|HIP error|ACL stream synchronize failed|INTERNAL ASSERT"
@@ -24,98 +32,28 @@ _OUT_OF_MEMORY = r"out of memory|can't allocate memory|RESOURCE_EXHAUSTED|bad_al
 
 @dataclass(frozen=True)
 class Request:
-    arguments: dict[str, Any]
-    dtype: str
+    arguments: dict[str, Any]  # by position; a gradient is taken with respect to the first
+    variants: dict[str, Any]  # by keyword
+    dtypes: dict[str, str]  # of the tensors among both
     device: str
     gradient: bool
-    options: dict[str, Any] = field(default_factory=dict)
-    layout: str = "contiguous"
+    options: dict[str, object] = field(default_factory=dict)
+    layout: Layout = Layout.CONTIGUOUS
     weights: tuple[float, ...] | None = None
     routes: dict[str, str] = field(default_factory=dict)
     profile: bool = False  # look for the route with the profiler too
     warmup: int = 0
     dirt: float | None = None  # left in freed memory before the call
 
-
-@dataclass(frozen=True)
-class Result:
-    status: str = "ok"  # or the value of a Verdict
-    message: str = ""
-    outputs: tuple[Any, ...] = ()
-    dtypes: tuple[str, ...] = ()
-    weights: tuple[float, ...] | None = None  # those that backward really got
-    mutated: str = ""  # the argument that was written to
-    route: str = ""
-    seconds: float = float("nan")
-    detached: bool = False  # the input did not require a gradient
-    fatal: bool = False  # the process cannot be used again
-    exhausted: bool = False  # out of time or memory
-    unconfirmed: Result | None = None  # a crash on this same call, which a fresh process did not repeat
+    @property
+    def inputs(self) -> dict[str, Any]:
+        return {**self.arguments, **self.variants}
 
 
-def transposed(x: Any) -> Any:
-    return x.transpose(0, 1).contiguous().transpose(0, 1)
-
-
-def classes_first(x: Any) -> Any:
-    return x.movedim(-1, 0).contiguous().movedim(0, -1)
-
-
-def sliced(x: Any) -> Any:
-    return x.repeat(*[1] * (x.dim() - 1), 2)[..., : x.shape[-1]]
-
-
-# layout: (which argument, how it is laid out)
-LAYOUTS = {
-    "a transposed view": (0, transposed),
-    "a view whose last axis has the largest stride": (0, classes_first),
-    "a slice of a wider buffer": (0, sliced),
-    "targets sliced from a wider buffer": (1, sliced),
-}
-
-
-def _torch() -> Any:
-    """torch, or None in an environment without it, where kernels get numpy arrays."""
-    return importlib.import_module("torch") if importlib.util.find_spec("torch") else None
-
-
-def _device_module(device: str) -> Any:
-    """`torch.cuda` or its like. A vendor's plug-in, such as torch_npu, is imported when its device is asked for."""
-    torch, kind = importlib.import_module("torch"), device.partition(":")[0]
-    if not hasattr(torch, kind):
-        importlib.import_module(f"torch_{kind}")
-    return getattr(torch, kind)
-
-
-def describe(library: str, device: str) -> dict[str, str]:
-    """Versions and hardware, or else a `reason` why the library or the device cannot be used."""
-    facts = {"python": platform.python_version()}
-    try:
-        for name in dict.fromkeys([library] * bool(library) + ["torch"] * bool(importlib.util.find_spec("torch"))):
-            module = importlib.import_module(name)
-            facts[name] = str(getattr(module, "__version__", getattr(module, "__dev_version__", "unknown")))
-    except Exception as error:
-        return {"reason": f"importing {name} failed: {type(error).__name__}: {error}"}
-    if device == "cpu":
-        return facts
-    kind, _, index = device.partition(":")
-    try:
-        module = _device_module(device)
-        count = getattr(module, "device_count", lambda: 1)() if module.is_available() else 0
-        if int(index or 0) >= count:
-            return {**facts, "reason": f"torch sees {count or 'no'} {kind} device{'s' * (count > 1)}"}
-        facts["hardware"] = module.get_device_name(int(index or 0)) if hasattr(module, "get_device_name") else kind
-        if kind == "cuda":
-            torch = _torch()
-            facts.update(CUDA=str(torch.version.cuda), cuDNN=str(torch.backends.cudnn.version()))
-    except Exception as error:
-        return {**facts, "reason": f"device {device} is unavailable: {type(error).__name__}: {error}"}
-    return facts
-
-
-def invoke(kernel: Any, request: Request) -> Result:
-    if problem := _signature_problem(kernel, request):
-        return Result("not-run", problem)
+def invoke(kernel: Kernel, request: Request) -> Result:
+    """Call the kernel, and differentiate a lone loss. Whatever it raises or returns becomes a `Result`."""
+    if problem := mismatch(kernel, list(request.arguments), [*request.variants, *request.options]):
+        return Result(Status.UNAVAILABLE, problem)
     try:
         try:
             return _call(kernel, request)
@@ -125,44 +63,95 @@ def invoke(kernel: Any, request: Request) -> Result:
         return _call(kernel, replace(request, gradient=False))  # it calls .numpy() on its input
     except (Exception, SystemExit) as error:
         message = f"{type(error).__name__}: {str(error).strip()[:1000]}".rstrip(": ")
-        if isinstance(error, MemoryError) or re.search(_OUT_OF_MEMORY, message):
-            return Result("inconclusive", f"out of memory: {message}", exhausted=True)
-        poisoned = bool(re.search(_POISONED, message))
-        if poisoned or isinstance(error, _INTERNAL):
-            return Result("crash", message, fatal=poisoned)
-        return Result("not-run" if isinstance(error, ImportError) else "refused", message)
+        status = _status_of(error, message)
+        if status is Status.OUT_OF_MEMORY:
+            message = f"out of memory: {message}"
+        return Result(status, message, rejected=_rejected_option(error, request))
 
 
-def _signature_problem(kernel: Any, request: Request) -> str:
+def _status_of(error: BaseException, message: str) -> Status:
+    """Libraries tell these apart only in their messages, so this is the one place that reads them."""
+    if isinstance(error, MemoryError) or re.search(_OUT_OF_MEMORY, message):
+        return Status.OUT_OF_MEMORY
+    if re.search(_POISONED, message):
+        return Status.DIED
+    if isinstance(error, _UNINTENDED):
+        return Status.BROKE
+    return Status.UNAVAILABLE if isinstance(error, ImportError) else Status.REFUSED
+
+
+def _rejected_option(error: BaseException, request: Request) -> str:
+    """Python and pybind11 both name an unexpected keyword in a TypeError."""
+    named = [name for name in request.options if re.search(rf"\b{re.escape(name)}\b", str(error))]
+    return named[-1] if named and isinstance(error, TypeError) else ""
+
+
+def _call(kernel: Kernel, request: Request) -> Result:
+    torch = find_torch()
+    device = None if request.device == "cpu" else device_module(request.device)
+    synchronize = getattr(device, "synchronize", lambda: None)
+    for _ in range(request.warmup + 1):
+        with contextlib.ExitStack() as stack:
+            if torch:
+                stack.enter_context(torch.inference_mode(False))
+                stack.enter_context(torch.enable_grad())
+            index = request.device.partition(":")[2]
+            if index and device and hasattr(device, "device"):  # for kernels that launch on the current device
+                stack.enter_context(device.device(int(index)))
+            inputs, leaf = _fresh_inputs(torch, request)
+            arguments = [inputs[name] for name in request.arguments]
+            variants = {name: inputs[name] for name in request.variants}
+            if request.dirt is not None:
+                _dirty(torch, request)
+            profiler = stack.enter_context(torch.autograd.profiler.profile()) if torch and request.profile else None
+            synchronize()
+            started = time.perf_counter()
+            returned = _outputs(torch, kernel(*arguments, **variants, **request.options))
+            outputs, weights = _differentiate(returned, leaf, request.weights)
+            synchronize()
+            seconds = time.perf_counter() - started
     try:
-        signature = inspect.signature(kernel, follow_wrapped=False)
-    except (TypeError, ValueError):  # compiled functions have none
-        return ""
-    try:
-        signature.bind(*request.arguments, **request.options)
-    except TypeError:
-        wanted, taken = ", ".join(request.arguments), ", ".join(signature.parameters)
-        return f"a kernel must take the arguments ({wanted}) by position, but this one takes ({taken})"
-    return ""
+        arrays, dtypes = zip(*map(_array, outputs))
+    except (TypeError, ValueError) as error:
+        return Result(Status.UNREADABLE, f"it did not return tensors or arrays: {error}")
+    events = [event.name for event in profiler.function_events] if profiler else []
+    in_graph = _route(request.routes, _graph(returned[0])) if request.routes else ""
+    route = in_graph or _route(request.routes, events)
+    return Result(
+        outputs=arrays,
+        dtypes=dtypes,
+        weights=weights,
+        options=request.options,
+        mutated=tuple(name for name, given in request.inputs.items() if _changed(given, inputs[name])),
+        route=route,
+        hidden=route != in_graph,
+        seconds=seconds,
+        detached=not request.gradient,
+    )
 
 
-def _inputs(torch: Any, request: Request) -> tuple[list[Any], Any]:
-    """Fresh arguments, and the leaf under the first. That one is no leaf itself, so that it can be written to."""
-    arguments: list[Any] = [np.array(a) if isinstance(a, np.ndarray) else a for a in request.arguments.values()]
+def _fresh_inputs(torch: ModuleType | None, request: Request) -> tuple[dict[str, Any], Tensor | None]:
+    """Copies on the device, and the leaf under the first. That one is no leaf itself, so that it can be written to."""
+    inputs = request.inputs
+    for name, dtype in request.dtypes.items():
+        inputs[name] = np.array(inputs[name])
+        if torch:
+            inputs[name] = torch.from_numpy(inputs[name]).to(getattr(torch, dtype)).to(request.device)
     if torch is None:
-        return arguments, None
-    arguments = [torch.from_numpy(a) if isinstance(a, np.ndarray) else a for a in arguments]
-    arguments[0] = arguments[0].to(getattr(torch, request.dtype))
-    arguments = [a.to(request.device) if torch.is_tensor(a) else a for a in arguments]
-    leaf = arguments[0].requires_grad_(request.gradient)
-    arguments[0] = leaf.clone() if request.gradient else leaf
-    if request.layout in LAYOUTS:
-        position, lay_out = LAYOUTS[request.layout]
-        arguments[position] = lay_out(arguments[position])
-    return arguments, leaf
+        return inputs, None
+    names = list(inputs)
+    leaf = inputs[names[0]].requires_grad_(request.gradient)
+    if request.gradient:
+        inputs[names[0]] = leaf.clone()
+    if request.layout in VIEWS:
+        position, lay_out = VIEWS[request.layout]
+        inputs[names[position]] = lay_out(inputs[names[position]])
+    if request.gradient:
+        inputs[names[0]].retain_grad()  # for a kernel that calls backward itself
+    return inputs, leaf
 
 
-def _dirty(torch: Any, request: Request) -> None:
+def _dirty(torch: ModuleType | None, request: Request) -> None:
     """Fill and free blocks of the sizes that a kernel is likely to allocate next."""
     shape = next(iter(request.arguments.values())).shape
     sizes = [int(np.prod(shape)), int(np.prod(shape[:-1])), *shape] + [2**power for power in range(2, 14)]
@@ -171,55 +160,27 @@ def _dirty(torch: Any, request: Request) -> None:
         blocks += [torch.full((size,), request.dirt).to(request.device) for size in sizes for _ in range(8)]
 
 
-def _call(kernel: Any, request: Request) -> Result:
-    torch = _torch()
-    module = None if request.device == "cpu" else _device_module(request.device)
-    current = getattr(module, "device", None) if ":" in request.device else None  # for kernels that launch there
-    synchronize = getattr(module, "synchronize", lambda: None)
-    profile = torch and request.profile
-    for _ in range(request.warmup + 1):
-        with contextlib.ExitStack() as stack:
-            if torch:
-                stack.enter_context(torch.inference_mode(False))
-                stack.enter_context(torch.enable_grad())
-            if current:
-                stack.enter_context(current(int(request.device.partition(":")[2])))
-            arguments, leaf = _inputs(torch, request)
-            if request.dirt is not None:
-                _dirty(torch, request)
-            profiler = stack.enter_context(torch.autograd.profiler.profile()) if profile else None
-            if getattr(arguments[0], "requires_grad", False):
-                arguments[0].retain_grad()  # for a kernel that calls backward itself
-            synchronize()
-            started = time.perf_counter()
-            returned = _outputs(torch, kernel(*arguments, **request.options))
-            outputs, weights = _differentiate(torch, returned, leaf, request.weights)
-            synchronize()
-            seconds = time.perf_counter() - started
-    names = _graph(returned[0]) if request.routes else []
-    names += [event.name for event in profiler.function_events] if profiler else []
-    route = "+".join(kind for pattern, kind in request.routes.items() if any(re.fullmatch(pattern, n) for n in names))
-    try:
-        arrays, dtypes = zip(*map(_array, outputs))
-    except (TypeError, ValueError) as error:
-        return Result("wrong", f"it did not return tensors or arrays: {error}")
-    changed = [name for (name, old), new in zip(request.arguments.items(), arguments) if _changed(old, new)]
-    return Result("ok", "", arrays, dtypes, weights, ", ".join(changed), route, seconds, not request.gradient)
-
-
-def _outputs(torch: Any, returned: Any) -> list[Any]:
+def _outputs(torch: ModuleType | None, returned: Any) -> list[Any]:
+    """What was returned, as a list of outputs. A list of numbers is one output: the losses."""
     if not isinstance(returned, (tuple, list)) or not returned:
         return [returned]
     items = [item for item in returned if item is not None] or [None]
-    if all(isinstance(item, (int, float)) or getattr(item, "shape", None) == () for item in items):  # a list of losses
-        return [torch.stack(items) if torch and all(map(torch.is_tensor, items)) else [float(i) for i in items]]
-    return items
+    if not all(isinstance(item, (int, float)) or getattr(item, "shape", None) == () for item in items):
+        return items
+    if torch and all(map(torch.is_tensor, items)):
+        return [torch.stack(items)]
+    return [[float(item) for item in items]]  # type: ignore[arg-type]
 
 
-def _differentiate(torch: Any, outputs: list[Any], leaf: Any, weights: Any) -> tuple[list[Any], Any]:
+def _differentiate(
+    outputs: list[Any], leaf: Tensor | None, weights: tuple[float, ...] | None
+) -> tuple[list[Any], tuple[float, ...] | None]:
+    """A lone loss with its gradient, and the upstream weights that backward got. Other outputs stay as they are."""
     loss = outputs[0]
-    if len(outputs) > 1 or not (getattr(loss, "requires_grad", False) and leaf.requires_grad):
+    if len(outputs) > 1 or leaf is None or not (leaf.requires_grad and getattr(loss, "requires_grad", False)):
         return outputs, None
+    import torch
+
     if weights is not None and loss.dim() == 0:
         weights = (weights[0],) * len(weights)
     if weights is not None and loss.numel() not in (1, len(weights)):
@@ -229,16 +190,23 @@ def _differentiate(torch: Any, outputs: list[Any], leaf: Any, weights: Any) -> t
     return ([loss], None) if grad is None else ([loss, grad], weights)
 
 
-def _graph(loss: Any) -> list[str]:
-    """The autograd nodes nearest to the loss."""
-    nodes = [node for node in [getattr(loss, "grad_fn", None)] if node is not None]
+def _graph(loss: object) -> list[str]:
+    """The names of the autograd nodes nearest to the loss."""
+    root = getattr(loss, "grad_fn", None)
+    nodes = [] if root is None else [root]
     for node in nodes:
         if len(nodes) < 200:
             nodes += [child for child, _ in node.next_functions if child is not None and child not in nodes]
     return [node.name() for node in nodes]
 
 
-def _array(output: Any) -> tuple[Any, str]:
+def _route(routes: dict[str, str], names: list[str]) -> str:
+    """Which of torch's kernels show among these autograd nodes or profiler events."""
+    return "+".join(kind for pattern, kind in routes.items() if any(re.fullmatch(pattern, name) for name in names))
+
+
+def _array(output: Any) -> tuple[Array, str]:
+    """An output on the CPU, halves widened, and the name of the dtype that it had."""
     dtype = re.sub(r"^torch\.|<dtype: '|'>", "", str(getattr(output, "dtype", "float64")))
     if hasattr(output, "detach"):
         output = output.detach().cpu()
@@ -249,8 +217,8 @@ def _array(output: Any) -> tuple[Any, str]:
     return array, dtype
 
 
-def _changed(old: Any, new: Any) -> bool:
-    if not isinstance(old, np.ndarray):
+def _changed(given: object, now: object) -> bool:
+    if not isinstance(given, np.ndarray):
         return False
-    now = _array(new)[0]
-    return not (np.array_equal(old, now) or np.array_equal(old, now, equal_nan=True))
+    array, _ = _array(now)
+    return not (np.array_equal(given, array) or np.array_equal(given, array, equal_nan=True))

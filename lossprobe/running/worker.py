@@ -13,13 +13,17 @@ import subprocess
 import sys
 import threading
 import time
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .child import REPLY, receive, send
-from .invoke import Request, Result
+from ..core.result import Result, Status
+from .child import REPLY, Loaded, receive, send
+from .devices import Environment
+from .invoke import Request
 from .shipping import Parcel
 
+INSIDE_CHILD = "LOSSPROBE_INSIDE_CHILD"  # set in the environment of every process that imports a kernel for us
 START_UP = 300.0  # seconds to import a library or load a kernel
 COMPILATION = 1800.0  # the most that a call may spend in a compiler
 FIRST_CALL = 15.0  # extra seconds for lazy initialisation, until a first call has shown what it needs
@@ -35,10 +39,20 @@ importlib.import_module("lossprobe.running.child").serve(int(sys.argv[2]), int(s
 """
 
 
+@dataclass(frozen=True)
+class Shipment:
+    """A kernel on its way to a child, which knows it by `key` from then on."""
+
+    key: str
+    kernel: Parcel
+    adapter: Parcel | None
+    positional: int  # how many arguments it gets by position
+
+
 class Died(Exception):
-    def __init__(self, message: str, exhausted: bool = False) -> None:
+    def __init__(self, message: str, status: Status = Status.DIED) -> None:
         super().__init__(message)
-        self.exhausted = exhausted
+        self.status = status
 
 
 class _Child:
@@ -46,9 +60,12 @@ class _Child:
 
     def __init__(self, python: str) -> None:
         environment = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"} | dict(os.environ)
-        for name in ("MPLBACKEND", *(("PYTHONPATH", "PYTHONHOME") if python else ())):
-            environment.pop(name, None)
-        if not python:
+        environment[INSIDE_CHILD] = "1"
+        environment.pop("MPLBACKEND", None)
+        if python:
+            environment.pop("PYTHONPATH", None)
+            environment.pop("PYTHONHOME", None)
+        else:
             environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
         self.channel, theirs = socket.socketpair()
         their_lifeline, self.lifeline = os.pipe()
@@ -72,7 +89,7 @@ class _Child:
             theirs.close()
             os.close(their_lifeline)
         self.output: collections.deque[bytes] = collections.deque(maxlen=64)
-        self.loaded: set[str] = set()
+        self.loaded: dict[str, Loaded] = {}
         self.warm: set[str] = set()
         self.reader = threading.Thread(target=self._drain, daemon=True)
         self.reader.start()
@@ -83,7 +100,8 @@ class _Child:
             while chunk := os.read(stream.fileno(), 65536):
                 self.output.append(chunk)
 
-    def ask(self, message: tuple[Any, ...], limit: float, grace: float) -> Any:
+    def ask(self, message: tuple[object, ...], limit: float, grace: float) -> Any:
+        """The reply, or `Died`. The clock starts again whenever the child says that it is compiling."""
         self.output.clear()
         with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
             self.channel.settimeout(START_UP)
@@ -91,8 +109,8 @@ class _Child:
             started = since = time.monotonic()
             while self.process.poll() is None:
                 if time.monotonic() > min(since, started + COMPILATION) + limit + grace:
-                    extra = f", nor in {grace:.3g} s more for a first call" * bool(grace)
-                    raise Died(f"hung: no answer in {limit:.3g} s{extra}{self._last_output()}", exhausted=True)
+                    extra = f", nor in {grace:.3g} s more for a first call" if grace else ""
+                    raise Died(f"hung: no answer in {limit:.3g} s{extra}{self._last_output()}", Status.TIMED_OUT)
                 if select.select([self.channel], [], [], 0.1)[0]:
                     if (mark := self.channel.recv(1)) == REPLY:
                         return receive(self.channel)
@@ -104,7 +122,7 @@ class _Child:
         code = self.process.returncode or 0
         how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
         self.reader.join(1)
-        raise Died(how + self._last_output(), exhausted=code == -signal.SIGKILL)
+        raise Died(how + self._last_output(), Status.KILLED if code == -signal.SIGKILL else Status.DIED)
 
     def _last_output(self) -> str:
         text = b"".join(self.output.copy()).decode(errors="replace")
@@ -120,8 +138,10 @@ class _Child:
 
 
 class Worker:
+    """One child at a time, of one interpreter. The next starts when it is first needed."""
+
     def __init__(self, python: str = "") -> None:
-        self.python, self.lock, self.grace, self.answered = python, threading.RLock(), FIRST_CALL, False
+        self.python, self.lock, self.grace = python, threading.RLock(), FIRST_CALL
         self._child: _Child | None = None
         self._spare: _Child | None = None
 
@@ -132,7 +152,7 @@ class Worker:
             self._child, self._spare = self._spare or _Child(self.python), None
         return self._child
 
-    def _ask(self, message: tuple[Any, ...], limit: float, grace: float = 0) -> Any:
+    def _ask(self, message: tuple[object, ...], limit: float, grace: float = 0) -> Any:
         try:
             return self._current().ask(message, limit, grace)
         except Died:
@@ -142,40 +162,43 @@ class Worker:
             self.close()
             raise
 
-    def describe(self, library: str, device: str) -> dict[str, str]:
+    def describe(self, library: str, device: str) -> Environment:
+        """The child's versions and hardware."""
         with self.lock:
             try:
                 return self._ask(("describe", library, device), START_UP)
             except Died as death:
-                return {"reason": f"the process that was to import {library or 'torch'} {death}"}
+                return Environment(problem=f"the process that was to import {library or 'torch'} {death}")
 
-    def load(self, key: str, parcel: Parcel) -> str:
-        """Why the kernel cannot be loaded, or ""."""
+    def load(self, shipment: Shipment) -> Loaded:
+        """Open the kernel in the current child, unless that has it already."""
         with self.lock:
             try:
-                if key not in self._current().loaded:
-                    if problem := self._ask(("load", key, parcel), START_UP):
-                        return problem
-                    self._current().loaded.add(key)
+                known = self._current().loaded
+                if shipment.key not in known:
+                    message = "load", shipment.key, shipment.kernel, shipment.adapter, shipment.positional
+                    known[shipment.key] = self._ask(message, START_UP)
+                return known[shipment.key]
             except Died as death:
-                return f"the process {death}"
-            return ""
+                return Loaded(problem=f"the process {death}")
 
-    def call(self, key: str, parcel: Parcel, request: Request, timeout: float, patient: bool = True) -> Result:
-        """Without `patient`, a kernel that has never yet answered gets no extra time for its first call."""
+    def call(self, shipment: Shipment, request: Request, timeout: float) -> Result:
+        """One call. A child that it leaves dead, hung or unusable is ended."""
         with self.lock:
-            if problem := self.load(key, parcel):
-                return Result("not-run", f"the kernel could not be loaded: {problem}")
+            if problem := self.load(shipment).problem:
+                return Result(Status.UNAVAILABLE, f"the kernel could not be loaded: {problem}")
             child, started = self._current(), time.monotonic()
-            first = key not in child.warm
-            grace = self.grace if first and (patient or self.answered) else 0
+            first = shipment.key not in child.warm
+            limit = timeout * (request.warmup + 1)
             try:
-                result = self._ask(("call", key, request), timeout * (request.warmup + 1), grace)
+                result = self._ask(("call", shipment.key, request), limit, self.grace if first else 0)
             except Died as death:
-                return Result("crash", f"the process {death}", fatal=True, exhausted=death.exhausted)
+                if first and death.status is Status.TIMED_OUT and self.grace == FIRST_CALL:
+                    self.grace = 1  # it has never answered, and waiting did not help
+                return Result(death.status, f"the process {death}")
             if first:
-                child.warm.add(key)
-                self.grace, self.answered = 1 + 2 * (time.monotonic() - started), True
+                child.warm.add(shipment.key)
+                self.grace = 1 + 2 * (time.monotonic() - started)
             if result.fatal:
                 self.renew()
             return result
@@ -185,11 +208,13 @@ class Worker:
         self._spare = self._spare or _Child(self.python)
 
     def renew(self) -> None:
+        """End the current child."""
         child, self._child = self._child, None
         if child:
             child.kill()
 
     def close(self) -> None:
+        """End the spare one too."""
         self.renew()
         self._child, self._spare = self._spare, None
         self.renew()
@@ -199,13 +224,14 @@ _POOL: dict[tuple[str, ...], Worker] = {}
 os.register_at_fork(after_in_child=_POOL.clear)
 
 
-def pooled(python: str, family: str) -> Worker:
-    """One worker for each environment and framework, kept until `release` or exit."""
-    return _POOL.setdefault((python, family), Worker(python))
+def pooled(python: str, pool: str) -> Worker:
+    """One worker for each interpreter and name, kept until `release` or exit."""
+    return _POOL.setdefault((python, pool), Worker(python))
 
 
 @atexit.register
-def release(family: str | None = None) -> None:
-    for key in [key for key in list(_POOL) if family in (None, key[1])]:
+def release(pool: str | None = None) -> None:
+    """End the workers of this name, or all of them."""
+    for key in [key for key in list(_POOL) if pool in (None, key[1])]:
         if worker := _POOL.pop(key, None):
             worker.close()

@@ -1,168 +1,226 @@
-"""Validating, reading and editing a case of frames and labels."""
+"""A case of frames and labels: validating it, reading it and editing it."""
 
-from collections.abc import Sequence
-from typing import Any
+from abc import abstractmethod
+from functools import cached_property
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ..arrays import Array, floats, frozen, integer, integers, log_softmax
-from ..distributions import Params
-from ..operation import NO_FRAMES, Case, assign
+from ..core.arrays import Array, log_softmax
+from ..core.case import HUGE, Case, Field, Hazard, Sizes
+from . import fields
+from .saved import from_saved
 
-HUGE = 1e4
 
+class SequenceCase(Case):
+    """A subclass declares scores, `targets` [N, U], frames per sample [N], `target_lengths` [N] and `blank`."""
 
-def validate(case: Case) -> None:
-    """Replace the fields of a new case by checked, read-only copies."""
-    (values_name, values), (_, targets), (frames_name, frames), (_, labels), (_, blank) = case.arguments.items()
-    values, dtype = floats(values_name, values, case.axes, case.dtype)
-    batch, most_frames, *columns, classes = np.moveaxis(values, case.batch_axis, 0).shape
-    if 0 in (batch, classes, *columns):
-        raise ValueError(f"{values_name} of shape {list(values.shape)} is empty; its axes are {', '.join(case.axes)}")
-    blank = integer("blank", blank)
-    if not -classes * bool(columns) <= blank < classes:  # transducer libraries count a negative blank from the end
-        raise ValueError(f"blank is {blank}, but there are {classes} classes")
-    frames = _lengths(frames_name, frames, batch, case.axes)
-    labels = _lengths("target_lengths", labels, batch, case.axes)
-    targets = _padded(targets, labels)
-    _at_most(frames_name, frames, most_frames, f"{values_name} has only {most_frames} frames")
-    _at_most("target_lengths", labels, targets.shape[1], f"targets has only {targets.shape[1]} columns")
-    for count in columns:
-        _at_most("target_lengths", labels, count - 1, f"{values_name} has {count} columns, for {count - 1} labels")
-    used = np.arange(targets.shape[1]) < labels[:, None]
-    for bad, problem in (
-        ((targets < 0) | (targets >= classes), f"is out of range for {classes} classes"),
-        (targets == blank % classes, "equals the blank"),
-    ):
-        for sample, position in np.argwhere(bad & used)[:1]:
+    targets: Array
+    target_lengths: Array
+    blank: int
+
+    label_field = "targets"
+    takes_log_probs: ClassVar[bool]  # rather than logits
+    has_columns: ClassVar[bool]  # the scores have an axis of U + 1 label positions
+    blank_from_end: ClassVar[bool]  # a negative blank counts back from the last class
+    ceiling: ClassVar[float] = HUGE  # a score above this is a hazard
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_blank()
+        self._check_lengths()
+        self._check_labels()
+
+    def read_tensor(self, declared: Field, given: Any) -> tuple[Array, str]:
+        if declared.name == "targets":
+            self._refuse_empty()
+            labels, _ = self.read_tensor(self.declared()[3], self.target_lengths)
+            return super().read_tensor(declared, fields.padded(given, labels))
+        if declared not in self.declared()[2:4]:
+            return super().read_tensor(declared, given)
+        self._refuse_fractions(declared.name, given)
+        lengths, dtype = super().read_tensor(declared, given)
+        if (lengths < 0).any():
+            sample = np.argmax(lengths < 0)
+            raise ValueError(f"{declared.name} of sample {sample} is negative: {lengths[sample]}")
+        return lengths, dtype
+
+    def _refuse_empty(self) -> None:
+        batch, _, *others = self.scores.shape
+        if 0 in (batch, *others):
+            shape = list(self.values.shape)
             raise ValueError(
-                f"label {targets[sample, position]} of sample {sample}, position {position}, {problem}: "
-                "the call is at fault, not the kernel. Check the targets, their lengths and `blank`"
+                f"{self.declared()[0].name} of shape {shape} is empty; its axes are {', '.join(self.axes)}"
             )
-    checked = values, frozen(targets), frozen(frames), frozen(labels), blank % classes
-    assign(case, **dict(zip(case.arguments, checked)), dtype=dtype, params=Params(case.params))
 
+    def _refuse_fractions(self, name: str, given: object) -> None:
+        """A length of 1.0 may mean all of it. It is taken for a count only where the two come to the same."""
+        if (fractions := fields.as_fractions(name, given)) is None:
+            return
+        if name == "target_lengths":
+            rows = fields.as_rows(self.targets)
+            more = rows.ndim == 2 and ((rows[:, 1:] > 0) & (rows[:, 1:] != self.blank)).any()
+        else:
+            more = self.scores.shape[1] > 1
+        if more or not fields.is_whole(fractions):
+            raise ValueError(
+                f"{name} {fractions[:8].round(4).tolist()} look like fractions of the padded length, as SpeechBrain's "
+                "are. Give counts, as integers: round(fraction * padded length)"
+            )
 
-def _lengths(name: str, data: Any, batch: int, axes: tuple[str, ...]) -> Array:
-    lengths = np.atleast_1d(integers(name, data))
-    if lengths.shape != (batch,):
-        raise ValueError(
-            f"{name} has shape {list(lengths.shape)}, but the batch has {batch} samples (axes: {', '.join(axes)})"
-        )
-    for sample in np.flatnonzero(lengths < 0)[:1]:
-        raise ValueError(f"{name} of sample {sample} is negative: {lengths[sample]}")
-    return lengths
+    def _check_blank(self) -> None:
+        lowest = -self.classes if self.blank_from_end else 0
+        if not lowest <= self.blank < self.classes:
+            raise ValueError(f"blank is {self.blank}, but there are {self.classes} classes")
+        self.assign(blank=self.blank % self.classes)
+
+    def _check_lengths(self) -> None:
+        values_name, _, frames_name = (declared.name for declared in self.declared()[:3])
+        frames, width = self.scores.shape[1], self.targets.shape[1]
+        _at_most(frames_name, self.frames, frames, f"{values_name} has only {frames} frames")
+        _at_most("target_lengths", self.target_lengths, width, f"targets has only {width} columns")
+        if self.has_columns:
+            columns = self.scores.shape[2]
+            reason = f"{values_name} has {columns} columns, for {columns - 1} labels"
+            _at_most("target_lengths", self.target_lengths, columns - 1, reason)
+
+    def _check_labels(self) -> None:
+        problems = {
+            f"is out of range for {self.classes} classes": (self.targets < 0) | (self.targets >= self.classes),
+            "equals the blank": self.targets == self.blank,
+        }
+        for problem, bad in problems.items():
+            if len(places := np.argwhere(bad & self.labelled)):
+                sample, position = places[0]
+                raise ValueError(
+                    f"label {self.targets[sample, position]} of sample {sample}, position {position}, {problem}: "
+                    "the call is at fault, not the kernel. Check the targets, their lengths and `blank`"
+                )
+
+    @classmethod
+    def from_saved(cls, entries: dict[str, Any], layout: str | None) -> Self:
+        return cls(**from_saved(cls.declared(), entries, layout))
+
+    @property
+    def scores(self) -> Array:
+        """`values`, batch first."""
+        return np.moveaxis(self.values, self.batch_axis, 0)
+
+    @property
+    def frames(self) -> Array:
+        """How many frames each sample has, [N]."""
+        return getattr(self, self.declared()[2].name)
+
+    @property
+    def classes(self) -> int:
+        return self.values.shape[-1]
+
+    @property
+    @abstractmethod
+    def frames_needed(self) -> Array:
+        """The fewest frames in which each sample's target has an alignment, [N]."""
+
+    @property
+    def labelled(self) -> Array:
+        """Which of `targets` are not padding, [N, U]."""
+        return np.arange(self.targets.shape[1]) < self.target_lengths[:, None]
+
+    @property
+    def live(self) -> Array:
+        """Which rows of `scores` are not padding: [N, T], or [N, T, U + 1]."""
+        mask = np.arange(self.scores.shape[1]) < self.frames[:, None]
+        if not self.has_columns:
+            return mask
+        return mask[..., None] & (np.arange(self.scores.shape[2]) <= self.target_lengths[:, None, None])
+
+    @property
+    def repeats(self) -> Array:
+        """How many labels of each sample equal the one before, [N]."""
+        return ((self.targets[:, 1:] == self.targets[:, :-1]) & self.labelled[:, 1:]).sum(1)
+
+    @property
+    def holds_log_probs(self) -> bool:
+        """Whether an edit of the scores must be followed by a softmax, to leave the case of the same kind."""
+        if not self.takes_log_probs:
+            return False
+        with np.errstate(all="ignore"):
+            return not (np.abs(np.exp(self.scores[self.live].astype(float)).sum(-1) - 1) > 0.03).any()
+
+    @property
+    def sizes(self) -> Sizes:
+        labels, frames = int(self.target_lengths.max()), int(self.frames.max())
+        return {"batch": self.batch_size, "classes": self.classes, "labels": labels, "frames": frames}
+
+    @property
+    def ragged(self) -> bool:
+        return bool(np.ptp(self.frames) or np.ptp(self.target_lengths))
+
+    @property
+    def has_first_label(self) -> bool:
+        return bool(self.target_lengths[0])
+
+    @cached_property
+    def hazard(self) -> Hazard:
+        if not self.frames.all():
+            return Hazard.NO_FRAMES
+        if not np.isfinite([self.values.min(), self.values.max()]).all():
+            return Hazard.NOT_FINITE
+
+        def extreme(scores: Array) -> bool:
+            return scores.min() < -HUGE or scores.max() > self.ceiling
+
+        return Hazard.HUGE if extreme(self.values) and extreme(self.scores[self.live]) else Hazard.NONE
+
+    def edit(
+        self, scores: Array | None = None, *, frames: Array | None = None, renormalise: bool = False, **others: object
+    ) -> Self:
+        """A case with other batch-first `scores`, other `frames`, or other fields by their own names."""
+        if frames is not None:
+            others[self.declared()[2].name] = frames
+        if scores is not None:
+            if renormalise:
+                normalised = log_softmax(scores)
+                scores = np.where(np.isfinite(normalised), normalised, scores)
+            others[self.declared()[0].name] = np.moveaxis(scores, 0, self.batch_axis)
+        return self.changed(**others)
+
+    def resize(self, frames: ArrayLike, labels: ArrayLike) -> Self:
+        """A case of these lengths with no spare padding. A sample that grows cycles through what it had."""
+        frames, labels = np.broadcast_to(frames, self.batch_size), np.broadcast_to(labels, self.batch_size)
+        scores, samples = self.scores, np.arange(self.batch_size)[:, None]
+        if not scores.shape[1]:
+            scores = np.zeros((len(scores), 1, *scores.shape[2:]))
+        scores = scores[samples, _positions(self.frames, frames, scores.shape[1], 1)]
+        if self.has_columns:
+            columns = _positions(self.target_lengths + 1, labels + 1, scores.shape[2], 1)
+            scores = np.take_along_axis(scores, columns[:, None, :, None], 2)
+        positions = _positions(self.target_lengths, labels, self.targets.shape[1], 0)
+        targets = np.pad(self.targets, ((0, 0), (0, 1)))[samples, positions]
+        invented = (self.target_lengths == 0)[:, None] & (np.arange(targets.shape[1]) < labels[:, None])
+        targets = np.where(invented, (self.blank + 1) % self.classes, targets)
+        return self.edit(scores, frames=frames, targets=targets, target_lengths=labels)
+
+    def trim(self) -> Self:
+        frames, labels = max(self.frames.max(), 1), self.target_lengths.max()
+        needed = (frames, labels + 1) if self.has_columns else (frames,)
+        if self.scores.shape[1:-1] == needed and self.targets.shape[1] == labels:
+            return self
+        return self.resize(self.frames, self.target_lengths)
+
+    def with_blank(self, blank: int) -> Self:
+        """The same problem, with the classes rotated so that the blank is `blank`."""
+        step = blank - self.blank
+        return self.edit(np.roll(self.scores, step, -1), targets=(self.targets + step) % self.classes, blank=blank)
 
 
 def _at_most(name: str, lengths: Array, limit: int, reason: str) -> None:
-    for sample in np.flatnonzero(lengths > limit)[:1]:
+    if (lengths > limit).any():
+        sample = np.argmax(lengths > limit)
         raise ValueError(f"{name} of sample {sample} is {lengths[sample]}, but {reason}")
 
 
-def is_nested(targets: Any) -> bool:
-    return isinstance(targets, list | tuple) and any(np.ndim(row) for row in targets[:1])
-
-
-def _padded(targets: Any, labels: Array) -> Array:
-    if is_nested(targets):
-        rows = [integers("targets", row).ravel() for row in targets]
-        for sample, (row, length) in enumerate(zip(rows, labels)):
-            if len(row) < length:
-                raise ValueError(f"target_lengths of sample {sample} is {length}, but its target has {len(row)} labels")
-        targets = pad(rows)
-    targets = integers("targets", targets)
-    if targets.ndim == 1:
-        if len(targets) != labels.sum():
-            raise ValueError(f"concatenated targets hold {len(targets)} labels; target_lengths sum to {labels.sum()}")
-        targets = pad(np.split(targets, np.cumsum(labels)[:-1]))
-    if targets.ndim != 2 or len(targets) != len(labels):
-        raise ValueError(f"targets must be concatenated or [{len(labels)}, labels], not {list(targets.shape)}")
-    return targets
-
-
-def pad(rows: Sequence[Any]) -> Array:
-    out = np.zeros((len(rows), max(map(len, rows))), np.int32)
-    for sample, row in enumerate(rows):
-        out[sample, : len(row)] = row
-    return out
-
-
-def unpack(case: Case) -> tuple[Array, Array, Array, Array]:
-    """Batch-first values, targets, frames per sample and labels per sample."""
-    values, targets, frames, labels, _ = case.arguments.values()
-    return np.moveaxis(values, case.batch_axis, 0), targets, frames, labels
-
-
-def edit(case: Case, renormalise: bool = False, **changes: Any) -> Case:
-    """A case with other `values` (batch first), `targets`, `frames`, `labels` or `blank`."""
-    fields = dict(zip(("values", "targets", "frames", "labels"), unpack(case)), blank=case.blank) | changes
-    values: Any = fields.pop("values")
-    if renormalise:
-        values = np.where(np.isfinite(normalised := log_softmax(values)), normalised, values)
-    return type(case)(np.moveaxis(values, 0, case.batch_axis), *fields.values(), dtype=case.dtype)
-
-
-def take(case: Case, samples: Sequence[int]) -> Case:
-    values, targets, frames, labels = (array[list(samples)] for array in unpack(case))
-    return edit(case, values=values, targets=targets, frames=frames, labels=labels)
-
-
-def live(case: Case) -> Array:
-    """Which rows of the batch-first values are not padding."""
-    values, _, frames, labels = unpack(case)
-    mask = np.arange(values.shape[1]) < frames[:, None]
-    return mask if values.ndim == 3 else mask[..., None] & (np.arange(values.shape[2]) <= labels[:, None, None])
-
-
-def repeats(case: Case) -> Array:
-    """How many labels of each sample equal the one before."""
-    _, targets, _, labels = unpack(case)
-    return ((targets[:, 1:] == targets[:, :-1]) & (np.arange(1, targets.shape[1]) < labels[:, None])).sum(1)
-
-
-def resize(case: Case, frames: Any, labels: Any) -> Case:
-    """A case of these lengths with no spare padding. A sample that grows cycles through what it had."""
-    values, targets, old_frames, old_labels = unpack(case)
-    frames, labels = np.broadcast_to(frames, len(values)), np.broadcast_to(labels, len(values))
-    samples = np.arange(len(values))[:, None]
-
-    def positions(old: Array, new: Array, available: int, least: int) -> Array:
-        steps = np.arange(max(new.max(), least))
-        return np.where(steps < new[:, None], steps % np.maximum(old, 1)[:, None], steps % max(available, 1))
-
-    if not values.shape[1]:
-        values = np.zeros((len(values), 1, *values.shape[2:]))
-    values = values[samples, positions(old_frames, frames, values.shape[1], 1)]
-    if values.ndim == 4:
-        columns = positions(old_labels + 1, labels + 1, values.shape[2], 1)
-        values = np.take_along_axis(values, columns[:, None, :, None], 2)
-    targets = np.pad(targets, ((0, 0), (0, 1)))[samples, positions(old_labels, labels, targets.shape[1], 0)]
-    fresh = (old_labels == 0)[:, None] & (np.arange(targets.shape[1]) < labels[:, None])
-    targets = np.where(fresh, (case.blank + 1) % values.shape[-1], targets)
-    return edit(case, values=values, targets=targets, frames=frames, labels=labels)
-
-
-def trim(case: Case) -> Case:
-    """The case without the padding that no sample needs; the very same object if it has none."""
-    values, targets, frames, labels = unpack(case)
-    needed = (max(frames.max(), 1), labels.max() + 1)[: values.ndim - 2]
-    return case if values.shape[1:-1] == needed and targets.shape[1] == labels.max() else resize(case, frames, labels)
-
-
-def sizes(case: Case) -> dict[str, int]:
-    values, _, frames, labels = unpack(case)
-    return {"batch": len(values), "classes": values.shape[-1], "labels": int(labels.max()), "frames": int(frames.max())}
-
-
-def hazard(case: Case, ceiling: float = HUGE) -> str:
-    values, _, frames, _ = unpack(case)
-    if not frames.all():
-        return NO_FRAMES
-    low, high = float(values.min()), float(values.max())
-    if not np.isfinite([low, high]).all():
-        return "values that are not finite"
-    if low < -HUGE or high > ceiling:
-        scores = values[live(case)]
-        if scores.min() < -HUGE or scores.max() > ceiling:
-            return "very large magnitudes"
-    return ""
+def _positions(old: Array, new: Array, available: int, least: int) -> Array:
+    """Where each step of a resized axis is read from, [N, the longest new length]."""
+    steps = np.arange(max(new.max(), least))
+    return np.where(steps < new[:, None], steps % np.maximum(old, 1)[:, None], steps % max(available, 1))

@@ -1,11 +1,12 @@
-"""Random lengths and targets."""
+"""Random lengths and targets, and scores that follow an alignment."""
 
 import numpy as np
 
-from ..arrays import Array, integer
-from ..distributions import COMMON
+from ..core.arrays import Array, integer
+from ..core.distributions import COMMON
 
 DISTRIBUTIONS = COMMON | {"peaked": 5.0, "misaligned": 5.0}
+_DOUBTFUL_STEPS = 8
 
 
 def draw_lengths(rng: np.random.Generator, batch: int, frames: int, labels: int, ragged: bool) -> tuple[Array, Array]:
@@ -35,3 +36,20 @@ def draw_targets(rng: np.random.Generator, labels: Array, classes: int, blank: i
         chosen = np.cumsum(steps) % max(classes - 1, 1)
         targets[sample, :length] = chosen + (chosen >= blank)
     return targets
+
+
+def follow_alignment(rng: np.random.Generator, scores: Array, path: tuple[Array, ...]) -> None:
+    """Raise one sample's standard normal scores [..., C] along `path`, in place, so that its loss is about 6.
+
+    `path` has an index array for each axis. At a few steps, from the first to the last, another class is raised as
+    high. A kernel that is only nearly right would otherwise go unseen, since a perfect fit has no gradient.
+    """
+    *where, chosen = path
+    steps, classes = len(chosen), scores.shape[-1]
+    if not steps:
+        return
+    peak = 2 + np.log(steps * classes)
+    scores[path] = peak
+    doubtful = np.unique(np.linspace(0, steps - 1, _DOUBTFUL_STEPS).astype(int))
+    rivals = (chosen[doubtful] + rng.integers(1, max(classes, 2), len(doubtful))) % classes
+    scores[(*(axis[doubtful] for axis in where), rivals)] = peak

@@ -1,187 +1,232 @@
 """The designed inputs for a loss over frames and labels: plain ones, one feature at a time, sizes, then hazards."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import cast
 
 import numpy as np
 
-from ..operation import Call, Case, Operation, Probe, seeded_case
-from ..probing import group, size_probes
-from ..running.invoke import LAYOUTS
-from .case import edit, live, resize, unpack
-from .features import move_blank
+from ..core.call import Call
+from ..core.case import Sizes
+from ..core.checks import Probe, Role
+from ..core.layouts import VIEWS, Layout
+from ..core.operation import Operation
+from ..core.probing import group, later, model_probes, size_probe, sizes_to_probe
+from .case import SequenceCase
 
 
-def sequence_probes(op: Operation, seed: int, limits: Mapping[str, int], models: Sequence[Any]) -> Iterator[Probe]:
-    def draw(
-        batch: int = 1, frames: int = 8, classes: int = 6, labels: int = 3, kind: str = "softmax", **more: Any
-    ) -> Case:
-        return op.generate(batch, frames, classes, labels, kind, seed, dtype="float64", **{"repeats": 0, **more})
+def sequence_probes(op: Operation, seed: int, limits: Sizes, models: Mapping[str, Sizes]) -> Iterator[Probe]:
+    """`limits` has the largest size to probe on each axis, and `models` the shapes of well-known models."""
+    draw = _Draw(op, seed)
+    yield from _basic(draw)
+    yield from _calls_and_labels(draw)
+    yield from _padding(draw)
+    yield from _short_samples(draw)
+    yield from group("strides", {layout.value: Call(draw(3), layout) for layout in VIEWS})
+    yield from _range(draw)
+    yield from _combined(draw)
+    yield from _random_combinations(draw)
+    yield from _sizes(op, seed, limits)
+    yield from _large(draw)
+    yield from model_probes(op, seed, models)
+    yield from _hazards(draw)
 
-    def lengths(frames: list[int], labels: list[int], **more: Any) -> Case:
-        return resize(draw(len(frames), max(frames), labels=max(*labels, 1), **more), frames, labels)
 
-    def later(title: str, name: str, make: Callable[[], Case]) -> Probe:
-        return Probe(title, name, lambda: Call(make()), large=True)
+@dataclass(frozen=True)
+class _Draw:
+    """Small float64 cases, with no repeated label unless one is asked for."""
 
-    ragged = lengths([7, 10, 5], [3, 2, 1], kind="peaked:2")
-    plain = draw(2)
-    shifts = (30, 300, -300) if plain.values.ndim == 4 else (3, 30, -30)  # log-probs near 88 would be a hazard
-    mixed = lengths([9, 2, 12, 1, 6], [4, 1, 0, 1, 3], repeats=1)
-    yield from group("basic", {
+    op: Operation
+    seed: int
+
+    def __call__(
+        self, batch: int = 1, frames: int = 8, classes: int = 6, labels: int = 3, kind: str = "softmax", **more: object
+    ) -> SequenceCase:
+        keywords = {"dtype": "float64", "repeats": 0, **more}
+        return cast(SequenceCase, self.op.generate(batch, frames, classes, labels, kind, self.seed, **keywords))
+
+    def lengths(
+        self, frames: list[int], labels: list[int], classes: int = 6, kind: str = "softmax", **more: object
+    ) -> SequenceCase:
+        return self(len(frames), max(frames), classes, max(*labels, 1), kind, **more).resize(frames, labels)
+
+    def ragged(self) -> SequenceCase:
+        return self.lengths([7, 10, 5], [3, 2, 1], kind="peaked:2")
+
+
+def _basic(draw: _Draw) -> Iterator[Probe]:
+    cases = {
         "one sample": draw(1, 8, 8, 3, "peaked:2"),
         "odd sizes": draw(1, 7, 5, 2),
         "one label": draw(1, 4, 3, 1, "peaked:2"),
         "two samples": draw(2, 9, 7, 4, "peaked:3"),
         "three samples": draw(3, 6, 4, 2, "dirichlet"),
         "uniform frames": draw(1, 10, 6, 5, "uniform"),
-    })  # fmt: skip
+    }
+    return group("basic", cases, Role.BASIC)
+
+
+def _calls_and_labels(draw: _Draw) -> Iterator[Probe]:
     yield from group("repeated calls", {"32 times, on dirty memory": Call(draw(2, kind="peaked:2"), repeats=32)})
-    yield from group("upstream gradient", {
+    weighted = {
         "weight 2": Call(draw(), weights=(2.0,)),
         "weights 2, 0, -1": Call(draw(3), weights=(2.0, 0.0, -1.0)),
         "300 unequal weights": Call(draw(300, 4, 3, 1, "peaked:2"), weights=tuple(1 + n / 64 for n in range(300))),
-    })  # fmt: skip
+    }
+    yield from group("upstream gradient", weighted)
     yield from group("blank index", {"last": draw(blank=5), "in the middle": draw(2, blank=2, labels=5, frames=11)})
-    yield from group("repeated labels", {
+    repeated = {
         "one repeat": draw(repeats=1),
         "all the same": draw(1, 10, 4, 4, "peaked:2", repeats=3),
         "two classes": draw(1, 8, 2, 2, repeats=1),
         "a label that returns": draw(1, 10, 3, 4),
-        "labels that are equal in one byte": edit(draw(1, 8, 600, 4), targets=np.array([[1, 257, 256, 512]])),
-    })  # fmt: skip
-    yield from group("padding", {
-        "16 times, on dirty memory": Call(ragged, repeats=16),
-        "longest first": lengths([10, 8, 5], [4, 3, 2]),
-        "longest last": lengths([5, 8, 10], [2, 3, 4]),
-        "only the middle is short": lengths([8, 5, 8], [3, 2, 3]),
-        "only frames differ": lengths([6, 9], [2, 2]),
-        "only labels differ": lengths([9, 9], [2, 4]),
+        "labels that are equal in one byte": draw(1, 8, 600, 4).edit(targets=[[1, 257, 256, 512]]),
+    }
+    yield from group("repeated labels", repeated)
+
+
+def _padding(draw: _Draw) -> Iterator[Probe]:
+    inputs: dict[str, SequenceCase | Call] = {
+        "16 times, on dirty memory": Call(draw.ragged(), repeats=16),
+        "longest first": draw.lengths([10, 8, 5], [4, 3, 2]),
+        "longest last": draw.lengths([5, 8, 10], [2, 3, 4]),
+        "only the middle is short": draw.lengths([8, 5, 8], [3, 2, 3]),
+        "only frames differ": draw.lengths([6, 9], [2, 2]),
+        "only labels differ": draw.lengths([9, 9], [2, 4]),
         "spare frames": _padded(draw(), 3, 0),
         "spare columns": _padded(draw(2), 0, 2),
-        "finite junk": _junk(ragged, 10.0),
-        "targets padded with -1": _junk(_padded(ragged, 1, 1), 1.0, -1),
-    })  # fmt: skip
-    yield from group("empty targets", {
+        "finite junk": _junk(draw.ragged(), 10.0),
+        "targets padded with -1": _junk(_padded(draw.ragged(), 1, 1), 1.0, -1),
+    }
+    return group("padding", inputs)
+
+
+def _short_samples(draw: _Draw) -> Iterator[Probe]:
+    empty = {
         "alone": draw(labels=0),
-        "mixed": lengths([6, 8, 7], [2, 0, 3]),
-        "a whole batch": lengths([6, 4], [0, 0]),
+        "mixed": draw.lengths([6, 8, 7], [2, 0, 3]),
+        "a whole batch": draw.lengths([6, 4], [0, 0]),
         "a whole batch, padded": _padded(draw(2, labels=0), 0, 2),
-    })  # fmt: skip
-    yield from group("short inputs", {
+    }
+    yield from group("empty targets", empty)
+    short = {
         "one frame": draw(1, 1, labels=1),
         "one frame, no label": draw(1, 1, labels=0),
-        "one frame, in a batch": lengths([5, 1], [2, 1]),
+        "one frame, in a batch": draw.lengths([5, 1], [2, 1]),
         "as many frames as labels": draw(1, 4, labels=4),
         "[a, a] in three frames": draw(1, 3, labels=2, kind="uniform", repeats=1),
         "six labels, three repeats, nine frames": draw(1, 9, labels=6, repeats=3),
-    })  # fmt: skip
-    too_short = {
-        "more labels than frames": lengths([6, 2], [2, 5]),
-        "[a, a] in two frames": lengths([2, 6], [2, 2], repeats=1),
-        "[a, a, a] in four frames": lengths([7, 4], [3, 3], repeats=2),
+        "more labels than frames": draw.lengths([6, 2], [2, 5]),
+        "[a, a] in two frames": draw.lengths([2, 6], [2, 2], repeats=1),
+        "[a, a, a] in four frames": draw.lengths([7, 4], [3, 3], repeats=2),
         "more labels than frames, alone": draw(1, 2, labels=3),
     }
-    yield from group("short inputs" if ragged.values.ndim == 4 else "infeasible samples", too_short)
-    yield from group("strides", {layout: Call(draw(3), layout) for layout in LAYOUTS})
-    yield from group("range", {
+    for name, case in short.items():
+        feasible = (case.frames >= case.frames_needed).all()
+        yield from group("short inputs" if feasible else "infeasible samples", {name: case})
+
+
+def _range(draw: _Draw) -> Iterator[Probe]:
+    plain = draw(2)
+    shifts = (3, 30, -30) if plain.takes_log_probs else (30, 300, -300)  # log-probs near 88 would be a hazard
+    cases = {
         **{f"logits scaled by {scale}": draw(2, kind=f"softmax:{scale}") for scale in (5, 15, 40, 100)},
         "sharp on the wrong alignment": draw(kind="misaligned:300"),
         "sharp on the right alignment": draw(kind="peaked:300"),
         "unnormalised": draw(2, kind="randn"),
-        **{f"shifted by {shift}": edit(plain, values=unpack(plain)[0] + shift) for shift in shifts},
-    })  # fmt: skip
-    yield from group("combined", {
+        **{f"shifted by {shift}": plain.edit(plain.scores + shift) for shift in shifts},
+    }
+    return group("range", cases)
+
+
+def _combined(draw: _Draw) -> Iterator[Probe]:
+    mixed = draw.lengths([9, 2, 12, 1, 6], [4, 1, 0, 1, 3], repeats=1)
+    inputs: dict[str, SequenceCase | Call] = {
         "ragged, empty, short, repeats": mixed,
-        "the same, with another blank": move_blank(mixed, 3),
+        "the same, with another blank": mixed.with_blank(3),
         "the same, with junk and weights": Call(_junk(_padded(mixed, 2, 1), 5.0), weights=(1.0, 2.0, -1.0, 0.5, 0.0)),
-        "the same, transposed": Call(mixed, next(iter(LAYOUTS))),
-        "ragged and sharp, blank last": move_blank(lengths([11, 6], [3, 4], kind="softmax:20"), 5),
-    })  # fmt: skip
-    rng = np.random.default_rng(seed)
+        "the same, transposed": Call(mixed, Layout.TRANSPOSED),
+        "ragged and sharp, blank last": draw.lengths([11, 6], [3, 4], kind="softmax:20").with_blank(5),
+    }
+    return group("combined", inputs)
+
+
+def _random_combinations(draw: _Draw) -> Iterator[Probe]:
+    rng = np.random.default_rng(draw.seed)
     for number in range(1, 25):
-        counts, classes = rng.integers(0, 7, rng.integers(2, 7)), int(rng.integers(3, 12))
-        case = lengths(
-            list(2 * counts + rng.integers(1, 4, len(counts))),
-            list(counts),
-            classes=classes,
-            kind=rng.choice(["softmax", "softmax:6", "peaked:3"]).item(),
-            blank=rng.choice([0, classes - 1, int(rng.integers(classes))]),
-            repeats=None,
-        )
-        weights = tuple(rng.choice([-1, 0, 0.5, 2], len(counts)).tolist()) if number % 3 == 0 else None
+        labels, classes = rng.integers(0, 7, rng.integers(2, 7)), int(rng.integers(3, 12))
+        frames = 2 * labels + rng.integers(1, 4, len(labels))
+        kind = rng.choice(["softmax", "softmax:6", "peaked:3"]).item()
+        blank = rng.choice([0, classes - 1, int(rng.integers(classes))])
+        case = draw.lengths(frames.tolist(), labels.tolist(), classes, kind, blank=blank, repeats=None)
+        weights = tuple(rng.choice([-1, 0, 0.5, 2], len(labels)).tolist()) if number % 3 == 0 else None
         yield from group("random combinations", {f"number {number}": Call(_junk(case, 3.0), weights=weights)})
-    sized = list(size_probes(op, seed, limits, models))
-    for probe in sized:
-        if probe.group == "sizes: labels" and probe.essential:  # some transducers want as many frames as labels
-            yield replace(probe, otherwise=partial(_with_more_frames, probe, seed))
-        elif probe.group != "model shapes":
-            yield probe
-    for frames, labels, kind in (
-        (30, 6, "softmax:2"),
-        (100, 20, "softmax:2"),
-        (300, 40, "softmax"),
-        (1000, 60, "softmax"),
-    ):
+
+
+def _sizes(op: Operation, seed: int, limits: Sizes) -> Iterator[Probe]:
+    def with_more_frames(labels: int) -> Call:
+        return Call(op.plain_case({"classes": 3, "labels": labels, "frames": labels + 8}, seed))
+
+    for axis, size in sizes_to_probe(op, limits):
+        probe = size_probe(op, seed, axis, size)
+        if axis == "labels" and (size - 1).bit_count() == 1:  # some transducers want as many frames as labels
+            probe = replace(probe, otherwise=partial(with_more_frames, size))
+        yield probe
+
+
+def _large(draw: _Draw) -> Iterator[Probe]:
+    long_inputs = (30, 6, "softmax:2"), (100, 20, "softmax:2"), (300, 40, "softmax"), (1000, 60, "softmax")
+    for frames, labels, kind in long_inputs:
         yield later("long random inputs", f"{frames} frames", partial(draw, 2, frames, 12, labels, kind))
-    busy = partial(draw, batch=24, frames=90, classes=33, labels=30, kind="peaked:9", ragged=True, repeats=3)
-    yield later("combined", "a training batch", lambda: _junk(busy(), 3.0))
-    yield later("combined", "a training batch, blank last", lambda: move_blank(busy(batch=6), 32))
+    training = partial(draw, frames=90, classes=33, labels=30, kind="peaked:9", ragged=True, repeats=3)
+    yield later("combined", "a training batch", lambda: _junk(training(24), 3.0))
+    yield later("combined", "a training batch, blank last", lambda: training(6).with_blank(32))
     yield later("combined", "long, with repeats", partial(draw, 2, 700, 9, 300, "peaked:10", ragged=True, repeats=40))
-    yield Probe(
-        "repeated calls", "a larger batch, 16 times", lambda: Call(draw(8, 40, 20, 9, "peaked:6"), repeats=16), True
-    )
-    yield from (probe for probe in sized if probe.group == "model shapes")
-    yield from _hazards(plain, ragged, lengths([6, 0], [2, 1]))
-    tiny = draw(1, 2, 3, 1, "uniform")
-    yield from group("hazard: invalid labels", {"the blank": Call(tiny, label=0)})
-    beyond = {"the class count": Call(tiny, label=3), "-1": Call(tiny, label=-1)}
-    yield from group("hazard: invalid labels", beyond, damaging=True)
+    yield Probe("repeated calls", "a larger batch, 16 times", lambda: Call(draw(8, 40, 20, 9, "peaked:6"), repeats=16))
 
 
-def _hazards(plain: Case, ragged: Case, frameless: Case) -> Iterator[Probe]:
-    values, targets, _, _ = unpack(plain)
-    log_probs, classes = values.ndim == 3, values.shape[-1]
+def _hazards(draw: _Draw) -> Iterator[Probe]:
+    plain = draw(2)
 
-    def masked(*where: Any, value: float = -np.inf) -> Case:
-        changed = values.copy()
-        changed[where] = value
-        return edit(plain, log_probs, values=changed)
+    def masked(*where: object, value: float = -np.inf) -> SequenceCase:
+        scores = plain.scores.copy()
+        scores[where] = value  # type: ignore[index]
+        return plain.edit(scores, renormalise=plain.takes_log_probs)
 
-    unused, first = min(set(range(1, classes)) - set(targets[0])), targets[0, 0]
-    yield from group("hazard: non-finite input", {
+    unused, first = min(set(range(1, plain.classes)) - set(plain.targets[0])), plain.targets[0, 0]
+    first_column = (0,) if plain.has_columns else ()
+    not_finite = {
         "-inf for an unused class": masked(0, ..., unused),
         "-inf for a label, in some frames": masked(0, slice(1, None), ..., first),
-        "-inf for the blank, in some frames": masked(0, slice(0, 2), *(() if log_probs else (0,)), 0),
-        "NaN in padding": _junk(ragged, np.nan),
+        "-inf for the blank, in some frames": masked(0, slice(0, 2), *first_column, 0),
+        "NaN in padding": _junk(draw.ragged(), np.nan),
         "NaN in another sample": masked(1, 2, value=np.nan),
-    })  # fmt: skip
-    yield from group("hazard: magnitudes", {
-        "scaled by 30,000": edit(plain, log_probs, values=values * 3e4),
-        "shifted up, unnormalised": edit(plain, values=values + (100 if log_probs else 3e4)),
-    })  # fmt: skip
-    yield from group("hazard: zero frames", {"beside a normal sample": Call(frameless, repeats=8)}, damaging=True)
+    }
+    yield from group("hazard: non-finite input", not_finite, Role.HAZARD)
+    huge = {
+        "scaled by 30,000": plain.edit(plain.scores * 3e4, renormalise=plain.takes_log_probs),
+        "shifted up, unnormalised": plain.edit(plain.scores + (100 if plain.takes_log_probs else 3e4)),
+    }
+    yield from group("hazard: magnitudes", huge, Role.HAZARD)
+    frameless = Call(draw.lengths([6, 0], [2, 1]), repeats=8)
+    yield from group("hazard: zero frames", {"beside a normal sample": frameless}, Role.HAZARD, damaging=True)
+    tiny = draw(1, 2, 3, 1, "uniform")
+    yield from group("hazard: invalid labels", {"the blank": Call(tiny, label=0)}, Role.HAZARD)
+    beyond = {"the class count": Call(tiny, label=3), "-1": Call(tiny, label=-1)}
+    yield from group("hazard: invalid labels", beyond, Role.HAZARD, damaging=True)
 
 
-def _with_more_frames(probe: Probe, seed: int) -> Call:
-    case = probe.make().case
-    return Call(
-        seeded_case(case.op, seed, "float64", **case.sizes | {"frames": case.sizes["labels"] + 8, "classes": 3})
-    )
+def _padded(case: SequenceCase, frames: int, columns: int) -> SequenceCase:
+    """With this many spare frames and spare label positions."""
+    spare = (0, frames, columns, 0) if case.has_columns else (0, frames, 0)
+    targets = np.pad(case.targets, ((0, 0), (0, columns)), constant_values=(case.blank + 1) % case.classes)
+    return case.edit(np.pad(case.scores, [(0, count) for count in spare], "wrap"), targets=targets)
 
 
-def _padded(case: Case, frames: int, columns: int) -> Case:
-    values, targets, _, _ = unpack(case)
-    widths = [(0, 0), (0, frames), (0, columns)][: values.ndim - 1] + [(0, 0)]
-    targets = np.pad(targets, ((0, 0), (0, columns)), constant_values=(case.blank + 1) % values.shape[-1])
-    return edit(case, values=np.pad(values, widths, "wrap"), targets=targets)
-
-
-def _junk(case: Case, scale: float, label: int | None = None) -> Case:
-    values, targets, _, labels = unpack(case)
+def _junk(case: SequenceCase, scale: float, label: int | None = None) -> SequenceCase:
+    """With noise of this scale in the padding of the scores, and random labels or `label` in that of the targets."""
     rng = np.random.default_rng(0)
-    values = np.where(live(case)[..., None], values, rng.standard_normal(values.shape) * scale)
-    filler = rng.integers(0, values.shape[-1], targets.shape) if label is None else label
-    return edit(case, values=values, targets=np.where(np.arange(targets.shape[1]) < labels[:, None], targets, filler))
+    scores = np.where(case.live[..., None], case.scores, rng.standard_normal(case.scores.shape) * scale)
+    filler = rng.integers(0, case.classes, case.targets.shape) if label is None else label
+    return case.edit(scores, targets=np.where(case.labelled, case.targets, filler))

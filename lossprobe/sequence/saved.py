@@ -1,56 +1,71 @@
-"""Making a case of the arrays that someone saved, and saying what is amiss with it."""
+"""The arguments of a case, from the arrays that someone saved."""
 
 from typing import Any
 
 import numpy as np
 
-from ..arrays import as_array, integer, integers
-from ..operation import Case
-from .case import is_nested, live, unpack
-
-TARGETS = ("targets", "target", "labels", "label", "y", "ys", "ys_pad", "tokens", "symbols", "transcripts")
-_UNITS = "lengths", "length", "lens", "len", "sizes"
-_OF_FRAMES = "input", "logit", "logits", "log_probs", "act", "frame", "feat", "src", "x", "output", "out", "encoder_out"
-_OF_LABELS = "target", "targets", "label", "labels", "tgt", "y", "ys", "token"
-FRAMES = (*(what + unit for what in _OF_FRAMES for unit in _UNITS), "hlens", "ilens", "il", "frames")
-LABELS = (*(what + unit for what in _OF_LABELS for unit in _UNITS), "olens", "tl")
-BLANK = ("blank", "blank_id", "blank_index", "blank_idx", "blank_label", "blank_token_id", "termination_symbol")
+from ..core.arrays import Array, as_array, integer, integers
+from ..core.case import Field
+from .fields import as_fractions, as_rows, is_nested, is_whole
 
 
-def from_saved(kind: Any, fields: dict[str, Any], layout: str | None) -> Case:
-    values_name, _, frames_name, _, _ = names = list(fields)
-    for name in names[:2]:
-        if fields[name] is None:
+def from_saved(declared: tuple[Field, ...], entries: dict[str, Any], layout: str | None) -> dict[str, Any]:
+    """The keywords of a case. The layout and the lengths are worked out where they are missing."""
+    main, _, frames_field, *_ = declared
+    for name in (main.name, "targets"):
+        if name not in entries:
             raise ValueError(f"it holds no {name}; name the key with keys={{{name!r}: KEY}} or --key {name}=KEY")
-    raw, targets, frames, labels, blank = fields.values()
-    values, dtype = as_array(values_name, raw)
-    blank = 0 if blank is None else integer("blank", blank)
-    if values.ndim == len(kind.axes) - 1:  # one sample, with no batch axis
+    values, dtype = as_array(main.name, entries[main.name])
+    targets, blank = entries["targets"], integer("blank", entries.get("blank", 0))
+    if values.ndim == len(main.axes) - 1:  # one sample, with no batch axis
         values, layout = values[None], "batch-first"
         targets = targets if np.ndim(targets) == 2 else [targets]
-    if values.ndim != len(kind.axes):
-        raise ValueError(f"{values_name} must have shape [{', '.join(kind.axes)}], not {list(values.shape)}")
-    labels = _count_labels(targets, blank % max(values.shape[-1], 1)) if labels is None else labels
-    labels = np.atleast_1d(integers("target_lengths", labels))
-    frames = None if frames is None else np.atleast_1d(integers(frames_name, frames))
-    fits = {"batch-first": values, "time-first": values.swapaxes(0, 1)}
-    if layout is None:
-        possible = [name for name, view in fits.items() if len(view) == len(labels)]
-        if len(possible) == 2 and len(labels) > 1:
-            raise ValueError(
-                f"{values_name} has shape {list(values.shape)}, so batch and time cannot be told apart; "
-                'choose with layout="batch-first" or "time-first" (--layout)'
-            )
-        if not possible:
-            raise ValueError(f"{values_name} has shape {list(values.shape)}, but there are {len(labels)} targets")
-        layout = possible[0]
-    values = fits[layout]
-    frames = np.full(len(values), values.shape[1]) if frames is None else frames
-    dtype = dtype if "float" in dtype else "float64"
-    return kind(np.moveaxis(values, 0, kind.batch_axis), targets, frames, labels, blank, dtype=dtype)
+    if values.ndim != len(main.axes):
+        raise ValueError(f"{main.name} must have shape [{', '.join(main.axes)}], not {list(values.shape)}")
+
+    frames, labels = entries.get(frames_field.name), entries.get("target_lengths")
+    if labels is None:
+        labels = _count_labels(targets, blank % max(values.shape[-1], 1))
+    batch = len(np.atleast_1d(as_array("target_lengths", labels)[0]))
+    values = _batch_first(main.name, values, batch, layout)
+    frames, labels = _as_counts(frames_field.name, frames, labels, values.shape[1], targets)
+    values = np.moveaxis(values, 0, main.axes.index("batch"))
+    read = {"targets": targets, frames_field.name: frames, "target_lengths": labels, "blank": blank}
+    return entries | read | {main.name: values, "dtype": dtype if "float" in dtype else ""}
 
 
-def _count_labels(targets: Any, blank: int) -> Any:
+def _batch_first(name: str, values: Array, batch: int, layout: str | None) -> Array:
+    views = {"batch-first": values, "time-first": values.swapaxes(0, 1)}
+    if layout:
+        return views[layout]
+    possible = [view for view in views.values() if len(view) == batch]
+    if not possible:
+        raise ValueError(f"{name} has shape {list(values.shape)}, but there are {batch} targets")
+    if len(possible) == 2 and batch > 1:
+        raise ValueError(
+            f"{name} has shape {list(values.shape)}, so batch and time cannot be told apart; "
+            'choose with layout="batch-first" or "time-first" (--layout)'
+        )
+    return possible[0]
+
+
+def _as_counts(name: str, frames: object, labels: object, most_frames: int, targets: object) -> tuple[object, object]:
+    """Both lengths, with fractions of the padded length turned into counts. Missing frames mean all of them."""
+    frame_shares = None if frames is None else as_fractions(name, frames)
+    label_shares = as_fractions("target_lengths", labels)
+    if label_shares is not None and (frame_shares is not None or not is_whole(label_shares)):
+        rows = as_rows(targets)
+        if rows.ndim != 2:
+            raise ValueError("target_lengths are fractions, which need padded targets; give counts, as integers")
+        labels = np.rint(label_shares * rows.shape[1]).astype(int)
+    if frames is None:
+        frames = np.full(as_array("target_lengths", labels)[0].size, most_frames)
+    elif frame_shares is not None:
+        frames = np.rint(frame_shares * most_frames).astype(int)
+    return frames, labels
+
+
+def _count_labels(targets: Any, blank: int) -> list[int]:
     """Target lengths from the padding, which is negative or, if nothing is, the blank."""
     if not is_nested(targets) and np.ndim(targets) != 2:
         raise ValueError("it holds no target_lengths; name the key with keys= or --key target_lengths=KEY")
@@ -64,25 +79,3 @@ def _count_labels(targets: Any, blank: int) -> Any:
         )
     used = [row >= 0 if negative else row != blank for row in rows]
     return [np.flatnonzero(row).max(initial=-1) + 1 for row in used]
-
-
-def advice(case: Case) -> list[str]:
-    values, _, frames, labels = unpack(case)
-    notes, mask = [], live(case)
-    for sample in np.flatnonzero(frames < case.frames_needed)[:3]:
-        notes.append(
-            f"Sample {sample} has too few frames: {frames[sample]}, where its {labels[sample]} labels need "
-            f"{case.frames_needed[sample]}. Its true loss is inf."
-        )
-    for at in np.argwhere(~(values < np.inf) & mask[..., None])[:1]:
-        notes.append(f"Sample {at[0]} already holds {values[tuple(at)]} in frame {at[1]}, before the kernel sees it.")
-    scores = values[mask].astype(float)
-    scores = scores[(scores < np.inf).all(-1)]
-    if len(scores) and scores.min() >= 0 and np.allclose(scores.sum(-1), 1, atol=0.02):
-        notes.append("The scores are probabilities: they sum to 1 over the classes. Take their logarithm.")
-    elif len(scores) and values.ndim == 3 and (gap := np.abs(np.logaddexp.reduce(scores, -1)).max()) > 0.05:
-        notes.append(
-            f"log_probs are not normalised (a frame's logsumexp is off by {gap:.3g}): they look like logits. "
-            "Apply log_softmax over the classes first."
-        )
-    return notes

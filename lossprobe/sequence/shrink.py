@@ -4,67 +4,77 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..operation import Case
-from .case import edit, live, resize, trim, unpack
-from .features import holds_log_probs
+from .case import SequenceCase
 
 
-def smaller(count: int) -> list[int]:
+def _smaller(count: int) -> list[int]:
     """0, 1, 2, then ever closer to `count`."""
     return sorted({0, 1, 2, *(count - (count >> shift) for shift in range(1, count.bit_length()))} & set(range(count)))
 
 
-def shorten(case: Case) -> Iterator[Case]:
-    _, _, frames, labels = unpack(case)
-    for count in smaller(int(labels.max())):
-        yield resize(case, frames, np.minimum(labels, count))
-    for count in smaller(int(frames.max())):
-        yield resize(case, np.minimum(frames, count), labels)
+def shorten(case: SequenceCase) -> Iterator[SequenceCase]:
+    """Fewer labels or frames: in all samples at once, then in one."""
+    frames, labels = case.frames, case.target_lengths
+    for count in _smaller(int(labels.max())):
+        yield case.resize(frames, np.minimum(labels, count))
+    for count in _smaller(int(frames.max())):
+        yield case.resize(np.minimum(frames, count), labels)
     for sample in range(min(len(frames), 4)):  # in the same arrays, which keeps any padding that the failure needs
         one = np.arange(len(frames)) == sample
-        yield from (edit(case, labels=np.where(one, count, labels)) for count in smaller(int(labels[sample])))
-        yield from (edit(case, frames=np.where(one, count, frames)) for count in smaller(int(frames[sample])))
+        for count in _smaller(int(labels[sample])):
+            yield case.edit(target_lengths=np.where(one, count, labels))
+        for count in _smaller(int(frames[sample])):
+            yield case.edit(frames=np.where(one, count, frames))
 
 
-def cut_padding(case: Case) -> Iterator[Case]:
-    yield trim(case)
-    values, targets, frames, labels = unpack(case)
+def cut_padding(case: SequenceCase) -> Iterator[SequenceCase]:
+    """No spare padding, or a single frame or column of it."""
+    yield case.trim()
     for spare in (0, 1):
-        yield edit(case, values=values[:, : max(frames.max() + spare, 1)])
-        width = labels.max() + spare
-        yield edit(case, values=values[:, :, : width + 1] if values.ndim == 4 else values, targets=targets[:, :width])
+        yield case.edit(case.scores[:, : max(case.frames.max() + spare, 1)])
+        width = case.target_lengths.max() + spare
+        scores = case.scores[:, :, : width + 1] if case.has_columns else case.scores
+        yield case.edit(scores, targets=case.targets[:, :width])
 
 
-def drop_leading(case: Case) -> Iterator[Case]:
-    values, targets, frames, labels = unpack(case)
-    for count in {int(frames.min()) // 2, 1} & set(range(1, frames.min())):
-        yield edit(case, values=values[:, count:], frames=frames - count)
-    for count in {int(labels.min()) // 2, 1} & set(range(1, labels.min() + 1)):
-        kept = values[:, :, count:] if values.ndim == 4 else values
-        yield edit(case, values=kept, targets=targets[:, count:], labels=labels - count)
+def drop_leading(case: SequenceCase) -> Iterator[SequenceCase]:
+    """Without the first frames or labels."""
+    frames, labels = case.frames, case.target_lengths
+    for count in sorted({int(frames.min()) // 2, 1} & set(range(1, frames.min())), reverse=True):
+        yield case.edit(case.scores[:, count:], frames=frames - count)
+    for count in sorted({int(labels.min()) // 2, 1} & set(range(1, labels.min() + 1)), reverse=True):
+        scores = case.scores[:, :, count:] if case.has_columns else case.scores
+        yield case.edit(scores, targets=case.targets[:, count:], target_lengths=labels - count)
 
 
-def drop_classes(case: Case) -> Iterator[Case]:
-    values, targets, _, labels = unpack(case)
-    classes, used = np.arange(values.shape[-1]), np.arange(targets.shape[1]) < labels[:, None]
-    unused = np.setdiff1d(classes, [case.blank, *targets[used]])
-    singles = [unused[index : index + 1] for index in range(len(unused))][:8]
-    for dropped in (unused, unused[1:], unused[: len(unused) // 2], unused[len(unused) // 2 :], *singles):
-        if 2 <= len(kept := np.setdiff1d(classes, dropped)) < len(classes):
-            renamed = np.where(targets < 0, targets, np.searchsorted(kept, targets).clip(max=len(kept) - 1))
-            blank = np.searchsorted(kept, case.blank)
-            yield edit(case, holds_log_probs(case), values=values[..., kept], targets=renamed, blank=blank)
+def drop_classes(case: SequenceCase) -> Iterator[SequenceCase]:
+    """Without classes that no target uses."""
+    classes = np.arange(case.classes)
+    unused = np.setdiff1d(classes, [case.blank, *case.targets[case.labelled]])
+    half = len(unused) // 2
+    for dropped in (unused, unused[1:], unused[:half], unused[half:], *unused[:8, None]):
+        kept = np.setdiff1d(classes, dropped)
+        if 2 <= len(kept) < len(classes):
+            renamed = np.searchsorted(kept, case.targets).clip(max=len(kept) - 1)
+            yield case.edit(
+                case.scores[..., kept],
+                targets=np.where(case.targets < 0, case.targets, renamed),
+                blank=np.searchsorted(kept, case.blank),
+                renormalise=case.holds_log_probs,
+            )
 
 
-def simplify_values(case: Case) -> Iterator[Case]:
-    values, log_probs = unpack(case)[0].astype(float), holds_log_probs(case)
-    finite = np.isfinite(values)
-    with np.errstate(invalid="ignore"):
-        logits = np.where(finite, values - log_probs * np.where(finite, values, -np.inf).max(-1, keepdims=True), values)
-    yield edit(case, log_probs, values=np.where(finite, 0, values))
-    yield edit(case, log_probs, values=np.where(finite & live(case)[..., None], 0, np.round(logits)))
+def simplify_values(case: SequenceCase) -> Iterator[SequenceCase]:
+    """Uniform scores, then scores of fewer digits."""
+    scores, log_probs = case.scores.astype(float), case.holds_log_probs
+    finite, logits = np.isfinite(scores), scores
+    if log_probs:
+        with np.errstate(invalid="ignore"):
+            logits = np.where(finite, scores - np.where(finite, scores, -np.inf).max(-1, keepdims=True), scores)
+    yield case.edit(np.where(finite, 0, scores), renormalise=log_probs)
+    yield case.edit(np.where(finite & case.live[..., None], 0, np.round(logits)), renormalise=log_probs)
     for decimals in (-2, -1, 0, 1):
-        yield edit(case, log_probs, values=np.round(logits, decimals))
+        yield case.edit(np.round(logits, decimals), renormalise=log_probs)
 
 
 PASSES = (cut_padding, shorten, drop_leading, drop_classes, simplify_values)

@@ -1,67 +1,46 @@
 """The input of a mixture-of-experts router."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
-from functools import cached_property
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import Any, Self
 
-import numpy as np
+from ..core import case
+from ..core.arrays import Array, as_array
+from ..core.case import Sizes, scores, setting
 
-from ..arrays import Array, floats, integer
-from ..distributions import Params
-from ..operation import assign, restore
+_NAMES = ("gating_output", "router_logits", "gate_logits", "logits", "scores", "input", "x")
 
 
 @dataclass(frozen=True, eq=False)
-class Case:
+class Case(case.Case):
     """`gating` [rows, experts] as a tensor, array or list. `dtype` rounds it. `params` become columns of a table."""
 
-    gating: Array
-    k: int
-    renormalize: bool = False
-    _: KW_ONLY
-    dtype: str = ""
-    params: Mapping[str, Any] = field(default_factory=dict)
-    recipe: Any = field(default=None, init=False, repr=False)
+    gating: Array = scores("rows", "experts", aliases=_NAMES)
+    k: int = setting(int, aliases=("top_k", "num_experts_per_tok"))
+    renormalize: bool = setting(bool, False, aliases=("renormalise", "renorm", "norm_topk_prob"))
 
-    op: ClassVar = "topk"
-    axes: ClassVar = ("rows", "experts")
-    batch_axis: ClassVar = 0
-
-    __setstate__ = restore
+    batch_name = "rows"
 
     def __post_init__(self) -> None:
-        gating, dtype = floats("gating", self.gating, self.axes, self.dtype)
-        k = integer("k", self.k, least=1)
-        if not len(gating):
+        super().__post_init__()
+        rows, experts = self.gating.shape
+        if self.k < 1:
+            raise ValueError(f"k must be at least 1, not {self.k}")
+        if not rows:
             raise ValueError("gating has no rows")
-        if k > gating.shape[1]:
-            raise ValueError(f"k is {k}, but there are only {gating.shape[1]} experts")
-        if np.ndim(self.renormalize) or self.renormalize not in (True, False):
-            raise ValueError(f"renormalize must be True or False, not {self.renormalize!r}")
-        assign(self, gating=gating, k=k, renormalize=bool(self.renormalize), dtype=dtype, params=Params(self.params))
+        if self.k > experts:
+            raise ValueError(f"k is {self.k}, but there are only {experts} experts")
+
+    @classmethod
+    def from_saved(cls, entries: dict[str, Any], layout: str | None) -> Self:
+        """[batch, tokens, experts] is as good as [rows, experts]."""
+        if "gating" not in entries:
+            raise ValueError("it holds no gating; name the key with keys={'gating': KEY} or --key gating=KEY")
+        if "k" not in entries:
+            raise ValueError("it holds no k; give it as k= or --set k=K")
+        values, dtype = as_array("gating", entries["gating"])
+        rows = values.reshape(-1, *values.shape[-1:])
+        return super().from_saved({**entries, "gating": rows, "dtype": dtype if "float" in dtype else ""}, layout)
 
     @property
-    def values(self) -> Array:
-        return self.gating
-
-    @property
-    def arguments(self) -> dict[str, Any]:
-        return {"gating": self.gating, "k": self.k, "renormalize": self.renormalize}
-
-    @property
-    def sizes(self) -> dict[str, int]:
+    def sizes(self) -> Sizes:
         return {"rows": len(self.gating), "k": self.k, "experts": self.gating.shape[1]}
-
-    @cached_property
-    def hazard(self) -> str:
-        if not np.isfinite(self.gating).all():
-            return "values that are not finite"
-        return "very large magnitudes" if np.abs(self.gating).max() > 1e4 else ""
-
-    def take(self, samples: Sequence[int]) -> "Case":
-        return Case(self.gating[list(samples)], self.k, self.renormalize, dtype=self.dtype)
-
-    def trim(self) -> "Case":
-        """There is no padding to remove."""
-        return self

@@ -1,28 +1,36 @@
-"""What can be taken out of a top-k call, the wrong models that it may match, and simpler cases."""
+"""What can be taken out of a top-k call, and the wrong models that it may match."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 
-from ..arrays import HALVES, Array, rounded
-from ..operation import Call, Feature, with_values
-from ..verdict import Cause
+from ..core.arrays import HALVES, Array, rounded
+from ..core.call import Call
+from ..core.checks import Experimenter, Explanation, Feature, Rank, Reach, on_case
+from ..core.trial import Trial
+from ..core.verdict import Cause
 from .case import Case
+from .comparison import IDS, WEIGHTS
 
 
-def _of_scores(remove: Callable[[Array], Array | None]) -> Callable[[Call], Call | None]:
-    def without(call: Call) -> Call | None:
-        scores = remove(call.case.gating.astype(float))
-        return None if scores is None else replace(call, case=with_values(call.case, scores))
+def _on_scores(remove: Callable[[Array], Array | None]) -> Callable[[Call], Call | None]:
+    def remove_from_case(case: Case) -> Case | None:
+        scores = remove(case.gating.astype(float))
+        return None if scores is None else case.with_values(scores)
 
-    return without
+    return on_case(remove_from_case)
+
+
+def _renormalising(wanted: bool) -> Callable[[Call], Call | None]:
+    return on_case(lambda case: None if case.renormalize == wanted else case.changed(renormalize=wanted))
 
 
 def _finite(x: Array) -> Array | None:
-    lowest = x[np.isfinite(x)].min(initial=1)
-    return None if np.isfinite(x).all() else np.where(np.isfinite(x), x, lowest * np.linspace(0.2, 0.9, x.shape[1]))
+    finite = np.isfinite(x)
+    if finite.all():
+        return None
+    return np.where(finite, x, x[finite].min(initial=1) * np.linspace(0.2, 0.9, x.shape[1]))
 
 
 def _untied(x: Array) -> Array | None:
@@ -44,64 +52,51 @@ def _moderate(x: Array) -> Array | None:
     return 4 + below * min(1, 3.5 / np.abs(below[np.isfinite(below)]).max(initial=1))
 
 
+NOT_RENORMALISED = Feature(Cause.RENORMALIZATION, "renormalize=False", "renormalize=True", _renormalising(True))
 FEATURES = (
-    Feature(Cause.NON_FINITE_INPUT, "-inf or NaN in a row", "finite values in its place", _of_scores(_finite)),
     Feature(
-        Cause.RENORMALIZATION,
-        "renormalize=True",
-        "renormalize=False",
-        lambda call: replace(call, case=replace(call.case, renormalize=False)) if call.case.renormalize else None,
+        Cause.NON_FINITE_INPUT,
+        "-inf or NaN in a row",
+        "finite values in its place",
+        _on_scores(_finite),
+        unwritten=True,
+        dispensable=True,
     ),
-    Feature(Cause.TIES, "equal scores", "the scores made distinct", _of_scores(_untied)),
-    Feature(Cause.NEGATIVE_SCORES, "scores at or below zero", "the rows shifted above zero", _of_scores(_positive)),
-    Feature(Cause.RANGE, "scores of large magnitude", "the scores rescaled to within 8 of zero", _of_scores(_moderate)),
+    Feature(Cause.RENORMALIZATION, "renormalize=True", "renormalize=False", _renormalising(False)),
+    Feature(Cause.TIES, "equal scores", "the scores made distinct", _on_scores(_untied), misleading=True),
+    Feature(Cause.NEGATIVE_SCORES, "scores at or below zero", "the rows shifted above zero", _on_scores(_positive)),
+    Feature(Cause.RANGE, "scores of large magnitude", "the scores rescaled to within 8 of zero", _on_scores(_moderate)),
 )
 
 
-def always_renormalises(lab: Any, trial: Any) -> str:
-    case = trial.call.case
-    if case.renormalize or trial.judgement.symptom != "weight":
-        return ""
-    other = Call(replace(case, renormalize=True))
-    if lab.rejudge(trial, other).verdict != "match":
+def always_renormalises(experiments: Experimenter, trial: Trial) -> str:
+    """The weights are the right ones for the flag set."""
+    flagged = NOT_RENORMALISED.without(trial.call)
+    if flagged is None or trial.failure.output is not WEIGHTS or not Trial.of(flagged, trial.result).right:
         return ""
     return "With renormalize=False the weights of each row sum to 1, as if it were True."
 
 
-def ranks_rounded_scores(lab: Any, trial: Any) -> str:
+def ranks_rounded_scores(experiments: Experimenter, trial: Trial) -> str:
     """The ids are right for the scores in a coarser dtype: here, and on close scores with nothing else odd."""
-    if trial.judgement.symptom != "id":
+    if trial.failure.output is not IDS:
         return ""
     close = 4 + np.random.default_rng(0).permuted(np.tile(np.arange(16), (32, 1)), axis=1) * 2.0**-10
-    control = lab.run(Call(Case(close, 3)))
-    for dtype in HALVES if control.judgement.symptom == "id" else ():
-        judged = [
-            lab.rejudge(each, Call(with_values(each.call.case, rounded(each.call.case.gating, dtype))))
-            for each in (trial, control)
-        ]
-        if not any(each.parts["id"].outside for each in judged):
+    control = experiments.run(Call(Case(close, 3)))
+    if control.failure.output is not IDS:
+        return ""
+    for dtype in HALVES:
+        if all(_ids_fit_rounded_scores(each, dtype) for each in (trial, control)):
             return f"The ids are wrong for close scores, and are the right ones for the scores rounded to {dtype}."
     return ""
 
 
-def drop_experts(case: Case) -> Iterator[Case]:
-    experts = np.arange(case.gating.shape[1])
-    halves = [experts[: len(experts) // 2], experts[len(experts) // 2 :]]
-    for kept in halves + [np.delete(experts, one) for one in experts[:16]]:
-        if len(kept) >= 2:
-            yield replace(case, gating=case.gating[:, kept], k=min(case.k, len(kept)))
+def _ids_fit_rounded_scores(trial: Trial, dtype: str) -> bool:
+    case = cast(Case, trial.call.case)
+    return not Trial.of(Call(case.with_values(rounded(case.gating, dtype))), trial.result).parts["id"].outside
 
 
-def lower_k(case: Case) -> Iterator[Case]:
-    return (replace(case, k=k) for k in sorted({1, 2, case.k // 2, case.k - 1}) if 0 < k < case.k)
-
-
-def simplify_values(case: Case) -> Iterator[Case]:
-    x = case.gating.astype(float)
-    ranks = 1 + (x[:, :, None] > x[:, None, :]).sum(2) if x.shape[1] <= 64 else x
-    for simpler in (np.where(np.isfinite(x), ranks, x), *(np.round(x, decimals) for decimals in (-2, -1, 0, 1, 2))):
-        yield with_values(case, simpler)
-
-
-EXPLANATIONS = {Cause.RENORMALIZATION: always_renormalises, Cause.LOW_PRECISION: ranks_rounded_scores}
-PASSES = (lower_k, drop_experts, simplify_values)
+EXPLANATIONS = (
+    Explanation(Cause.LOW_PRECISION, ranks_rounded_scores, Rank.BEFORE_FEATURES, Reach.ANY_INPUT),
+    Explanation(Cause.RENORMALIZATION, always_renormalises),
+)

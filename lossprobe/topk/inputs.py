@@ -1,10 +1,9 @@
 """Seeded inputs for top-k softmax."""
 
-from typing import Any
-
 import numpy as np
 
-from ..distributions import COMMON, draw, generator, parse, start
+from ..core.case import Sizes
+from ..core.distributions import COMMON, draw, generator, parse, start
 from .case import Case
 
 DISTRIBUTIONS = COMMON | {"peaked": 10.0, "ties": 4.0, "negative": 20.0}
@@ -21,7 +20,7 @@ def generate(
     renormalize: bool = False,
     dtype: str = "float32",
 ) -> Case:
-    """A case that depends only on these parameters.
+    """A case of gating [rows, experts] that depends only on these parameters.
 
     distribution: "randn", "softmax", "dirichlet", "uniform", "peaked" (one expert raised), "ties" (a few distinct
         scores) or "negative" (shifted below zero). Its one parameter follows a colon, as in "randn:10".
@@ -38,11 +37,21 @@ def generate(
     return Case(values, k, renormalize, dtype=dtype)
 
 
-def seeded(rows: int, k: int, experts: int, seed: int) -> tuple[Any, ...]:
+def twin(case: Case, seed: int) -> Case:
+    """The same shape and settings, with moderate scores whose k winners stand clear of the rest."""
+    rng = np.random.default_rng(seed)
+    rows, experts = case.gating.shape
+    ranks = rng.permuted(np.tile(np.arange(experts), (rows, 1)), axis=1)
+    return case.with_values(rng.uniform(0.5, 2, ranks.shape) + 2 * (ranks < case.k))
+
+
+def plain(rows: int, k: int, experts: int, seed: int) -> tuple[object, ...]:
+    """The arguments of a case with positive, moderate scores. This function is pasted into reproducers."""
     x = np.random.RandomState(seed).uniform(0.5, 4, (rows, experts))
     x[:, -1] += 3.5  # the last expert is always chosen
     return x, k, False
 
 
-def fit(sizes: dict[str, int]) -> dict[str, int]:
+def fit(sizes: Sizes) -> Sizes:
+    """Enough experts for k."""
     return {**sizes, "experts": max(sizes["experts"], sizes["k"])}

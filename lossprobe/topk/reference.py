@@ -1,20 +1,20 @@
-"""The exact top-k softmax in float64, its rounding budget, and the judgement of a kernel's answer."""
+"""The exact top-k softmax in float64, and its rounding budget."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
-from ..arrays import Array, log_softmax, require_memory, roundoff
-from ..operation import Call
-from ..running.invoke import Result
-from ..verdict import Judgement, Verdict, describe, measure, output_spacing
+from ..core.arrays import HALVES, Array, log_softmax, own_roundoff, require_memory, roundoff, storage_error
+from ..core.judge import Comparison, Exact
+from ..core.measure import Spacing, measure
+from ..core.result import Result
 from .case import Case
+from .comparison import RoutingComparison, check_shapes, count_valid
 
 
 @dataclass(frozen=True, eq=False)
-class Exact:
+class ExactRouting(Exact):
     """`weights` and `ids` [rows, k], largest first and lowest id first among equals; `probs` [rows, experts].
 
     A row with NaN, +inf or nothing but -inf has no softmax, and its weights are NaN.
@@ -32,68 +32,76 @@ class Exact:
     def weight_budget(self) -> Array:
         return self.at(self.ids, self.case.renormalize)[1]
 
-    def at(self, ids: Array, renormalize: bool, unit: float | None = None) -> tuple[Array, Array]:
-        """The true weights of these experts, and their budgets."""
+    def at(self, ids: Array, renormalize: bool, unit: float | None = None, returned: str = "") -> tuple[Array, Array]:
+        """The true weights of these experts [rows, k], and their budgets. `returned` is the weights' dtype.
+
+        Renormalised, w = p / S has the errors b of p and of the terms of S, and k roundings: (b + w·Σb)/S + u·k·w.
+        """
         unit = unit or roundoff(self.case.dtype)
-        scores, p = np.take_along_axis(self.case.gating, ids, 1), np.take_along_axis(self.probs, ids, 1)
-        top = self.case.gating.max(1, keepdims=True).astype(np.float64)
         with np.errstate(all="ignore"):
-            growth = 16 + 3 * (top - scores) + self.probs.shape[1] + 2 * np.abs(top)
-            budget = np.where(p > 0, unit * p * growth, 0) + 2.0 ** (-1020 if unit < 2.0**-24 else -126)
+            p, own, shared = self._errors(ids, unit)
             if not renormalize:
-                return p, budget
-            chosen = p.sum(1, keepdims=True)  # w = p / sum: the errors of p, of the sum's terms, and of k operations
-            weights = p / chosen
-            return weights, (budget + weights * budget.sum(1, keepdims=True)) / chosen + unit * weights * ids.shape[1]
+                return p, own + shared
+            if returned in HALVES and self.case.dtype not in HALVES:  # it may have been rounded before the division
+                own = own + storage_error(p, returned)
+            total = p.sum(1, keepdims=True)
+            weights = p / total
+            return weights, (own + weights * own.sum(1, keepdims=True)) / total + unit * weights * ids.shape[1]
+
+    def _errors(self, ids: Array, unit: float) -> tuple[Array, Array, Array]:
+        """p at these ids, its own error, and the error of a factor that the whole row shares and division removes.
+
+        In the kernel's arithmetic, b = u·p·(16 + 3d + E + 2·|max|) with d = max - x, plus the smallest normal number.
+        With half input of roundoff h, each step of the softmax may be half as well: d, its exp, ln p and p itself are
+        rounded, h·p·(d + |ln p| + 2), and so are the sum's terms, the sum and its logarithm, h·p·(H + 2), where H is
+        the row's entropy.
+        """
+        gating, dtype = self.case.gating, self.case.dtype
+        p, top = np.take_along_axis(self.probs, ids, 1), gating.max(1, keepdims=True).astype(np.float64)
+        below = np.where(p > 0, top - np.take_along_axis(gating, ids, 1), 0)
+        smallest = 2.0**-1020 if unit < 2.0**-24 else 2.0**-126
+        own = np.where(p > 0, unit * p * (16 + 3 * below + gating.shape[1] + 2 * np.abs(top)), 0) + smallest
+        if dtype not in HALVES:
+            return p, own, np.zeros(p.shape)
+        h, surprise = own_roundoff(dtype), np.where(p > 0, -np.log(p), 0)
+        own += p * np.expm1(h * (below + surprise)) + storage_error(p, dtype, roundings=2)
+        return p, own, h * p * (self._entropy + 2)
+
+    @cached_property
+    def _entropy(self) -> Array:
+        """Of each row, [rows, 1]."""
+        return -np.where(self.probs > 0, self.probs * np.log(self.probs), 0).sum(1, keepdims=True)
+
+    def compare(self, result: Result, unit: float, form: str) -> Comparison:
+        """Ids are judged by their true probabilities, so ties may break either way and any order will do."""
+        case, experts = self.case, self.case.gating.shape[1]
+        check_shapes(case, result)
+        weights, given = result.outputs
+        valid = count_valid(given, experts)
+        ids = np.clip(given, 0, experts - 1).astype(np.int64)
+        best_first = np.argsort(-np.take_along_axis(self.probs, ids, 1), axis=1, kind="stable")
+        weights = np.take_along_axis(weights.astype(np.float64), best_first, 1)
+        ids = np.take_along_axis(ids, best_first, 1)
+
+        void, invalid = np.isnan(self.probs).any(1, keepdims=True), valid[:, None] < case.k
+        spacing = Spacing.of(result.dtypes[0], case.dtype)
+        expected, budget = np.nan_to_num(self.at(ids, case.renormalize, unit, result.dtypes[0]))
+        with np.errstate(all="ignore"):
+            best, slack, _ = np.nan_to_num(self._errors(self.ids, unit))
+        chosen = np.where(invalid, np.nan, np.take_along_axis(self.probs, ids, 1))
+        # Two experts can swap places if each is off by its own error, or if they round to the same weight.
+        rounding = Spacing() if case.dtype in HALVES else spacing._replace(step=2 * spacing.step)
+        parts = {
+            "weight": measure(weights, expected, budget, spacing, np.where(void, np.nan, 1.0)),
+            "id": measure(chosen, best, 2 * slack, rounding, np.where(void & ~invalid, np.nan, 1.0)),
+        }
+        undefined = "no row has a softmax" if void.all() else ""
+        return RoutingComparison(parts, undefined=undefined, case=case, given=given, valid=valid, best=self.ids)
 
 
-def reference(case: Case) -> Exact:
-    require_memory(memory(case), f"the reference for gating of shape {list(case.gating.shape)}")
+def reference(case: Case) -> ExactRouting:
+    """p = softmax(gating) over the experts, and the ids of each row's k largest."""
+    require_memory(case.memory, f"the reference for gating of shape {list(case.gating.shape)}")
     scores = case.gating.astype(np.float64)
-    return Exact(case, np.argsort(-scores, axis=1, kind="stable")[:, : case.k].copy(), np.exp(log_softmax(scores)))
-
-
-def memory(case: Case) -> float:
-    return 48.0 * case.gating.size
-
-
-def _shape_problem(case: Case, result: Result) -> str:
-    shapes, wanted = [list(output.shape) for output in result.outputs], [len(case.gating), case.k]
-    if shapes != [wanted, wanted]:
-        return f"it returned shapes {', '.join(map(str, shapes))}, expected (weights, ids), each {wanted}"
-    if "int" in result.dtypes[0] and "float" in result.dtypes[1]:
-        return "it returned (ids, weights), expected (weights, ids)"
-    return "" if np.array_equal(result.outputs[1], np.rint(result.outputs[1])) else "its ids are not whole numbers"
-
-
-def judge(call: Call, exact: Exact, result: Result, options: Mapping[str, Any], unit: float) -> Judgement:
-    """Ids are judged by their true probabilities, so ties may break either way and any order will do."""
-    case = call.case
-    if problem := _shape_problem(case, result):
-        return Judgement(Verdict.WRONG, problem, symptom="shape")
-    weights, given = result.outputs[0].astype(np.float64), result.outputs[1]
-    ids = np.clip(given, 0, case.gating.shape[1] - 1).astype(np.int64)
-    invalid = (ids != given).any(1) | (np.diff(np.sort(ids), axis=1) == 0).any(1)
-    void = np.isnan(exact.probs).any(1)
-    counted = np.where(void & ~invalid, np.nan, 1.0)[:, None]
-    step, floor = output_spacing(weights, result.dtypes[0], case.dtype)
-    best, allowed = np.nan_to_num(exact.at(exact.ids, False, unit))
-    chosen = np.where(invalid[:, None], np.nan, -np.sort(-exact.at(ids, False)[0]))
-    expected, budget = np.nan_to_num(exact.at(ids, case.renormalize, unit))
-    if case.renormalize:  # in half precision, the weights were rounded before the division too
-        budget = budget + step * expected + floor / np.maximum(best.sum(1, keepdims=True), 1e-300)
-    parts = {
-        "weight": measure(weights, expected, budget, (step, floor), np.where(void, np.nan, 1.0)[:, None]),
-        "id": measure(chosen, best, 2 * allowed, (2 * step, 2 * floor), counted),
-    }
-    for name in ("id", "weight"):
-        if parts[name].outside:
-            rows, row = np.flatnonzero((parts[name].ratios > 1).any(1)).tolist(), parts[name].worst()[0][0]
-            detail = describe(name, parts[name])
-            if name == "id":
-                wanted = "distinct ids in range" if invalid[row] else exact.ids[row, :16].tolist()
-                detail = f"row {row} has ids {given[row, :16].astype(int).tolist()}, expected {wanted}"
-            return Judgement(Verdict.WRONG, detail, parts, samples=tuple(rows), symptom=name)
-    if void.all():
-        return Judgement(Verdict.INCONCLUSIVE, "no row has a softmax", parts)
-    return Judgement(Verdict.MATCH, "", parts)
+    ids = np.argsort(-scores, axis=1, kind="stable")[:, : case.k].copy()
+    return ExactRouting(case, ids, np.exp(log_softmax(scores)))

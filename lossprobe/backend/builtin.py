@@ -1,0 +1,52 @@
+"""What a backend is, and the built-in ones."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from .. import ctc, rnnt, topk
+from ..core.kernel import Kernel
+from ..core.operation import Operation
+from .libraries import from_k2, from_optax, from_torch, from_torchaudio
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str
+    kernel: Kernel
+    library: str = ""  # empty for a user's kernel
+    device: str = ""  # the type of device that it is tied to
+    python: str = ""  # another environment's interpreter
+    route: str = ""  # the torch kernel that must be seen to run
+    obstacle: Callable[[Any], str] | None = None  # predicts from a case why that kernel will not
+    adapter: Callable[[Kernel], Kernel] | None = None  # gives `kernel` our signature
+
+    def device_for(self, asked: object) -> str:
+        """A backend that is tied to a type of device takes only an index from `asked`."""
+        device = str(asked or "cpu")
+        return device if self.device in ("", device.partition(":")[0]) else self.device
+
+
+_BUILT_IN = {
+    ctc.OPERATION: (
+        Backend("torch-cpu", from_torch.torch_native, "torch", "cpu", route="native"),
+        Backend("torch-cuda", from_torch.torch_native, "torch", "cuda", route="native"),
+        Backend("torch-cudnn", from_torch.torch_cudnn, "torch", "cuda", route="cudnn", obstacle=ctc.cudnn_obstacle),
+        Backend("optax", from_optax.optax_ctc, "optax", "cpu"),
+        Backend("k2", from_k2.k2_ctc, "k2"),
+    ),
+    rnnt.OPERATION: (
+        Backend("torchaudio-cpu", from_torchaudio.torchaudio_rnnt, "torchaudio", "cpu"),
+        Backend("torchaudio-cuda", from_torchaudio.torchaudio_rnnt, "torchaudio", "cuda"),
+        Backend("k2", from_k2.k2_rnnt, "k2"),
+    ),
+    topk.OPERATION: (
+        Backend("torch-cpu", from_torch.torch_topk, "torch", "cpu"),
+        Backend("torch-cuda", from_torch.torch_topk, "torch", "cuda"),
+    ),
+}
+
+
+def built_in(op: Operation) -> tuple[Backend, ...]:
+    """An operation's own backends, the most ordinary first."""
+    return _BUILT_IN.get(op, ())

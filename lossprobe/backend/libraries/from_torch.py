@@ -1,0 +1,51 @@
+"""torch's own kernels."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+def torch_native(
+    log_probs: Tensor,
+    targets: Tensor,
+    input_lengths: Tensor,
+    target_lengths: Tensor,
+    blank: int,
+    reduction: str = "none",
+    zero_infinity: bool = False,
+) -> Tensor:
+    """torch's CTC loss with cuDNN off."""
+    import torch
+
+    with torch.backends.cudnn.flags(enabled=False):
+        arguments = log_probs, targets, input_lengths, target_lengths, blank
+        return torch.nn.functional.ctc_loss(*arguments, reduction=reduction, zero_infinity=zero_infinity)
+
+
+def torch_cudnn(
+    log_probs: Tensor,
+    targets: Tensor,
+    input_lengths: Tensor,
+    target_lengths: Tensor,
+    blank: int,
+    reduction: str = "none",
+    zero_infinity: bool = False,
+) -> Tensor:
+    """torch's CTC loss, called in the one way that reaches cuDNN."""
+    import torch
+
+    # Only concatenated int32 targets reach cuDNN.
+    targets = torch.cat([row[:length] for row, length in zip(targets, target_lengths.tolist())])
+    with torch.backends.cudnn.flags(enabled=True):
+        return torch.nn.CTCLoss(blank, reduction, zero_infinity)(log_probs, targets, input_lengths, target_lengths)
+
+
+def torch_topk(gating: Tensor, k: int, renormalize: bool) -> tuple[Tensor, Tensor]:
+    """A softmax in at least float32, then `topk`."""
+    import torch
+
+    weights, ids = gating.softmax(-1, dtype=torch.promote_types(gating.dtype, torch.float32)).topk(k)
+    return weights / weights.sum(-1, keepdim=True) if renormalize else weights, ids

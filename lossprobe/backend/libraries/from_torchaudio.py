@@ -1,0 +1,17 @@
+"""torchaudio's transducer loss."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+def torchaudio_rnnt(
+    logits: Tensor, targets: Tensor, logit_lengths: Tensor, target_lengths: Tensor, blank: int, reduction: str = "none"
+) -> Tensor:
+    """With its fused softmax, and no clamping."""
+    from torchaudio.functional import rnnt_loss
+
+    return rnnt_loss(logits, targets, logit_lengths, target_lengths, blank=blank, reduction=reduction)

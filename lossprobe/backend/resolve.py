@@ -1,0 +1,77 @@
+"""From a name or a function to a backend."""
+
+import importlib.util
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from .. import shipped
+from ..core.kernel import Adapted, Kernel, Named
+from ..core.operation import Operation
+from .builtin import Backend, built_in
+
+Given = str | Kernel | Backend
+Several = Given | Iterable[Given] | Mapping[str, Given] | None
+
+
+def resolve(op: Operation, given: Given) -> Backend:
+    """A function, a backend's name, "file.py:function" or "module:function". A string may end in "@PYTHON"."""
+    if isinstance(given, Backend):
+        return given
+    if isinstance(given, str):
+        given = Named.parse(given)
+    if isinstance(given, Adapted):
+        inner = resolve(op, given.kernel)
+        return replace(inner, name=inner.name.rpartition(":")[2], adapter=given.adapter)
+    if isinstance(given, Named):
+        return _named(op, given)
+    if not callable(given):
+        raise ValueError(f"a backend is a name or a function, not {type(given).__name__}")
+    inner: object = given.func if isinstance(given, partial) else given
+    return Backend(getattr(inner, "__name__", getattr(inner, "name", type(inner).__name__)), given)
+
+
+def resolve_all(op: Operation, given: Several) -> list[Backend]:
+    """A list of backends, or a dict from label to backend; None means every built-in one. Labels come out distinct."""
+    if given is None:
+        given = [backend.name for backend in built_in(op)]
+    if isinstance(given, Mapping):
+        backends = [replace(resolve(op, item), name=label) for label, item in given.items()]
+    elif isinstance(given, str | Backend) or callable(given):
+        backends = [resolve(op, given)]
+    else:
+        backends = [resolve(op, item) for item in given]
+    if not backends:
+        raise ValueError("there are no backends to compare")
+    distinct: dict[str, Backend] = {}
+    for backend in backends:
+        name = f"{backend.name} #{len(distinct) + 1}" if backend.name in distinct else backend.name
+        distinct[name] = replace(backend, name=name)
+    return list(distinct.values())
+
+
+def _named(op: Operation, named: Named) -> Backend:
+    known = {backend.name: backend for backend in built_in(op)}
+    if named.where:
+        backend = Backend(f"{Path(named.where).name}:{named.name}", named)
+    elif named.name in known:
+        backend = replace(known[named.name], python=_environment_for(known[named.name].library))
+    else:
+        choices = ", ".join(known)
+        raise ValueError(f"unknown {op.name} backend {named.name!r}; choose from {choices}, or give file.py:function")
+    if not named.python:
+        return backend
+    python = Path(named.python).expanduser().absolute()  # not resolved: a virtual environment's python is a link
+    if python.is_dir():
+        python = python / "bin" / "python"
+    return replace(backend, name=f"{backend.name}@{python.parent.parent.name}", python=str(python))
+
+
+def _environment_for(library: str) -> str:
+    """The interpreter that has this library, if it is not this one."""
+    if chosen := os.environ.get(f"LOSSPROBE_{library.upper()}_PYTHON"):
+        return chosen
+    built = shipped.ROOT / ".envs" / library / "bin" / "python"
+    return str(built) if built.exists() and not importlib.util.find_spec(library) else ""

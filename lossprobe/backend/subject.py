@@ -1,0 +1,130 @@
+"""A kernel under test, ready to be called and judged."""
+
+import math
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ..core.call import Call
+from ..core.judge import Exact
+from ..core.operation import Operation
+from ..core.result import Result, Status
+from ..core.trial import Trial
+from ..core.verdict import Obstacle
+from ..running.invoke import Request
+from ..running.runner import Runner
+from ..running.signatures import Keywords
+from .builtin import Backend
+
+_DIRT = (math.nan, 1.0, -3e4, 0.37)
+
+
+@dataclass
+class Subject:
+    op: Operation
+    backend: Backend
+    device: str
+    runner: Runner
+    hazard_runner: Runner  # a child, even for a backend whose ordinary calls need none
+    facts: dict[str, str]  # versions and hardware
+    problem: str  # why it cannot run at all
+    notice: str
+    keywords: Keywords
+    asked: dict[str, object]  # the options that the user gave
+    timeout: float
+    warmup: int
+    rejected: set[str] = field(default_factory=set)  # options that its open-ended signature turned out not to take
+
+    @property
+    def version(self) -> str:
+        """Of a built-in backend's library."""
+        return self.facts.get(self.backend.library, "")
+
+    @property
+    def options(self) -> dict[str, object]:
+        """Those that the kernel gets."""
+        taken = [name for name in self.asked if self.keywords.may_take(name) and name not in self.rejected]
+        return {name: self.asked[name] for name in taken}
+
+    @property
+    def ignored(self) -> list[str]:
+        """The options that it does not get."""
+        return [name for name in self.asked if name not in self.options]
+
+    def run(
+        self,
+        call: Call,
+        exact: Exact | None = None,
+        *,
+        form: str = "",
+        confirm: bool = True,
+        timeout: float | None = None,
+        profile: bool = False,
+    ) -> Trial:
+        """Call the kernel and judge it: the first failure among the call's repeats, or else the last of them.
+
+        exact: the reference, if it is at hand.
+        form: the form of the gradient that the kernel is known to use.
+        confirm: after a death or a hang, try again in a fresh child, since an earlier call may have done the damage.
+        profile: look for torch's kernel with the profiler, which is slow but sees through a wrapper.
+        """
+        runner = self.hazard_runner if call.hazard else self.runner
+        if self.problem:
+            return Trial.not_run(call, Obstacle.UNAVAILABLE, self.problem)
+        if call.label is not None and not runner.isolated:
+            return Trial.not_run(call, Obstacle.SKIPPED, "invalid labels never run in the caller's own process")
+        for repeat in range(call.repeats):
+            request = self._request(call, repeat if call.repeats > 1 else call.dirt, profile)
+            result = self._send(runner, request, timeout or self.timeout)
+            if confirm and result.fatal and runner.isolated:
+                again = self._send(runner, request, timeout or self.timeout)
+                result = again if again.fatal else replace(again, earlier=result)
+            trial = self._judge(call, result, exact, form)
+            if trial.failed or not trial.parts or result.earlier:
+                break
+            exact = trial.exact
+        return trial
+
+    def _request(self, call: Call, dirt: int | None, profile: bool) -> Request:
+        case, arguments = call.case, call.case.arguments
+        if call.label is not None:
+            arguments[case.label_field] = labels = np.array(arguments[case.label_field])
+            labels[0, 0] = call.label
+        return Request(
+            arguments,
+            case.variants,
+            dict(case.dtypes),
+            self.device,
+            gradient=self.op.differentiable and call.label is None,  # to accept the label is the fault; backward harms
+            layout=call.layout,
+            weights=call.weights,
+            routes=dict(self.op.routes),
+            profile=profile,
+            warmup=self.warmup,
+            dirt=None if dirt is None else _DIRT[dirt % len(_DIRT)],
+        )
+
+    def _send(self, runner: Runner, request: Request, timeout: float) -> Result:
+        result = runner.call(replace(request, options=self.options), timeout)
+        if result.rejected and result.rejected not in self.keywords.names:
+            self.rejected.add(result.rejected)
+            return self._send(runner, request, timeout)
+        return result
+
+    def _judge(self, call: Call, result: Result, exact: Exact | None, form: str) -> Trial:
+        if instead := self._other_kernel(call, result):
+            return replace(Trial.not_run(call, Obstacle.OTHER_KERNEL, instead), result=result)
+        trial = Trial.of(call, result, exact, form=form)
+        return trial.remarked(f"Once, and not again: {result.earlier.message}") if result.earlier else trial
+
+    def _other_kernel(self, call: Call, result: Result) -> str:
+        """Why the result is not that of the torch kernel which the backend stands for, or "" if it is."""
+        wanted = self.backend.route
+        if not wanted or result.route == wanted:
+            return ""
+        rule = self.backend.obstacle(call.case) if self.backend.obstacle else ""
+        unseen = result.status is Status.ANSWERED and call.label is None
+        if not (result.route or unseen or (rule and not result.fatal)):
+            return ""
+        instead = f"torch ran its {result.route} kernel" if result.route else f"the {wanted} kernel was not seen"
+        return f"{instead}: {rule or 'no known dispatch rule explains it'}"

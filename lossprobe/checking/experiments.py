@@ -1,0 +1,99 @@
+"""Further calls of a kernel, to learn more about one failure. They are rationed by count, not by the clock."""
+
+import time
+from dataclasses import dataclass, field
+
+from ..core.call import Call
+from ..core.case import Sizes
+from ..core.checks import Answer, Checks
+from ..core.measure import CLEARLY
+from ..core.result import Status
+from ..core.trial import Trial
+from ..core.verdict import Failure, Obstacle, Symptom
+from .caller import Caller
+
+DIAGNOSING, SHRINKING = 1000, 400  # calls for one fault
+BACKSTOP = 600.0  # seconds for those calls
+_DEATH = 30  # a call that costs a process counts as this many, and twice that if it was waited for
+_VALUES_PER_CALL = 200_000  # and a large one as one more for each so many values
+
+
+@dataclass
+class Ledger:
+    """What all the experiments of one check have in common."""
+
+    caller: Caller
+    everywhere: set[Failure] = field(default_factory=set)  # the ways in which the kernel fails on any input
+    clock_fired: bool = False  # an experiment timed out, or met the backstop
+
+    def experiments(self, dtype: str, calls: int) -> "Experiments":
+        return Experiments(self, dtype, calls, time.monotonic() + BACKSTOP)
+
+
+@dataclass
+class Experiments:
+    ledger: Ledger
+    dtype: str
+    calls_left: int
+    deadline: float
+    unanswered: int = 0  # how many have said nothing
+
+    @property
+    def checks(self) -> Checks:
+        return self.ledger.caller.checks
+
+    @property
+    def spent(self) -> bool:
+        if self.calls_left > 0 and time.monotonic() > self.deadline:
+            self.calls_left, self.ledger.clock_fired = 0, True
+        return self.calls_left <= 0
+
+    def run(self, call: Call) -> Trial:
+        """Call the kernel in the dtype of the failure, and judge it. A death is not confirmed."""
+        if self.spent:
+            trial = Trial.not_run(call, Obstacle.SKIPPED, "no calls were left")
+        else:
+            trial = self.ledger.caller.run_as_accepted(call.on(call.case.cast(self.dtype)))
+            self.calls_left -= 1 + call.repeats // 8 + call.case.values.size // _VALUES_PER_CALL
+            if trial.result.fatal:
+                self.calls_left -= 2 * _DEATH if trial.result.status is Status.TIMED_OUT else _DEATH
+        self.ledger.clock_fired |= trial.obstacle is Obstacle.OUT_OF_TIME
+        self.unanswered += not (trial.failed or trial.right)
+        return trial
+
+    def run_afresh(self, call: Call) -> Trial | None:
+        """As the first call of a new process. None if there is no other process to be had."""
+        runner = self.ledger.caller.subject.runner
+        if not runner.isolated:
+            return None
+        runner.restart()
+        return self.run(call)
+
+    def plain(self, sizes: Sizes | None = None, seed: int = 0) -> Call:
+        """A low-loss call with no feature at all."""
+        return Call(self.ledger.caller.subject.op.plain_case(sizes, seed, self.dtype))
+
+    def answer(self, failed: Trial, other: Trial) -> Answer:
+        """What another trial says about a failure.
+
+        A cure is a jump too large for an error that hovers around its budget. To fail only of a fault that is known
+        to show everywhere is a cure too. A hang says nothing about a wrong value, nor a wrong value about a hang.
+        """
+        if other.right and failed.ratio > max(CLEARLY, 10 * other.ratio):
+            return Answer.CURED
+        if other.failed and other.failure == failed.failure:
+            return Answer.PERSISTS
+        if other.failed and other.failure.symptom is not Symptom.HANG and other.failure in self.ledger.everywhere:
+            return Answer.CURED
+        if other.failed and Symptom.HANG not in (failed.failure.symptom, other.failure.symptom):
+            return Answer.PERSISTS
+        self.unanswered += other.failed or other.right  # `run` has counted the rest
+        return Answer.UNKNOWN
+
+    def cures(self, failed: Trial, call: Call) -> bool:
+        """Whether the kernel is shown to be rid of the failure on this other call."""
+        return self.answer(failed, self.run(call)) is Answer.CURED
+
+    def persists(self, failed: Trial, other: Trial) -> bool:
+        """Whether another trial is shown to fail too."""
+        return self.answer(failed, other) is Answer.PERSISTS

@@ -1,0 +1,163 @@
+"""The second step of a check: one fault for each cause, however many probes hit it. It only labels failures."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from ..core.case import Hazard
+from ..core.checks import Answer, Feature, Reach, Role
+from ..core.trial import Trial
+from ..core.verdict import Cause
+from .caller import is_costly
+from .diagnose import Diagnosis, diagnose
+from .experiments import DIAGNOSING, Experiments, Ledger
+from .outcome import Outcome, walk
+
+_MOST_DIAGNOSES = 12
+_FAINT = 10  # budgets. A failure below this is explained last, since a clearer one may account for it
+
+
+@dataclass(eq=False)
+class Fault:
+    diagnosis: Diagnosis
+    everywhere: bool = False  # it showed on plain input, so it accounts for any failure of its kind
+    outcomes: list[Outcome] = field(default_factory=list)
+    untested: list[Outcome] = field(default_factory=list)  # they have its feature, and gave no answer without it
+    more: list[Diagnosis] = field(default_factory=list)  # of other probes, with the same cause
+
+    @property
+    def hazard(self) -> bool:
+        """Whether only our hazard probes showed it."""
+        return all(outcome.role is Role.HAZARD for outcome in self.outcomes)
+
+    def covers(self, trial: Trial) -> bool:
+        """Whether it accounts for another failure with no further experiment."""
+        mine, theirs = self.diagnosis.trial.failure, trial.failure
+        if trial.call.label is not None or self.diagnosis.trial.call.label is not None:
+            return self.everywhere and mine == theirs  # a kernel that never works says nothing about labels
+        both_numerical = mine.numerical and theirs.numerical
+        upstream = mine.output is not None and not mine.output.dependent and theirs.numerical
+        if self.everywhere and (mine == theirs or upstream):
+            return True
+        alike = mine == theirs or both_numerical
+        return alike and any(each.accounts_for(trial.call) for each in (self.diagnosis, *self.more))
+
+
+def explain(ledger: Ledger, outcomes: Sequence[Outcome]) -> list[Fault]:
+    """The faults behind the outcomes that failed. Each of those ends up in exactly one."""
+    explainer = _Explainer(ledger)
+    for outcome in sorted((each for each in walk(outcomes) if each.failed), key=_order):
+        explainer.place(outcome)
+    explainer.merge_unexplained()
+    return explainer.faults
+
+
+def unexplained(ledger: Ledger, outcomes: Sequence[Outcome]) -> list[Fault]:
+    """What `explain` gives with no experiment at all: one fault for the failures that count, and one for hazards."""
+    failed, faults = sorted((each for each in walk(outcomes) if each.failed), key=_order), []
+    for _, group in itertools.groupby(failed, lambda outcome: outcome.role is Role.HAZARD):
+        members = list(group)
+        faults.append(
+            Fault(_unexamined(trial_of(ledger, members[0]), "its cause could not be found"), outcomes=members)
+        )
+    return faults
+
+
+def _order(outcome: Outcome) -> tuple[bool, bool, float]:
+    """Hazards last. Before them, the clear failures in the order of the probes, then the faint ones, clearest first."""
+    assert outcome.call
+    faint = outcome.ratio < _FAINT
+    return outcome.role is Role.HAZARD, bool(outcome.call.hazard), 1 / outcome.ratio if faint else 0
+
+
+def trial_of(ledger: Ledger, outcome: Outcome) -> Trial:
+    """An outcome's call and result, judged again. The reference is not kept in between, to spare memory."""
+    assert outcome.call and outcome.result
+    return Trial.of(outcome.call, outcome.result, form=ledger.caller.form)
+
+
+@dataclass
+class _Explainer:
+    ledger: Ledger
+    faults: list[Fault] = field(default_factory=list)
+    diagnoses: int = 0
+
+    def place(self, outcome: Outcome) -> None:
+        """Put a failure with the fault that accounts for it, diagnosing a new one if none does."""
+        trial = trial_of(self.ledger, outcome)
+        experiments = self.ledger.experiments(trial.call.case.dtype, DIAGNOSING)
+        fault, answer, trial = self._attribute(experiments, trial, self._eligible(outcome))
+        if fault and answer is Answer.UNKNOWN and outcome.role is Role.ORDINARY:
+            fault.untested.append(outcome)
+            return
+        if fault is None or answer is Answer.UNKNOWN:
+            fault = self._file(self._diagnose(experiments, trial, outcome), outcome)
+        fault.outcomes.append(outcome)
+        if trial.call.hazard is Hazard.NO_FRAMES:  # the experiments may have damaged the process
+            self.ledger.caller.subject.runner.restart()
+
+    def _eligible(self, outcome: Outcome) -> list[Fault]:
+        """A fault that was seen only on hazards cannot excuse a failure that counts."""
+        return [fault for fault in self.faults if outcome.role is Role.HAZARD or not fault.hazard]
+
+    def _features_of(self, cause: Cause) -> list[Feature]:
+        return [feature for feature in self.ledger.caller.checks.all_features if feature.cause is cause]
+
+    def _attribute(
+        self, experiments: Experiments, trial: Trial, faults: list[Fault]
+    ) -> tuple[Fault | None, Answer, Trial]:
+        """The known fault that is, or may be, behind a failure; or else the failure without those faults' features."""
+        for fault in faults:
+            if fault.covers(trial):
+                return fault, Answer.CURED, trial
+        if trial.call.label is not None:
+            return None, Answer.PERSISTS, trial
+        for fault in faults:
+            for feature in self._features_of(fault.diagnosis.cause):
+                if not feature.shows_in(trial.call):
+                    continue
+                without = feature.without(trial.call)
+                if without is None or is_costly(without, trial.call):
+                    return fault, Answer.UNKNOWN, trial
+                other = experiments.run(without)
+                answer = Answer.CURED if other.right else experiments.answer(trial, other)
+                if answer is not Answer.PERSISTS:
+                    return fault, answer, trial
+                trial = other
+        return None, Answer.PERSISTS, trial
+
+    def _diagnose(self, experiments: Experiments, trial: Trial, outcome: Outcome) -> Diagnosis:
+        self.diagnoses += 1
+        if self.diagnoses > _MOST_DIAGNOSES and outcome.role is Role.ORDINARY:
+            return _unexamined(trial, f"its cause was not looked for, after {_MOST_DIAGNOSES} other failures")
+        return diagnose(experiments, trial)
+
+    def _file(self, found: Diagnosis, outcome: Outcome) -> Fault:
+        """The fault that a diagnosis belongs to, which may be a new one."""
+        for fault in self._eligible(outcome):
+            if fault.diagnosis.same_fault(found):
+                fault.more.append(found)
+                return fault
+        featureless = not any(feature.shows_in(found.trial.call) for feature in self._features_of(found.cause))
+        on_plain_input = outcome.role is Role.BASIC and featureless and not found.boundary and found.reach is Reach.NONE
+        self.faults.append(fault := Fault(found, everywhere=on_plain_input or found.reach is Reach.ALWAYS))
+        if fault.everywhere:
+            self.ledger.everywhere.add(found.trial.failure)
+        return fault
+
+    def merge_unexplained(self) -> None:
+        """A later probe may have shown more clearly a fault that stayed unexplained."""
+        for fault in [
+            each for each in self.faults if each.diagnosis.cause is Cause.UNEXPLAINED and not each.everywhere
+        ]:
+            trial = fault.diagnosis.trial
+            others = [each for each in self._eligible(fault.outcomes[0]) if each is not fault]
+            experiments = self.ledger.experiments(trial.call.case.dtype, DIAGNOSING)
+            owner, answer, _ = self._attribute(experiments, trial, others)
+            if owner and answer is Answer.CURED:
+                owner.outcomes += fault.outcomes
+                self.faults.remove(fault)
+
+
+def _unexamined(trial: Trial, reason: str) -> Diagnosis:
+    return Diagnosis(Cause.UNEXPLAINED, trial, f"{trial.failure.complaint}, and {reason}.", shrinkable=False)

@@ -1,0 +1,155 @@
+"""What a kernel refuses: which feature, setting or size. A limit stands beside the verdict, and never changes it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from ..core.call import Call
+from ..core.case import Sizes
+from ..core.checks import Answer, Role
+from ..core.trial import Trial
+from ..core.verdict import Obstacle
+from .caller import drop
+from .experiments import DIAGNOSING, Experiments, Ledger
+from .outcome import Outcome, walk
+from .sizes import bisect, counted
+
+_MOST_SEARCHES = 12
+
+
+@dataclass(frozen=True)
+class Limit:
+    what: str  # "more than 64 experts"
+    message: str  # the kernel's own
+    dispensable: bool = False  # a caller loses nothing by keeping within it
+
+
+@dataclass(frozen=True)
+class _Edge:
+    """The kernel takes the size `good` and refuses `bad`, on this axis."""
+
+    axis: str
+    good: int
+    bad: int
+    scattered: bool  # it takes some sizes further out
+
+    def accounts_for(self, sizes: Sizes, taken: set[int]) -> bool:
+        size = sizes[self.axis]
+        if self.scattered:
+            return size not in taken
+        return size >= self.bad if self.good < self.bad else size <= self.bad
+
+
+def find_limits(ledger: Ledger, outcomes: Sequence[Outcome], dtype: str) -> list[Limit]:
+    """One for each thing that is refused, with those that a caller should mind first. Hazards may be refused."""
+    counting = [outcome for outcome in walk(outcomes) if outcome.role is not Role.HAZARD]
+    taken = [outcome.sizes for outcome in counting if outcome.right or outcome.failed]
+    refused = [outcome for outcome in counting if outcome.obstacle is Obstacle.REFUSED]
+    limits: dict[str, Limit] = {}
+    for outcome in refused:
+        for feature in outcome.final.dropped:
+            limits.setdefault(feature.present, Limit(feature.present, outcome.detail, feature.dispensable))
+    if taken:
+        search = _Search(ledger.experiments(dtype, DIAGNOSING), taken, [each.sizes for each in refused])
+        for outcome in refused:
+            told_by_twin = outcome.twin and (outcome.faulty or not outcome.twin.right)
+            if not (outcome.second_try or told_by_twin) and (limit := search.locate(outcome)):
+                limits.setdefault(limit.what, limit)
+        limits |= {limit.what: limit for limit in search.leftovers()}
+    return sorted(limits.values(), key=lambda limit: limit.dispensable)
+
+
+@dataclass
+class _Search:
+    experiments: Experiments
+    taken: list[Sizes]
+    refused: list[Sizes]
+    edges: list[_Edge] = field(default_factory=list)
+    unlocated: list[Outcome] = field(default_factory=list)
+    searches: int = 0
+
+    def locate(self, outcome: Outcome) -> Limit | None:
+        """The limit behind a refusal that no second try got past; None if it is a known one or cannot be found."""
+        assert outcome.call
+        caller = self.experiments.ledger.caller
+        call, _ = drop(outcome.call, caller.refuses)
+        if any(edge.accounts_for(outcome.sizes, self._sizes_taken(edge.axis)) for edge in self.edges):
+            return None
+        if any(feature.shows_in(call) for feature in caller.refuses):  # it was too large to try without
+            return None
+        self.searches += 1
+        if self.searches <= _MOST_SEARCHES and (limit := self._by_size(call) or self._by_feature(call, outcome)):
+            return limit
+        self.unlocated.append(outcome)
+        return None
+
+    def leftovers(self) -> list[Limit]:
+        """The refusals that could not be located, as one limit."""
+        if not self.unlocated:
+            return []
+        first, others = self.unlocated[0], len(self.unlocated) - 1
+        what = f'the input "{first.probe.group}: {first.probe.name}"'
+        return [Limit(f"{what} and {others} more" if others else what, first.detail)]
+
+    def _sizes_taken(self, axis: str) -> set[int]:
+        return {sizes[axis] for sizes in self.taken}
+
+    def _at(self, sizes: Sizes) -> Trial:
+        return self.experiments.run(self.experiments.plain(sizes))
+
+    def _answer(self, sizes: Sizes) -> Answer:
+        trial = self._at(sizes)
+        if trial.obstacle is Obstacle.REFUSED:
+            return Answer.PERSISTS
+        return Answer.CURED if trial.parts or trial.failed else Answer.UNKNOWN
+
+    def _by_size(self, call: Call) -> Limit | None:
+        """Move one axis at a time to a size that it takes. The limit is on an axis whose move ends the refusal."""
+        fit, base = self.experiments.checks.fit, self.taken[0]
+        sizes = fit(call.case.sizes)
+        if self._answer(sizes) is not Answer.PERSISTS:
+            return None
+        needed = {}
+        for axis in self.experiments.checks.smallest:
+            moved = fit({**sizes, axis: base[axis]})
+            answer = self._answer(moved)
+            if answer is Answer.PERSISTS:
+                sizes = moved
+            elif answer is Answer.CURED:
+                needed[axis] = moved[axis]
+        if not needed:
+            return None
+        axis, *others = needed
+
+        def answer_at(size: int) -> Answer:
+            return self._answer({**sizes, axis: size})
+
+        good, bad = bisect(answer_at, needed[axis], sizes[axis], guess=(needed[axis] + sizes[axis]) // 2)
+        further = [size for size in self._sizes_taken(axis) if (size - bad) * (bad - good) > 0]
+        self.edges.append(edge := _Edge(axis, good, bad, scattered=bool(further) and not others))
+        what = self._describe(edge)
+        if others:
+            what += f" with {' and '.join(counted(sizes[other], other) for other in others)}"
+        return Limit(what, self._at({**sizes, axis: bad}).detail)
+
+    def _describe(self, edge: _Edge) -> str:
+        if edge.scattered:
+            taken = self._sizes_taken(edge.axis)
+            refused = {sizes[edge.axis] for sizes in self.refused} - taken | {edge.bad}
+            return f"{edge.axis} = {_listed(refused)}, while it takes {_listed(taken)}"
+        if len(edge.axis) == 1:
+            return f"{edge.axis} {'above' if edge.good < edge.bad else 'below'} {edge.good:,}"
+        return f"{'more' if edge.good < edge.bad else 'fewer'} than {counted(edge.good, edge.axis)}"
+
+    def _by_feature(self, call: Call, outcome: Outcome) -> Limit | None:
+        """A feature that it refuses only at this size, where no second try looked."""
+        checks = self.experiments.checks
+        for feature in (*checks.all_features, *checks.settings):
+            without, dropped = drop(call, [feature])
+            if dropped and self.experiments.run(without).parts:
+                return Limit(f"{feature.present} in some large inputs", outcome.detail)
+        return None
+
+
+def _listed(sizes: set[int]) -> str:
+    shown = [str(size) for size in sorted(sizes)[:5]]
+    return ", ".join([*shown, "…"] if len(sizes) > len(shown) else shown)

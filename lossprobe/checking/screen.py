@@ -1,0 +1,160 @@
+"""The first step of a check: run the probes, and write down how each came out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from ..core.arrays import TooLarge
+from ..core.call import Call
+from ..core.case import Sizes, reaches
+from ..core.checks import Feature, Probe, Role
+from ..core.progress import progress
+from ..core.result import Status
+from ..core.trial import Trial
+from ..core.verdict import Obstacle, Verdict
+from .caller import Caller, drop
+from .outcome import Outcome
+from .resolution import resolution
+
+_SMALL = 10_000  # values. Features that a kernel refuses show on probes up to this size, which come first
+_LOOK_AHEAD = 12  # probes. The next child starts this long before one that will end the current child
+
+
+@dataclass(frozen=True)
+class _Region:
+    """The calls that are at least this large on every axis, and have all of these features."""
+
+    sizes: Sizes
+    features: frozenset[Feature] = frozenset()
+
+    def holds(self, call: Call) -> bool:
+        return reaches(call.case.sizes, self.sizes) and all(feature.shows_in(call) for feature in self.features)
+
+    def widened(self, other: "_Region") -> "_Region":
+        sizes = {axis: min(size, other.sizes[axis]) for axis, size in self.sizes.items()}
+        return _Region(sizes, self.features & other.features)
+
+
+@dataclass
+class Screen:
+    """Which probes run depends on how the earlier ones came out, never on how long they took, short of a timeout."""
+
+    caller: Caller
+    _deadly: _Region | None = None  # where it has died or hung
+    _too_large: list[_Region] = field(default_factory=list)  # where it ran out of time, or was killed for memory
+    _stalls: int = 0
+
+    def run_all(self, probes: Sequence[Probe], dtype: str) -> list[Outcome]:
+        """The outcomes, in order. If no basic probe gets an output from the kernel, the others are not tried."""
+        outcomes: list[Outcome] = []
+        callable_at_all = False
+        for index, probe in enumerate(progress(probes, "probes")):
+            if probe.role is not Role.BASIC and not callable_at_all:
+                break
+            if any(later.damaging for later in probes[index : index + _LOOK_AHEAD]):
+                self.caller.subject.runner.prepare()
+            outcomes.append(outcome := self.run(probe, dtype))
+            final = outcome.final
+            callable_at_all |= final.right or (final.failed and not (final.result and final.result.fatal))
+        return outcomes
+
+    def run(self, probe: Probe, dtype: str, may_drop: Sequence[Feature] | None = None) -> Outcome:
+        """One probe in `dtype`. If it is refused, it is tried again without some of `may_drop`, by default any."""
+        try:
+            call = probe.make()
+            call = call.on(call.case.cast(dtype))
+        except TooLarge as error:
+            return Outcome(probe, Verdict.NOT_RUN, str(error), Obstacle.TOO_LARGE)
+        if reason := self._reason_to_skip(probe, call):
+            return Outcome(probe, Verdict.NOT_RUN, reason, Obstacle.SKIPPED, call.case.sizes)
+        outcome = self._measure(probe, call)
+        if outcome.obstacle is Obstacle.REFUSED and call.label is None:
+            return replace(outcome, second_try=self._second_try(probe, call, may_drop))
+        return outcome
+
+    def _reason_to_skip(self, probe: Probe, call: Call) -> str:
+        if probe.damaging and not self.caller.subject.runner.isolated:
+            return "it could damage the caller's own process"
+        if probe.role is Role.OWN:
+            return ""
+        if self._deadly and self._deadly.holds(call):
+            return "it is like the probes on which the kernel has already died or hung"
+        if any(region.holds(call) for region in self._too_large):
+            return "the kernel ran out of time or memory on a smaller probe"
+        return ""
+
+    def _measure(self, probe: Probe, call: Call) -> Outcome:
+        trial = self.caller.run(call, confirm=self._deadly is None)
+        if probe.role is not Role.HAZARD:
+            trial = self._count_stray(trial)
+            self._remember_death(trial)
+        if probe.damaging and trial.verdict not in (Verdict.REFUSED, Verdict.NOT_RUN):
+            self.caller.subject.runner.restart()
+        outcome = Outcome.of(probe, trial)
+        if probe.role in (Role.OWN, Role.TWIN) and (trial.right or trial.obstacle is Obstacle.RUN_OUT):
+            return replace(outcome, resolution=resolution(trial))
+        return outcome
+
+    def _count_stray(self, trial: Trial) -> Trial:
+        """A crash that a fresh process does not repeat is still a crash: that is how damage to memory shows.
+
+        One timeout or SIGKILL may be the machine's doing. A second, where time was ample, is the kernel's.
+        """
+        stray = trial.result.earlier
+        if stray is None or trial.failed:
+            return trial
+        if stray.status is not Status.DIED:
+            if not self.caller.pace.is_ample(self.caller.subject.timeout, trial.call.case):
+                return trial
+            self._stalls += 1
+            if self._stalls < 2:
+                return trial
+        return Trial.of(trial.call, stray)
+
+    def _remember_death(self, trial: Trial) -> None:
+        """Each death costs a process and the verdict is settled, so later probes that are like these are left out."""
+        if not trial.result.fatal:
+            return
+        if not trial.failed:
+            self._too_large.append(_Region(trial.call.case.sizes))
+            return
+        features = frozenset(each for each in self.caller.checks.all_features if each.shows_in(trial.call))
+        region = _Region(trial.call.case.sizes, features)
+        self._deadly = self._deadly.widened(region) if self._deadly else region
+
+    def _second_try(self, probe: Probe, call: Call, may_drop: Sequence[Feature] | None) -> Outcome | None:
+        """The probe without the features that the kernel refuses, so that its other features still count."""
+        caller = self.caller
+        if may_drop is None:
+            explore = probe.role is not Role.HAZARD and call.case.values.size <= _SMALL
+            may_drop = [*caller.checks.all_features, *caller.checks.settings] if explore else caller.refuses
+        if probe.otherwise:
+            other = probe.otherwise()
+            other = other.on(other.case.cast(call.case.dtype))
+            lost = tuple(each for each in caller.refuses if each.shows_in(call) and not each.shows_in(other))
+            if lost and (outcome := self._try_without(probe, other, caller.refuses)):
+                return replace(outcome, dropped=(*lost, *outcome.dropped))
+
+        known = [feature for feature in caller.refuses if feature in may_drop]
+        ordered = known + [feature for feature in may_drop if feature not in known]
+        tried: tuple[Feature, ...] = ()
+        for count in range(len(known), len(ordered) + 1):  # the known ones, and then one more at a time
+            _, dropped = drop(call, ordered[:count])
+            if dropped != tried and (outcome := self._try_without(probe, call, dropped)):
+                return self._put_back(probe, call, outcome)
+            tried = dropped
+        return None
+
+    def _put_back(self, probe: Probe, call: Call, outcome: Outcome) -> Outcome:
+        """Restore each feature that the kernel does take, and remember the rest. A failure is kept as it is."""
+        for feature in outcome.dropped[:-1]:
+            if feature not in self.caller.refuses and not outcome.failed:
+                fewer = [each for each in outcome.dropped if each is not feature]
+                outcome = self._try_without(probe, call, fewer) or outcome
+        self.caller.refuses += [feature for feature in outcome.dropped if feature not in self.caller.refuses]
+        return outcome
+
+    def _try_without(self, probe: Probe, call: Call, features: Sequence[Feature]) -> Outcome | None:
+        """None if that is refused too."""
+        changed, dropped = drop(call, features)
+        outcome = self._measure(probe, changed)
+        return None if outcome.obstacle is Obstacle.REFUSED else replace(outcome, dropped=dropped)

@@ -1,0 +1,32 @@
+"""A case, and how it is handed to a kernel."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from .case import Case, Hazard
+from .layouts import Layout
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """A case, and what pickling or `clone` would erase, which is therefore applied last, on the device."""
+
+    case: Case
+    layout: Layout = Layout.CONTIGUOUS
+    weights: tuple[float, ...] | None = None  # of the losses, in backward
+    label: int | None = None  # a deliberately invalid first label
+    repeats: int = 1  # more than one, each on dirty memory
+    dirt: int | None = None  # which kind of dirt a single call gets
+
+    @property
+    def hazard(self) -> Hazard:
+        return Hazard.INVALID_LABEL if self.label is not None else self.case.hazard
+
+    def on(self, case: Case) -> "Call":
+        """The same call on another case."""
+        return replace(self, case=case)
+
+    def take(self, samples: Sequence[int]) -> "Call":
+        """The same call on some of its samples."""
+        weights = tuple(self.weights[sample] for sample in samples) if self.weights else None
+        return replace(self, case=self.case.take(samples), weights=weights)

@@ -1,0 +1,272 @@
+"""The input of a kernel. An operation declares its fields, and the rest follows from that.
+
+Taking samples, casting, saving, loading, moving to a device and writing a reproducer all read the declarations.
+"""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import KW_ONLY, MISSING, dataclass, field, replace
+from enum import Enum, StrEnum, auto
+from functools import cache, cached_property, partial
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from . import arrays
+from .arrays import Array
+
+if TYPE_CHECKING:
+    from .operation import Operation
+
+HUGE = 1e4
+Sizes = dict[str, int]
+
+
+class Hazard(StrEnum):
+    """What a careful user would have avoided in an input. `NONE` is false."""
+
+    NONE = ""
+    NO_FRAMES = "a sample with no frames"
+    NOT_FINITE = "values that are not finite"
+    HUGE = "very large magnitudes"
+    INVALID_LABEL = "an invalid label"
+
+
+class Kind(Enum):
+    SCORES = auto()  # a floating-point tensor
+    INTEGERS = auto()  # an int32 tensor
+    SETTING = auto()  # a Python number, flag or word
+
+
+@dataclass(frozen=True)
+class Field:
+    """One argument of a kernel. A variant has a plain default, and reaches the kernel as a keyword only when set."""
+
+    kind: Kind
+    axes: tuple[str, ...] = ()
+    aliases: tuple[str, ...] = ()  # what people call it in the batches that they save
+    variant: bool = False
+    convert: type = object  # of a setting
+    default: object = field(default_factory=lambda: MISSING)
+    name: str = ""
+
+
+def _declare(declared: Field) -> Any:
+    return field(default=declared.default, kw_only=declared.variant, metadata={"declared": declared})
+
+
+def scores(*axes: str, aliases: tuple[str, ...] = (), variant: bool = False) -> Any:
+    """Declare a floating-point tensor. The first one is a case's `values`; any other keeps its own dtype."""
+    return _declare(Field(Kind.SCORES, axes, aliases, variant, default=None if variant else MISSING))
+
+
+def integers(*axes: str, aliases: tuple[str, ...] = ()) -> Any:
+    """Declare a tensor of whole numbers."""
+    return _declare(Field(Kind.INTEGERS, axes, aliases))
+
+
+def setting(convert: type, default: object = MISSING, *, aliases: tuple[str, ...] = (), variant: bool = False) -> Any:
+    """Declare an int, bool, float or str."""
+    return _declare(Field(Kind.SETTING, (), aliases, variant, convert, default))
+
+
+class Params(Mapping[str, Any]):
+    """A read-only mapping that can be pickled."""
+
+    def __init__(self, items: Mapping[str, Any]) -> None:
+        self._items = dict(items)
+
+    def __getitem__(self, key: str) -> Any:
+        return self._items[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __repr__(self) -> str:
+        return repr(self._items)
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """A frozen, validated copy of a kernel's arguments. Each operation subclasses it and declares those, in order."""
+
+    _: KW_ONLY
+    dtype: str = ""  # of `values`
+    params: Mapping[str, Any] = field(default_factory=dict)  # columns of a table
+    dtypes: Mapping[str, str] = field(init=False, repr=False)  # of every tensor
+    typed: bool = field(init=False, repr=False)  # False for plain lists, which are float64 only for want of a dtype
+    recipe: partial[Self] | None = field(default=None, init=False, repr=False)  # the generator's call that made it
+    plain_seed: int | None = field(default=None, init=False, repr=False)  # set by `Operation.plain_case`
+
+    operation: ClassVar["Operation"]
+    batch_name: ClassVar[str] = "batch"  # the axis of independent samples
+    label_field: ClassVar[str] = ""  # the field that an invalid label can be put into
+
+    def __post_init__(self) -> None:
+        main, *others = self.declared()
+        typed = bool(self.dtype) or arrays.has_float_dtype(self.values)
+        values, dtype = arrays.floats(main.name, self.values, main.axes, self.dtype)
+        dtypes = {main.name: dtype}
+        self.assign(**{main.name: values}, dtype=dtype, typed=typed, params=Params(self.params))
+        for declared in others:
+            given = getattr(self, declared.name)
+            if declared.kind is Kind.SETTING:
+                self.assign(**{declared.name: _read_setting(declared, given)})
+            elif given is not None or not declared.variant:
+                array, dtypes[declared.name] = self.read_tensor(declared, given)
+                self.assign(**{declared.name: array})
+        self.assign(dtypes=Params(dtypes))
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        for name, value in state.items():  # pickling and copying make arrays writeable
+            self.assign(**{name: arrays.frozen(value) if isinstance(value, np.ndarray) else value})
+
+    def assign(self, **fields: object) -> None:
+        """Set fields of a case that is still being built."""
+        for name, value in fields.items():
+            object.__setattr__(self, name, value)
+
+    def read_tensor(self, declared: Field, given: object) -> tuple[Array, str]:
+        """A read-only copy of one tensor, and its dtype. An axis that `values` has too must be as long as there."""
+        if declared.kind is Kind.SCORES:
+            array, dtype = arrays.floats(declared.name, given, declared.axes, None)
+        else:
+            array, dtype = arrays.frozen(np.atleast_1d(arrays.integers(declared.name, given))), "int32"
+        found = f"{declared.name} has shape {list(array.shape)}"
+        if array.ndim != len(declared.axes):
+            raise ValueError(f"{found}, but its axes are {', '.join(declared.axes)}")
+        known = dict(zip(self.axes, self.values.shape))
+        for axis, size in zip(declared.axes, array.shape):
+            if known.get(axis, size) != size:
+                count = f"the batch has {known[axis]} samples" if axis == "batch" else f"there are {known[axis]} {axis}"
+                raise ValueError(f"{found}, but {count} (axes: {', '.join(self.axes)})")
+        return array, dtype
+
+    @classmethod
+    @cache
+    def declared(cls) -> tuple[Field, ...]:
+        """The kernel's arguments, in order."""
+        fields = [each for each in dataclasses.fields(cls) if "declared" in each.metadata]
+        return tuple(replace(each.metadata["declared"], name=each.name) for each in fields)
+
+    @classmethod
+    def from_saved(cls, entries: dict[str, Any], layout: str | None) -> Self:
+        """A case of what somebody saved, by field name. An entry that the file lacks is absent."""
+        return cls(**entries)
+
+    @property
+    def op(self) -> str:
+        return self.operation.name
+
+    @property
+    def values(self) -> Array:
+        """The main floating-point input, which a gradient is taken with respect to."""
+        return getattr(self, self.declared()[0].name)
+
+    @property
+    def axes(self) -> tuple[str, ...]:
+        return self.declared()[0].axes
+
+    @property
+    def batch_axis(self) -> int:
+        return self.axes.index(self.batch_name)
+
+    @property
+    def batch_size(self) -> int:
+        return self.values.shape[self.batch_axis]
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """What the kernel gets by position."""
+        return {each.name: getattr(self, each.name) for each in self.declared() if not each.variant}
+
+    @property
+    def variants(self) -> dict[str, Any]:
+        """What the kernel gets by keyword: the variant fields that are set."""
+        given = [(each, getattr(self, each.name)) for each in self.declared() if each.variant]
+        return {each.name: value for each, value in given if each.name in self.dtypes or value != each.default}
+
+    @property
+    def sizes(self) -> Sizes:
+        """The sizes at which a kernel may break, as `Operation.plain_case` takes them."""
+        return dict(zip(self.axes, self.values.shape))
+
+    @property
+    def ragged(self) -> bool:
+        """Whether the samples differ in length."""
+        return False
+
+    @property
+    def has_first_label(self) -> bool:
+        """Whether there is a label at [0, 0] of `label_field`, for an invalid one to replace."""
+        return False
+
+    @property
+    def memory(self) -> float:
+        """About how many bytes it takes to judge a typical backend on this case."""
+        return 48.0 * self.values.size
+
+    @cached_property
+    def hazard(self) -> Hazard:
+        if not np.isfinite(self.values).all():
+            return Hazard.NOT_FINITE
+        return Hazard.HUGE if np.abs(self.values).max(initial=0) > HUGE else Hazard.NONE
+
+    def require_memory(self) -> None:
+        """Raise `TooLarge` if this machine cannot judge the case."""
+        arrays.require_memory(self.memory, f"judging a case of shape {list(self.values.shape)}")
+
+    def changed(self, **fields: Any) -> Self:
+        """Another case, in the same dtypes. It has no `params`, since those describe this one."""
+        other = replace(self, **{"params": {}, **fields})
+        kept = {name: dtype for name, dtype in list(self.dtypes.items())[1:] if name in other.dtypes}
+        other.assign(dtypes=Params({**other.dtypes, **kept}), typed=self.typed)
+        return other
+
+    def with_values(self, values: Array) -> Self:
+        """The same case with other `values`, rounded to its dtype."""
+        return self.changed(**{self.declared()[0].name: values})
+
+    def cast(self, dtype: object) -> Self:
+        """The same case with `values` rounded to `dtype`; the very same object if that is None or its own."""
+        name = arrays.dtype_name(dtype or self.dtype)
+        if not dtype or (name == self.dtype and self.typed):
+            return self
+        params = {**self.params, "dtype": name} if "dtype" in self.params else self.params
+        other = self.changed(dtype=name, params=params)
+        other.assign(plain_seed=self.plain_seed, typed=True)
+        return other
+
+    def take(self, samples: Iterable[int]) -> Self:
+        """A case of these samples, in this order."""
+        chosen = list(samples)
+        batched = [each for each in self.declared() if self.batch_name in each.axes and each.name in self.dtypes]
+        taken = {each.name: getattr(self, each.name).take(chosen, each.axes.index(self.batch_name)) for each in batched}
+        return self.changed(**taken)
+
+    def trim(self) -> Self:
+        """The case without the padding that no sample needs; the very same object if it has none."""
+        return self
+
+
+def reaches(sizes: Sizes, least: Sizes) -> bool:
+    """Whether `sizes` is at least as large on every axis."""
+    return all(sizes[axis] >= size for axis, size in least.items())
+
+
+def require_case(thing: object) -> Case:
+    """`thing` itself, or an error that says what was given in place of a case."""
+    if not isinstance(thing, Case):
+        raise ValueError(f"expected a Case, not {type(thing).__name__}")
+    return thing
+
+
+def _read_setting(declared: Field, given: Any) -> object:
+    if declared.convert is int:
+        return arrays.integer(declared.name, given)
+    if declared.convert is bool and (np.ndim(given) or given not in (True, False)):
+        raise ValueError(f"{declared.name} must be True or False, not {given!r}")
+    return declared.convert(given)

@@ -1,0 +1,158 @@
+"""What an operation declares so that `check` can probe a kernel, explain a failure and shrink it."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from typing import Any, Protocol
+
+from .arrays import TooLarge
+from .call import Call
+from .case import Case, Sizes
+from .layouts import Layout
+from .trial import Trial
+from .verdict import Cause
+
+
+class Role(Enum):
+    """What a probe's outcome means for the verdict."""
+
+    BASIC = auto()  # must be answered, or the kernel is not checked
+    ORDINARY = auto()
+    HAZARD = auto()  # its failure counts only under `strict`
+    OWN = auto()  # the user's batch: must be answered, and its failure always counts
+    TWIN = auto()  # the same shapes, with scores on which a small error shows
+
+
+@dataclass(frozen=True)
+class Probe:
+    group: str
+    name: str
+    make: Callable[[], Call]
+    role: Role = Role.ORDINARY
+    axis: str = ""  # the size that it is about
+    otherwise: Callable[[], Call] | None = None  # its second try, where taking out a feature would make it too large
+    damaging: bool = False  # may corrupt the process that runs it
+
+
+@dataclass(frozen=True)
+class Feature:
+    """Something in a call that may bring on a failure or a refusal, and how to take it out."""
+
+    cause: Cause
+    present: str
+    absent: str
+    remove: Callable[[Call], Call | None]  # None if the call has none; TooLarge if it would have to grow too much
+    decisive: bool = True  # False if it takes a further experiment to name the cause
+    single_sample: bool = False  # it cannot be the cause of a failure that needs several samples
+    unwritten: bool = False  # a kernel that mishandles it often leaves memory unwritten, so that its output varies
+    misleading: bool = False  # shrinking must not bring it in, or the reader would blame it
+    dispensable: bool = False  # a kernel may refuse it, and lose nothing that a caller needs
+    cosmetic: bool = False  # the call is the same problem without it
+
+    def shows_in(self, call: Call) -> bool:
+        try:
+            return self.remove(call) is not None
+        except TooLarge:
+            return True
+
+    def without(self, call: Call) -> Call | None:
+        """None if there is no such experiment to run."""
+        try:
+            return self.remove(call)
+        except TooLarge:
+            return None
+
+
+def on_case(remove: Callable[[Any], Case | None]) -> Callable[[Call], Call | None]:
+    """A feature's `remove`, from a function that edits only the case."""
+
+    def remove_from_call(call: Call) -> Call | None:
+        case = remove(call.case)
+        return None if case is None else call.on(case)
+
+    return remove_from_call
+
+
+def _contiguous(call: Call) -> Call | None:
+    return None if call.layout is Layout.CONTIGUOUS else replace(call, layout=Layout.CONTIGUOUS)
+
+
+STRIDES = Feature(
+    Cause.STRIDES, "input that is not contiguous", "a contiguous copy", _contiguous, unwritten=True, dispensable=True
+)
+
+
+class Answer(Enum):
+    """How an experiment on a failure ended. No answer is not evidence, either way."""
+
+    CURED = auto()
+    PERSISTS = auto()
+    UNKNOWN = auto()
+
+
+class Experimenter(Protocol):
+    """What an explanation may ask of the kernel."""
+
+    def run(self, call: Call) -> Trial:
+        """Call the kernel, and judge it."""
+
+    def cures(self, failed: Trial, call: Call) -> bool:
+        """Whether the kernel is shown to be rid of the failure on this other call."""
+
+
+class Rank(Enum):
+    """When an explanation is tried. The first that holds names the cause."""
+
+    BEFORE_FEATURES = auto()  # for faults that come and go with almost any feature
+    AFTER_FEATURES = auto()
+    AFTER_SIZES = auto()  # for models that a size threshold can mimic
+
+
+class Reach(Enum):
+    """Which further failures a cause accounts for, with no further experiment."""
+
+    NONE = auto()
+    BATCHES = auto()  # numerical ones with more than one sample
+    ANY_INPUT = auto()  # all numerical ones: its evidence came from other inputs
+    ALWAYS = auto()  # it shows on every input, so experiments on other faults must look past it
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """A wrong model of the kernel, with the experiment that tests it."""
+
+    cause: Cause
+    test: Callable[[Experimenter, Trial], str]  # the evidence, or "" if it does not hold
+    rank: Rank = Rank.AFTER_FEATURES
+    reach: Reach = Reach.NONE
+
+
+@dataclass(frozen=True)
+class Advice:
+    """Something amiss with the user's own call."""
+
+    text: str
+    moot_under: Cause | None = None  # a convention of the kernel's under which nothing is amiss
+
+
+@dataclass(frozen=True)
+class Checks:
+    """An operation's probes, and what is needed to make sense of their failures. Only the first three are required."""
+
+    probes: Callable[[int], Iterable[Probe]]  # from a seed: the basic ones first, hazards last
+    plain: Callable[..., tuple[object, ...]]  # self-contained: sizes and a seed -> the arguments of a low-loss case
+    smallest: Sizes  # plain sizes for it, in the order in which axes are blamed
+    fit: Callable[[Sizes], Sizes] = dict  # raises the sizes that must keep up with the others
+    features: tuple[Feature, ...] = ()  # most specific first
+    settings: tuple[Feature, ...] = ()  # plain ones that a kernel may refuse all the same, such as a blank of 0
+    explanations: tuple[Explanation, ...] = ()
+    passes: tuple[Callable[[Any], Iterator[Case]], ...] = ()  # simpler cases, for shrinking
+    twin: Callable[[Any, int], Case] | None = None  # from a user's case and a seed
+    advice: Callable[[Any], list[Advice]] | None = None
+    script: str = ""  # a reproducer's lines that derive, from the outputs, what the expectations name
+    not_covered: tuple[str, ...] = ()
+
+    @property
+    def all_features(self) -> tuple[Feature, ...]:
+        """With the one that every operation has."""
+        return STRIDES, *self.features

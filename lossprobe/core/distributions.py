@@ -1,0 +1,67 @@
+"""What the seeded generators share. A distribution is a name, with its one parameter after a colon: "dirichlet:0.1"."""
+
+import inspect
+import math
+from collections.abc import Callable, Mapping
+from functools import partial, wraps
+from typing import ParamSpec, TypeVar
+
+import numpy as np
+
+from .arrays import Array, integer, log_softmax, require_memory
+from .case import Case, Params
+
+COMMON = {"randn": 1.0, "softmax": 1.0, "dirichlet": 1.0, "uniform": 1.0}
+_P = ParamSpec("_P")
+_C = TypeVar("_C", bound=Case)
+
+
+def parse(distribution: str, defaults: Mapping[str, float]) -> tuple[str, float]:
+    """The name and the parameter of a distribution. `defaults` has the known names, each with its usual parameter."""
+    name, _, text = str(distribution).partition(":")
+    if name not in defaults:
+        raise ValueError(f"unknown distribution {distribution!r}; choose from {', '.join(defaults)}")
+    try:
+        parameter = float(text) if text else defaults[name]
+    except ValueError:
+        parameter = math.nan
+    if not 0 < parameter < math.inf:
+        raise ValueError(f"the parameter of distribution {distribution!r} must be a positive number")
+    return name, parameter
+
+
+def start(seed: int, **shape: int) -> np.random.Generator:
+    """Check a shape, and give a stream that depends on nothing but it and the seed."""
+    sizes = [integer(name, size, least=1) for name, size in shape.items()]
+    require_memory(32.0 * math.prod(sizes), f"generating a case of shape {sizes}")
+    return np.random.default_rng([integer("seed", seed, least=0), *sizes])
+
+
+def draw(rng: np.random.Generator, name: str, parameter: float, shape: tuple[int, ...]) -> Array:
+    """Scores of one of the COMMON distributions. Only "randn" is not normalised over the last axis."""
+    if name == "uniform":
+        return np.full(shape, -math.log(shape[-1]))
+    if name == "dirichlet":  # Gamma(a) = Gamma(a + 1) * U**(1/a), whose logarithm cannot underflow
+        return log_softmax(np.log(rng.gamma(parameter + 1, size=shape)) - rng.exponential(size=shape) / parameter)
+    scores = rng.standard_normal(shape) * parameter
+    return scores if name == "randn" else log_softmax(scores)
+
+
+def generator(make: Callable[_P, _C]) -> Callable[_P, _C]:
+    """Check the whole numbers, and record the call, so that a table can name a case and a worker can make it again."""
+    signature = inspect.signature(make)
+
+    @wraps(make)
+    def generate(*arguments: _P.args, **keywords: _P.kwargs) -> _C:
+        bound = signature.bind(*arguments, **keywords)
+        bound.apply_defaults()
+        params = bound.arguments
+        for name, parameter in signature.parameters.items():
+            optional = parameter.annotation == int | None
+            if parameter.annotation is int or (optional and params[name] is not None):
+                params[name] = integer(name, params[name])
+        case = make(*bound.args, **bound.kwargs)
+        case.assign(params=Params(params), recipe=partial(generate, **params))
+        return case
+
+    return generate

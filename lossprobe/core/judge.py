@@ -1,0 +1,144 @@
+"""The one judge: from what a call gave to a verdict, for every operation."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from .arrays import roundoff
+from .call import Call
+from .case import Case
+from .expectation import Expectation, Misshapen, expectations_of
+from .measure import Part
+from .result import Result, Status
+from .verdict import Cause, Failure, Obstacle, Output, Symptom, Verdict
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """Each output beside the reference, under the conventions that fit best. An operation may subclass it."""
+
+    parts: dict[str, Part]
+    conventions: dict[Cause, str] = field(default_factory=dict)  # each with what was seen
+    form: str = ""  # which form of the gradient was compared
+    undefined: str = ""  # why no sample has an answer, if none has
+
+    def expectations(self, output: Output) -> list[Expectation]:
+        """Where a wrong output is most clearly wrong."""
+        return expectations_of(output.name, self.parts[output.name])
+
+    def describe(self, output: Output, worst: Expectation) -> str:
+        """What is wrong with that output, in a clause."""
+        return str(worst)
+
+    def departures(self) -> list[Expectation]:
+        """Where the conventions part from the plain answer."""
+        return []
+
+
+class Exact(ABC):
+    """What an operation's reference returns: the answer in float64, with its rounding budget."""
+
+    @abstractmethod
+    def compare(self, result: Result, unit: float, form: str) -> Comparison:
+        """Measure a kernel's outputs, or raise `Misshapen`.
+
+        unit: the roundoff that the budget is built on.
+        form: the form of the gradient to hold the kernel to if it fits none, or "" for the nearest.
+        """
+
+
+@dataclass(frozen=True, eq=False)
+class Judgement:
+    verdict: Verdict
+    detail: str = ""
+    failure: Failure = Failure()
+    obstacle: Obstacle = Obstacle.NONE
+    comparison: Comparison = field(default_factory=lambda: Comparison({}))
+    expectations: tuple[Expectation, ...] = ()  # those that the kernel missed
+    samples: tuple[int, ...] = ()  # those that are wrong
+
+    @staticmethod
+    def withheld(obstacle: Obstacle, detail: str) -> "Judgement":
+        """Neither right nor a failure."""
+        return Judgement(obstacle.verdict, detail, obstacle=obstacle)
+
+
+_OBSTACLES = {
+    Status.REFUSED: Obstacle.REFUSED,
+    Status.OUT_OF_MEMORY: Obstacle.OUT_OF_MEMORY,
+    Status.UNAVAILABLE: Obstacle.UNAVAILABLE,
+}
+_REMEDIES = {
+    "float64": "shorter inputs",
+    "float32": "float64",
+    "float16": "float32, or for long inputs float64",
+    "bfloat16": "float32, or for long inputs float64",
+}
+
+
+def judge_ending(call: Call, result: Result) -> Judgement | None:
+    """The judgement of a call that gave nothing to compare with the reference; None if it did give something."""
+    if result.status in _OBSTACLES:
+        return Judgement.withheld(_OBSTACLES[result.status], result.message)
+    if result.status is Status.UNREADABLE:
+        return Judgement(Verdict.WRONG, result.message, Failure(Symptom.SHAPE))
+    if result.status is not Status.ANSWERED:
+        symptom = Symptom.HANG if result.status is Status.TIMED_OUT else Symptom.CRASH
+        return Judgement(Verdict.CRASH, result.message, Failure(symptom))
+    if call.label is not None:
+        accepted = f"the label {call.label} was accepted, and gave {np.ravel(result.outputs[0])[:1]}"
+        return Judgement(Verdict.WRONG, accepted, Failure(Symptom.ACCEPTED_LABEL))
+    return None
+
+
+def judge_outputs(case: Case, exact: Exact, result: Result, *, unit: float | None = None, form: str = "") -> Judgement:
+    """The judgement of a kernel's outputs. `unit` and `form` are as in `Exact.compare`."""
+    try:
+        comparison = exact.compare(result, unit or roundoff(case.dtype), form)
+    except Misshapen as problem:
+        return Judgement(Verdict.WRONG, str(problem), Failure(Symptom.SHAPE), expectations=(problem.expectation,))
+    judged = [output for output in case.operation.outputs if output.name in comparison.parts]
+    for output in sorted(judged, key=lambda output: output.dependent):
+        if comparison.parts[output.name].outside:
+            return _wrong(case, comparison, output)
+    if result.mutated:
+        detail = f"it wrote to {', '.join(result.mutated)}"
+        return Judgement(Verdict.WRONG, detail, Failure(Symptom.MUTATION), comparison=comparison)
+
+    obstacle, reason = _obstacle(case, comparison, judged)
+    remarks = [reason, *comparison.conventions.values()]
+    if len(judged) < len(case.operation.outputs):
+        remarks.append("forward only: the loss has no gradient")
+    detail = "; ".join(filter(None, remarks))
+    if obstacle:
+        return Judgement(obstacle.verdict, detail, obstacle=obstacle, comparison=comparison)
+    if comparison.conventions:
+        return Judgement(Verdict.CONVENTION, detail, comparison=comparison, expectations=(*comparison.departures(),))
+    return Judgement(Verdict.MATCH, detail, comparison=comparison)
+
+
+def _wrong(case: Case, comparison: Comparison, output: Output) -> Judgement:
+    expectations = comparison.expectations(output)
+    outside = np.atleast_1d(comparison.parts[output.name].ratios > 1)
+    by_sample = np.moveaxis(outside, output.axes.index(case.batch_name), 0)
+    return Judgement(
+        Verdict.WRONG,
+        comparison.describe(output, expectations[0]),
+        Failure(Symptom.VALUE, output),
+        comparison=comparison,
+        expectations=tuple(expectations),
+        samples=tuple(np.flatnonzero(by_sample.reshape(len(by_sample), -1).any(1)).tolist()),
+    )
+
+
+def _obstacle(case: Case, comparison: Comparison, judged: list[Output]) -> tuple[Obstacle, str]:
+    """Why outputs that are inside their budgets may still say nothing."""
+    if comparison.undefined:
+        return Obstacle.UNDEFINED, comparison.undefined
+    for output in judged:
+        part = comparison.parts[output.name]
+        if output.gradient and part.coarse:
+            gap = f"the {output.noun} is off by {part.error:.2g}, yet inside its budget"
+            return Obstacle.RUN_OUT, f"{case.dtype} has run out: {gap}, so use {_REMEDIES[case.dtype]}"
+    return Obstacle.NONE, ""

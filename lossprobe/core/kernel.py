@@ -1,0 +1,103 @@
+"""The ways to name a kernel without holding its function: by file or module, and behind an adapter."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import importlib.util
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Callable  # noqa: UP035
+
+Kernel = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Named:
+    """`file.py:function` or `module:function`. It is imported only where it runs."""
+
+    where: str
+    name: str
+    python: str = ""  # what followed an @
+
+    @staticmethod
+    def parse(text: str) -> Named:
+        """From "file.py:function" or "module:function", which may end in "@PYTHON". Without a colon, `where` is ""."""
+        where, _, rest = text.rpartition(":")
+        name, _, python = rest.partition("@")
+        if where.endswith(".py"):
+            if not Path(where).expanduser().is_file():
+                raise ValueError(f"there is no file {where}")
+            where = str(Path(where).expanduser().resolve())
+        return Named(where, name, python)
+
+    def load(self) -> Kernel:
+        is_file = self.where.endswith(".py")
+        folder, module = module_name(self.where) if is_file else (os.getcwd(), self.where)
+        if folder not in sys.path:
+            sys.path.insert(0, folder)  # for its neighbours
+        loaded: Any = (
+            load_file(module, self.where) if is_file and "." not in module else importlib.import_module(module)
+        )
+        try:
+            return functools.reduce(getattr, self.name.split("."), loaded)
+        except AttributeError:
+            raise ImportError(f"{module} has no {self.name}") from None
+
+    def __call__(self, *arguments: object, **options: object) -> object:
+        return self.load()(*arguments, **options)
+
+
+@dataclass(frozen=True)
+class Adapted:
+    """A kernel with another signature, and the self-contained function that gives it ours.
+
+    The two are kept apart until they run, so that the kernel's interpreter, options and import line stay known.
+    """
+
+    kernel: Kernel
+    adapter: Callable[[Kernel], Kernel]
+
+    def __call__(self, *arguments: object, **options: object) -> object:
+        return self.adapter(self.kernel)(*arguments, **options)
+
+
+def adapted(kernel: Kernel | str, adapter: Callable[[Kernel], Kernel]) -> Adapted:
+    """A function, or the text that names one, behind an adapter."""
+    if isinstance(kernel, str):
+        return Adapted(Named.parse(kernel), adapter)
+    if not callable(kernel):
+        raise ValueError(f"a kernel is a function or file.py:function, not {type(kernel).__name__}")
+    return Adapted(kernel, adapter)
+
+
+def module_name(file: str) -> tuple[str, str]:
+    """The folder to import a file from, and its dotted name there."""
+    path = Path(file)
+    folder, parts = path.parent, [path.stem]
+    while (folder / "__init__.py").exists() and folder.name.isidentifier():
+        folder, parts = folder.parent, [folder.name, *parts]
+    return str(folder), ".".join(parts)
+
+
+def load_file(name: str, file: str) -> ModuleType:
+    """Import a source file or an extension under `name`, unless it already is."""
+    if getattr(sys.modules.get(name), "__file__", None) == file:
+        return sys.modules[name]
+    if not file.endswith(".py"):
+        importlib.import_module("torch")  # an extension needs its symbols
+    spec = importlib.util.spec_from_file_location(name, file)
+    if spec is None or spec.loader is None:
+        raise ImportError(f"{file} is not a Python module")
+    module = importlib.util.module_from_spec(spec)
+    sys.modules.setdefault(name, module)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        if sys.modules[name] is module:
+            del sys.modules[name]
+        raise
+    return module

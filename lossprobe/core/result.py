@@ -1,0 +1,44 @@
+"""What came of one call of a kernel, before anybody judges it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .arrays import Array
+
+
+class Status(Enum):
+    ANSWERED = auto()
+    UNREADABLE = auto()  # it returned something other than tensors or arrays
+    REFUSED = auto()  # it raised an ordinary error
+    BROKE = auto()  # it raised an error that nobody raises on purpose, such as an IndexError
+    DIED = auto()  # the process ended, or its device can no longer be used
+    KILLED = auto()  # by SIGKILL, which is how a system that has run out of memory ends a process
+    TIMED_OUT = auto()
+    OUT_OF_MEMORY = auto()
+    UNAVAILABLE = auto()  # it could not be loaded or called
+
+
+@dataclass(frozen=True)
+class Result:
+    status: Status = Status.ANSWERED
+    message: str = ""
+    outputs: tuple[Array, ...] = ()
+    dtypes: tuple[str, ...] = ()  # of the outputs, as the kernel returned them
+    weights: tuple[float, ...] | None = None  # those that backward really got
+    options: dict[str, object] = field(default_factory=dict)  # those that the kernel really got
+    rejected: str = ""  # the option that a TypeError named
+    mutated: tuple[str, ...] = ()  # the arguments that were written to
+    route: str = ""  # the torch kernel that was seen to run
+    hidden: bool = False  # only the profiler saw it, since a wrapper hides the autograd graph
+    seconds: float = float("nan")
+    detached: bool = False  # the input did not require a gradient
+    earlier: Result | None = None  # a fatal end of this same call, which a fresh process did not repeat
+
+    @property
+    def fatal(self) -> bool:
+        """Whether the process cannot be used again."""
+        return self.status in (Status.DIED, Status.KILLED, Status.TIMED_OUT)

@@ -1,0 +1,117 @@
+"""One call of a kernel, with its judgement."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from .arrays import Array
+from .call import Call
+from .judge import Exact, Judgement, judge_ending, judge_outputs
+from .measure import Part
+from .privacy import scrub
+from .result import Result, Status
+from .verdict import FAILURES, RIGHT, Cause, Failure, Obstacle, Verdict
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """`verdict`, `detail`, the backend's `outputs`, and `parts`: each output beside its expected value and budget."""
+
+    call: Call = field(repr=False)
+    result: Result = field(repr=False)
+    judgement: Judgement
+    _exact: Exact | None = field(default=None, repr=False)
+
+    @staticmethod
+    def of(
+        call: Call, result: Result, exact: Exact | None = None, *, unit: float | None = None, form: str = ""
+    ) -> "Trial":
+        """Judge a result. The reference is computed only if it is needed and not given."""
+        if ending := judge_ending(call, result):
+            return Trial(call, result, ending, exact)
+        exact = exact or call.case.operation.reference(call.case)
+        return Trial(call, result, judge_outputs(call.case, exact, result, unit=unit, form=form), exact)
+
+    @staticmethod
+    def not_run(call: Call, obstacle: Obstacle, reason: str) -> "Trial":
+        """A call that was never made."""
+        return Trial(call, Result(Status.UNAVAILABLE, reason), Judgement.withheld(obstacle, reason))
+
+    def withheld(self, obstacle: Obstacle, reason: str) -> "Trial":
+        """The same call, as one that says nothing about the kernel."""
+        return replace(self, judgement=Judgement.withheld(obstacle, reason))
+
+    def remarked(self, remark: str) -> "Trial":
+        """The same trial, with one more clause in its detail."""
+        detail = "; ".join(filter(None, [self.judgement.detail, remark]))
+        return replace(self, judgement=replace(self.judgement, detail=detail))
+
+    @property
+    def exact(self) -> Any:
+        """What `lossprobe.reference` gives for the case."""
+        return self._exact or self.call.case.operation.reference(self.call.case)
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.judgement.verdict
+
+    @property
+    def detail(self) -> str:
+        return scrub(self.judgement.detail)
+
+    @property
+    def failure(self) -> Failure:
+        return self.judgement.failure
+
+    @property
+    def obstacle(self) -> Obstacle:
+        return self.judgement.obstacle
+
+    @property
+    def form(self) -> str:
+        return self.judgement.comparison.form
+
+    @property
+    def conventions(self) -> dict[Cause, str]:
+        return self.judgement.comparison.conventions
+
+    @property
+    def outputs(self) -> tuple[Array, ...]:
+        return self.result.outputs
+
+    @property
+    def parts(self) -> dict[str, Part]:
+        return self.judgement.comparison.parts
+
+    @property
+    def failed(self) -> bool:
+        return self.verdict in FAILURES
+
+    @property
+    def right(self) -> bool:
+        return self.verdict in RIGHT
+
+    @property
+    def ratio(self) -> float:
+        """The worst error / budget; inf for a failure that has no such measure."""
+        worst = max([part.ratio for part in self.parts.values() if part.ratio >= 0], default=0.0)
+        return math.inf if self.failed and worst <= 1 else worst
+
+    def differs_from(self, other: "Trial") -> bool:
+        """Whether two runs gave outputs further apart than rounding explains. One without an answer never differs."""
+        if not all(each.failed or each.parts for each in (self, other)):
+            return False
+        if self.verdict is not other.verdict or self.parts.keys() != other.parts.keys():
+            return self.failed or other.failed
+        return any(_apart(part, other.parts[name].observed) for name, part in self.parts.items())
+
+
+def _apart(part: Part, theirs: Array) -> bool:
+    mine = part.observed
+    if mine.shape != theirs.shape:
+        return True
+    with np.errstate(invalid="ignore"):
+        close = (np.abs(mine - theirs) <= 2 * part.budgets + 1e-5 * np.abs(mine)) | (mine == theirs)
+    return not (close | np.isnan(mine) & np.isnan(theirs) | np.isnan(part.scale)).all()

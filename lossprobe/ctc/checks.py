@@ -1,0 +1,32 @@
+"""How a CTC kernel is probed, and how its failures are explained."""
+
+from ..core.checks import Checks
+from ..sequence.advice import advice
+from ..sequence.explanations import EXPLANATIONS
+from ..sequence.features import BLANK_NOT_LAST, FEATURES
+from ..sequence.probes import sequence_probes
+from ..sequence.shrink import PASSES
+from .case import Case
+from .inputs import fit, plain, twin
+
+_LIMITS = {"batch": 4097, "classes": 32769, "frames": 4097, "labels": 2049}
+_MODELS = {
+    "wav2vec 2.0, 15 s": {"batch": 8, "classes": 32, "labels": 220, "frames": 749},
+    "DeepSpeech 2": {"batch": 16, "classes": 29, "labels": 150, "frames": 500},
+    "Conformer, 1,024 word pieces": {"batch": 4, "classes": 1025, "labels": 60, "frames": 400},
+    "Mandarin characters": {"batch": 4, "classes": 4233, "labels": 20, "frames": 150},
+}
+
+CHECKS = Checks(
+    probes=lambda seed: sequence_probes(Case.operation, seed, _LIMITS, _MODELS),
+    plain=plain,
+    smallest={"batch": 1, "classes": 5, "labels": 3, "frames": 8},
+    fit=fit,
+    features=FEATURES,
+    settings=(BLANK_NOT_LAST,),
+    explanations=EXPLANATIONS,
+    passes=PASSES,
+    twin=twin,
+    advice=advice,
+    not_covered=("second derivatives",),
+)

@@ -1,0 +1,1 @@
+"""Notebooks: running them, turning them into pages, Colab, and the explorer."""

@@ -1,0 +1,45 @@
+"""Running a script to see whether it reproduces its finding."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from ..backend.subject import Subject
+from ..core.privacy import scrub
+from ..core.trial import Trial
+from ..core.verdict import Symptom
+from ..running.worker import INSIDE_CHILD
+
+
+def confirm(subject: Subject, trial: Trial, path: Path) -> str:
+    """What the script is, in words. It is a reproducer only if it fails, and in the way that the trial did."""
+    try:
+        done = subprocess.run(
+            [subject.backend.python or sys.executable, str(path.resolve())],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            env=os.environ | {INSIDE_CHILD: "1"},
+            timeout=subject.timeout + 180,
+        )
+    except subprocess.TimeoutExpired:
+        return "unconfirmed: it did not finish"
+    raised = ["", *re.findall(r"^[\w.]*(?:Error|Exception)\b.*", done.stderr, re.MULTILINE)][-1]
+    if done.returncode and _fails_alike(trial, raised):
+        return "a reproducer: it was run, and fails"
+    if raised:
+        return f"unconfirmed: it failed in another way ({scrub(raised[:200])})"
+    return "unconfirmed: it did not fail when it was run"
+
+
+def _fails_alike(trial: Trial, raised: str) -> bool:
+    """`raised` is the last line of the script's traceback, or "" if it ended without one."""
+    kind = raised.partition(":")[0].rpartition(".")[2]
+    if not kind:
+        return trial.result.fatal or trial.call.label is not None
+    if trial.failure.symptom is Symptom.SHAPE and kind in ("TypeError", "ValueError"):
+        return True
+    return kind in ("AssertionError", trial.result.message.partition(":")[0])

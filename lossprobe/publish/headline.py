@@ -1,0 +1,132 @@
+"""A report's headline. Its first sentence is the finding, and starts with OK only if nothing needs attention."""
+
+from collections.abc import Iterator
+
+from ..checking.findings import Finding
+from ..checking.outcome import Outcome, Standing, failures, unanswered, walk
+from ..checking.own import DtypeReason
+from ..checking.record import Record
+from ..core.checks import Role
+from ..core.verdict import Cause, Obstacle
+from .wording import cause_label, changes, first_line, joined, tally
+
+_SHORTFALLS = {
+    Obstacle.OUT_OF_TIME: "ran out of time",
+    Obstacle.OUT_OF_MEMORY: "ran out of memory",
+    Obstacle.UNAVAILABLE: "could not run",
+}
+
+
+def headline(record: Record) -> str:
+    """The finding, then whatever else qualifies it, then what was checked."""
+    subject = record.subject
+    name = f"{subject.backend.name} ({subject.op.title}, {record.dtype}, {subject.device})"
+    if subject.problem:
+        return f"NOT CHECKED: {name}: {subject.problem}"
+    limits, advice = list(_limits(record)), [text for own in record.own for text in own.advice][:1]
+    if record.standing is Standing.FAILED:
+        said = [f"FAILED: {_fault(record)}", *limits, *_causes(record)]
+    elif record.standing is Standing.NOT_CHECKED:
+        said = [f"NOT CHECKED: {_silence(record)}", *advice, *limits]
+    elif advice:
+        said = [f"CHECK YOUR CALL: {advice[0]}", *limits, "No fault was found in the kernel."]
+    elif limits:
+        said = [f"LIMITED: {limits[0]}", *limits[1:], "No fault was found in what it answered."]
+    else:
+        said = [f"OK: {subject.backend.name} is right on {_scope(record)}."]
+    count = len(outcomes := list(walk(record.outcomes)))
+    return " ".join([*said, *_caveats(record), f"Ran {name} on {count} probes: {tally(outcomes)}."])
+
+
+def _batch(record: Record, outcome: Outcome) -> str:
+    return "your batch" if len(record.own) == 1 else f"your {outcome.probe.name}"
+
+
+def _scope(record: Record) -> str:
+    if record.own:
+        return "your batch" if len(record.own) == 1 else f"your {len(record.own)} cases"
+    basic = all(outcome.role is Role.BASIC for outcome in record.outcomes)
+    return "the basic probes" if basic else "the ordinary probes that ran"
+
+
+def _counting(record: Record) -> list[Finding]:
+    return [finding for finding in record.findings if finding._outcomes and (record.strict or not finding.hazard)]
+
+
+def _fault(record: Record) -> str:
+    """The fault that the user's own batch shows, or else the first."""
+    failed = failures(record.outcomes, record.strict)
+    outcome = next((each for role in (Role.OWN, Role.TWIN) for each in failed if each.role is role), failed[0])
+    findings = _counting(record)
+    finding = next((each for each in findings if outcome in each._outcomes), None)
+    if outcome.role not in (Role.OWN, Role.TWIN) and findings:
+        finding = findings[0]
+    summary = finding.summary.rstrip(".") if finding else f'The kernel fails on "{outcome.probe.name}"'
+    if outcome.role is Role.OWN:
+        return f"{summary}; on {_batch(record, outcome)}, {first_line(outcome.detail)}."
+    if outcome.role is Role.TWIN:
+        return (
+            f"{summary}. That shows on the low-loss twin of {_batch(record, outcome)}, though not on the batch itself."
+        )
+    if finding is None:
+        return f"{summary}: {first_line(outcome.detail)}."
+    if finding.cause is Cause.UNEXPLAINED:
+        return f"{summary}: {first_line(finding._trial.detail)}."
+    return f"{summary}."
+
+
+def _causes(record: Record) -> Iterator[str]:
+    if labels := [cause_label(finding) for finding in _counting(record)]:
+        yield f"{'Causes' if labels[1:] else 'Cause'}: {', '.join(labels)}."
+
+
+def _silence(record: Record) -> str:
+    """Why a probe that had to be answered was not. The user's own comes first."""
+    outcome = min(unanswered(record.outcomes), key=lambda each: each.role is not Role.OWN).final
+    detail = first_line(outcome.detail)
+    if outcome.role is Role.BASIC:
+        return f'The basic probe "{outcome.probe.name}" got no verdict ({outcome.verdict}): {detail}.'
+    batch = _batch(record, outcome)
+    if outcome.obstacle is Obstacle.RUN_OUT:
+        return f"On {batch}, {detail}."
+    if outcome.obstacle is Obstacle.REFUSED:
+        return f"The kernel refuses {batch}: {detail}."
+    return f"Nothing could be learnt from {batch}: {detail}."
+
+
+def _limits(record: Record) -> Iterator[str]:
+    """What the kernel did not answer as it was asked, although a caller may need it to."""
+    for own in record.own:
+        if second := own.outcome.second_try:
+            refusal = f"The kernel refuses {_batch(record, second)} as given ({first_line(own.outcome.detail)})"
+            then = "it is right" if second.right else f"the verdict is {second.verdict}"
+            yield f"{refusal}; with {changes(second)}, {then}."
+    for limit in record.limits:
+        if not limit.dispensable:
+            yield f"The kernel refuses {limit.what} ({first_line(limit.message)})."
+    optional = [outcome for outcome in walk(record.outcomes) if outcome.role in (Role.ORDINARY, Role.TWIN)]
+    for obstacle, verb in _SHORTFALLS.items():
+        if short := [outcome for outcome in optional if outcome.obstacle is obstacle]:
+            where = f'"{short[0].probe.group}: {short[0].probe.name}"'
+            if short[1:]:
+                where += f" and {len(short) - 1} more"
+            yield f"The kernel {verb} on {where} ({first_line(short[0].detail)})."
+
+
+def _caveats(record: Record) -> Iterator[str]:
+    """What needs no action, but must not be missed."""
+    for own in record.own:
+        if own.outcome.twin and own.outcome.twin.final.right and not own.outcome.answered:
+            yield f"The kernel is right on the low-loss twin of {_batch(record, own.outcome)}."
+            break
+    recast = {own.case.dtype: own.choice for own in record.own if own.case.typed and own.case.dtype != own.choice.dtype}
+    for given, choice in recast.items():
+        why = "as you asked" if choice.reason is DtypeReason.REQUESTED else f"since the kernel does not work in {given}"
+        yield f"Your {given} batch ran as {choice.dtype}, {why}."
+    told = {feature.present for own in record.own for feature in own.outcome.final.dropped}
+    if dispensable := [limit.what for limit in record.limits if limit.dispensable and limit.what not in told]:
+        yield f"It refuses {joined(dispensable)}."
+    if not record.strict and (hazards := [finding.cause for finding in record.findings if finding.hazard]):
+        yield f"It fails on hazards, which count only under strict: {', '.join(hazards)}."
+    if any(outcome.final.forward_only for outcome in record.outcomes if outcome.role is Role.BASIC):
+        yield "Forward only: no gradient was checked."

@@ -1,0 +1,137 @@
+"""What a verdict rests on: how the user's batch was run, what was assumed, and what was and was not covered."""
+
+import collections
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..checking.outcome import Outcome, walk
+from ..checking.own import DtypeReason, OwnCase
+from ..checking.record import Record
+from ..core.case import Case, Kind
+from ..core.checks import Role
+from ..core.verdict import Obstacle, Verdict
+from .wording import changes, first_line, joined, tally
+
+_MOST_CASES, _MOST_LENGTHS = 5, 16  # that are spelt out
+_DTYPE_REASONS = {
+    DtypeReason.OWN: "its own dtype",
+    DtypeReason.REQUESTED: "as you asked",
+    DtypeReason.UNTYPED: "since plain numbers have no dtype of their own",
+    DtypeReason.REFUSED: "since the kernel refuses {given}",
+    DtypeReason.NARROWED: "since the kernel answers {given} input in float32",
+}
+
+
+def notes(record: Record) -> Iterator[str]:
+    """Every change that was made to the user's call, and everything that was assumed of the kernel."""
+    subject, outcomes = record.subject, list(walk(record.outcomes))
+    if subject.notice:
+        yield subject.notice
+    for own in record.own[:_MOST_CASES]:
+        name = "Your batch" if len(record.own) == 1 else f"Your {own.outcome.probe.name}"
+        reason = _DTYPE_REASONS[own.choice.reason].format(given=own.case.dtype)
+        yield f"{name} was read as {_reading(own.case)}. It ran as {own.choice.dtype}, {reason}.{_integers(own.case)}"
+        yield from _power(own)
+    if subject.ignored and not subject.problem:
+        yield f"The kernel does not take {joined(subject.ignored)}, so it ran without."
+    if forms := dict.fromkeys(outcome.form for outcome in outcomes if outcome.form and outcome.role is Role.BASIC):
+        yield f"The gradient was accepted in this form: {' or '.join(forms)}."
+    for limit in record.limits:
+        if limit.dispensable:
+            yield f"It refuses {limit.what} ({first_line(limit.message)}), so such probes were also tried without."
+    for outcome in [each for each in outcomes if each.stray][:3]:
+        yield f'On "{outcome.probe.name}", once and not again, {first_line(outcome.stray)}.'
+    if record.clock_fired:
+        yield "The clock cut some experiments short, so another run may find a cause or a smaller case."
+
+
+def _reading(case: Case) -> str:
+    """The shape, the lengths and the settings."""
+    said = [f"[{', '.join(case.axes)}] = {list(case.values.shape)}"]
+    given = case.arguments | case.variants
+    for declared in case.declared():
+        value = given.get(declared.name)
+        if declared.kind is Kind.SETTING and value is not None:
+            said.append(f"{declared.name} = {value}")
+        elif declared.kind is Kind.INTEGERS and declared.axes == (case.batch_name,) and value is not None:
+            shown = f"= {value.tolist()}" if len(value) <= _MOST_LENGTHS else f"from {value.min()} to {value.max()}"
+            said.append(f"{declared.name} {shown}")
+    return ", ".join(said)
+
+
+def _integers(case: Case) -> str:
+    return (
+        " Its integers were passed as int32, and its targets padded."
+        if any(each.kind is Kind.INTEGERS for each in case.declared())
+        else ""
+    )
+
+
+def _power(own: OwnCase) -> Iterator[str]:
+    batch, twin = own.outcome.final, own.outcome.twin.final if own.outcome.twin else None
+    if batch.resolution:
+        yield f"The smallest error that it could have revealed is {_resolution(batch)}."
+    if twin and twin.resolution:
+        yield f"Its low-loss twin, with the same shapes and other scores, could reveal an error of {_resolution(twin)}."
+
+
+def _resolution(outcome: Outcome) -> str:
+    def percent(error: float) -> str:
+        if math.isinf(error):
+            return "over 100%"
+        return np.format_float_positional(100 * error, precision=1, fractional=False, trim="-") + "%"
+
+    return joined(f"{percent(error)} of the {output.noun}" for output, error in outcome.resolution.items())
+
+
+def rows(record: Record) -> Iterator[tuple[str, str, Outcome]]:
+    """Each outcome with the group and the name that it is listed under."""
+    for outcome in walk(record.outcomes):
+        group, name = outcome.probe.group, outcome.probe.name
+        if outcome.dropped:
+            yield "second tries", f"{group}: {name}, with {changes(outcome)}", outcome
+        else:
+            yield group, name, outcome
+
+
+def covered(record: Record) -> dict[str, str]:
+    """For each group of probes, how it went."""
+    groups = collections.defaultdict(list)
+    for group, _, outcome in rows(record):
+        groups[group].append(outcome)
+    summary = {}
+    for group, members in groups.items():
+        said = [tally(members)]
+        if sized := [each for each in members if each.right and each.probe.axis and not each.dropped]:
+            said.append(f"the largest that passed is {sized[-1].probe.name}")
+        if routes := dict.fromkeys(each.route for each in members if each.route):
+            said.append(f"torch's {' and '.join(routes)} kernel")
+        summary[group] = "; ".join(said)
+    return summary
+
+
+def not_covered(record: Record) -> Iterator[str]:
+    """What the check says nothing about."""
+    outcomes = list(walk(record.outcomes))
+    weighted = [each for each in outcomes if each.weighted]
+    if any(each.forward_only for each in outcomes if each.role is Role.BASIC):
+        yield "the gradient: the loss has no autograd graph, and none was returned"
+    elif record.subject.op.differentiable and not weighted:
+        yield "upstream gradients: no backward pass of the kernel's ran with them"
+    if not any(each.role is Role.ORDINARY for each in outcomes):
+        yield "every probe but the basic ones"
+    dtypes = dict.fromkeys([record.dtype, *(own.choice.dtype for own in record.own)])
+    yield f"any dtype but {joined(dtypes)}, and any device but {record.subject.device}"
+    yield "tensors of 2**31 elements or more, where 32-bit offsets overflow"
+    yield from record.subject.op.require_checks().not_covered
+
+    missed: dict[tuple[str, Verdict], list[tuple[str, Outcome]]] = collections.defaultdict(list)
+    for group, name, outcome in rows(record):
+        rightly = outcome.obstacle is Obstacle.REFUSED and outcome.call and outcome.call.label is not None
+        if not (outcome.right or outcome.failed or rightly):
+            missed[group, outcome.verdict].append((name, outcome))
+    for (group, verdict), ((name, first), *others) in missed.items():
+        more = f" and {len(others)} more" if others else ""
+        yield f'{group}, "{name}"{more}: {verdict} ({first_line(first.detail)})'

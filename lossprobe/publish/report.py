@@ -1,0 +1,135 @@
+"""What `check` hands back."""
+
+import os
+import platform
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .. import __version__
+from ..checking.findings import Finding
+from ..checking.outcome import Standing
+from ..checking.record import Record
+from ..core.privacy import scrub
+from . import notes
+from .headline import headline
+from .wording import cause_label, smallest_case
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMAT = 1
+
+
+class Report:
+    """The verdict on one kernel, with its findings. Print it, show it in a notebook, or `save` it as a bug report."""
+
+    def __init__(self, record: Record) -> None:
+        self._record = record
+        self.op: str = record.subject.op.name
+        self.kernel: str = record.subject.backend.name
+        self.device: str = record.subject.device
+        self.dtype: str = record.dtype
+        self.strict: bool = record.strict
+        self.seed: int = record.seed
+        self.findings: tuple[Finding, ...] = record.findings
+
+    @property
+    def ok(self) -> bool:
+        """It was `checked`, and no ordinary probe or case of yours failed (under `strict`, no hazard probe either)."""
+        return self._record.standing is Standing.OK
+
+    @property
+    def checked(self) -> bool:
+        """False if the kernel is neither cleared nor accused."""
+        return self._record.standing is not Standing.NOT_CHECKED
+
+    @property
+    def headline(self) -> str:
+        """The finding, in a few sentences."""
+        return scrub(headline(self._record))
+
+    @property
+    def advice(self) -> tuple[str, ...]:
+        """What is amiss with your own cases."""
+        return tuple(text for own in self._record.own for text in own.advice)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """How your cases were run, how small an error they could show, and what was assumed."""
+        return tuple(notes.notes(self._record))
+
+    @property
+    def _remarks(self) -> tuple[str, ...]:
+        """What is shown under the headline, which has the first advice itself unless the kernel failed."""
+        failed = self._record.standing is Standing.FAILED
+        return *(self.advice if failed else self.advice[1:]), *self.notes
+
+    @property
+    def covered(self) -> dict[str, str]:
+        """For each group of probes, how it went."""
+        return notes.covered(self._record)
+
+    @property
+    def not_covered(self) -> tuple[str, ...]:
+        """What the check says nothing about."""
+        return tuple(notes.not_covered(self._record))
+
+    @property
+    def probes(self) -> "pd.DataFrame":
+        """One row per probe, second try and twin."""
+        import pandas as pd
+
+        rows = [
+            (group, name, each.verdict, each.detail, each.ratio, each.route)
+            for group, name, each in notes.rows(self._record)
+        ]
+        return pd.DataFrame(rows, columns=["group", "probe", "verdict", "detail", "ratio", "kernel"])
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """Versions, hardware and settings."""
+        system = {"system": f"{platform.system()} {platform.machine()}", "lossprobe": __version__}
+        return (
+            self._record.subject.facts | system | {"device": self.device, "dtype": self.dtype, "seed": str(self.seed)}
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data, as `lossprobe check --json` prints it."""
+        names = "op", "ok", "checked", "strict", "headline", "advice", "notes", "covered", "not_covered", "environment"
+        head = {"format": FORMAT, "kernel": scrub(self.kernel), "findings": list(map(_plain, self.findings))}
+        return head | {name: getattr(self, name) for name in names}
+
+    def save(self, folder: str | os.PathLike[str]) -> Path:
+        """Write report.html, issue.md, a reproducer and a case per finding, and a zip of them. Returns the folder."""
+        from .bug import save
+
+        return save(self, Path(folder).expanduser())
+
+    def __str__(self) -> str:
+        lines = [self.headline, *(f"  {remark}" for remark in self._remarks)]
+        for finding in self.findings:
+            lines += ["", f"{finding.verdict}: {cause_label(finding)}"]
+            lines += [f"  {line}" for line in (finding.summary, *finding.evidence, smallest_case(finding))]
+        if self.checked:
+            lines += ["", "Covered:", *(f"  {group}: {said}" for group, said in self.covered.items())]
+            lines += ["Not covered:", *(f"  {gap}" for gap in self.not_covered)]
+        return "\n".join(lines)
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        from .bug import fragment
+
+        return fragment(self)
+
+
+def _plain(finding: Finding) -> dict[str, object]:
+    call = finding._trial.call
+    return {
+        **{name: getattr(finding, name) for name in ("verdict", "cause", "hazard", "summary", "evidence")},
+        "sizes": finding.case.sizes,
+        "layout": call.layout.value,
+        "weights": call.weights,
+        "label": call.label,
+        "repeats": call.repeats,
+    }

@@ -1,0 +1,129 @@
+"""A standalone script for one finding. templates/reproducer.jinja has its shape, and this file its parts."""
+
+import re
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ..checking.findings import Finding
+from ..checking.outcome import walk
+from ..checking.record import Record
+from ..checking.shrink import LITERAL
+from ..core.case import Case, Hazard
+from ..core.layouts import VIEWS
+from ..core.privacy import scrub
+from ..core.result import Status
+from ..core.trial import Trial
+from ..core.verdict import Cause, Symptom, Verdict
+from . import html
+from .source import function_source, kernel_source, literal
+
+_TEMPLATE_LINE = "kernel = None  # TEMPLATE: define or import the kernel here"
+_KNOWN_DEVICES = "cpu", "cuda", "mps", "xpu"
+
+
+@dataclass(frozen=True)
+class Script:
+    text: str
+    is_template: bool  # the kernel could not be imported
+
+
+def script(record: Record, finding: Finding, case_file: str) -> Script:
+    """It fails while the fault is there, asserting the very expectations that the report's table shows."""
+    subject, trial = record.subject, finding._trial
+    op, call, names = subject.op, trial.call, _variables(trial.call.case)
+    kernel = kernel_source(subject.backend)
+    definitions = kernel or [_TEMPLATE_LINE]
+    if adapter := subject.backend.adapter:
+        definitions += [function_source(adapter), f"kernel = {adapter.__name__}(kernel)"]
+    if call.layout in VIEWS:
+        definitions.append(function_source(VIEWS[call.layout][1]))
+    with_graph = op.differentiable and not any(outcome.detached for outcome in walk(record.outcomes))
+    mutated = names[trial.result.mutated[0]] if trial.failure.symptom is Symptom.MUTATION else ""
+    body = html.fill(
+        "reproducer.jinja",
+        definitions=definitions,
+        inputs=list(_inputs(call.case, case_file, subject.device, with_graph)),
+        call=_call(trial, subject.options, "given" if mutated == "x" else "x.clone()"),
+        outputs=[output.name for output in op.outputs],
+        differentiable=op.differentiable,
+        upstream=trial.result.weights if trial.parts else call.weights,
+        derived=op.require_checks().script.strip().splitlines() if trial.failure.numerical else [],
+        expectations=trial.judgement.expectations,
+        form=trial.form if trial.failure.in_gradient else "",
+        labels=finding._labels,
+        label_field=call.case.label_field,
+        mutated=mutated,
+        may_refuse=trial.verdict is not Verdict.CRASH
+        and (finding.cause is Cause.STRIDES or call.hazard is Hazard.NO_FRAMES),
+        may_exit=trial.result.status is Status.BROKE,
+        repeated=call.repeats > 1,
+        hangs_for=subject.timeout if trial.failure.symptom is Symptom.HANG else 0,
+    )
+    summary = f"{subject.backend.name}, {finding.verdict}: {finding.cause}. {finding.summary}"
+    return Script("\n".join([*_comment(summary), *_imports(body, subject.device), body, ""]), kernel is None)
+
+
+def _variables(case: Case) -> dict[str, str]:
+    """Each field's name in the script."""
+    first, *others = case.arguments | case.variants
+    return {first: "x"} | {name: name for name in others}
+
+
+def _comment(text: str) -> list[str]:
+    harmless = re.sub(r"[\x00-\x1f]|coding[:=]", " ", scrub(text))
+    return [f"# {line}" for line in textwrap.wrap(harmless, 116)]
+
+
+def _imports(body: str, device: str) -> Iterator[str]:
+    modules = [name for name in ("faulthandler", "importlib", "os", "sys") if re.search(rf"\b{name}\.", body)]
+    modules += ["numpy as np", "torch"]
+    if (kind := device.partition(":")[0]) not in _KNOWN_DEVICES:
+        modules.append(f"torch_{kind}")
+    yield f"import {', '.join(modules)}"
+    if re.search(r"\b(inf|nan)\b", body):
+        yield "from numpy import inf, nan"
+
+
+def _inputs(case: Case, case_file: str, device: str, with_graph: bool) -> Iterator[str]:
+    """Remade from a seed, spelt out, or read from the case's file; then put on the device."""
+    names, given = _variables(case), case.arguments | case.variants
+    if case.plain_seed is not None and case.values.size > 100:
+        sizes = ", ".join(f"{name}={size}" for name, size in case.sizes.items())
+        yield function_source(case.operation.require_checks().plain, "inputs")
+        yield f"{', '.join(names.values())} = inputs({sizes}, seed={case.plain_seed})"
+    elif case.values.size > LITERAL:
+        yield f"saved = np.load(os.path.join(os.path.dirname(__file__), {case_file!r}))  # too large to spell out"
+        for name, value in given.items():
+            yield f"{names[name]} = saved[{name!r}]" if name in case.dtypes else f"{name} = {value!r}"
+    else:
+        values = f"x = {literal(case.values)}" if case.values.size else f"x = np.zeros({case.values.shape})"
+        yield textwrap.fill(values, 200, subsequent_indent="     ", break_on_hyphens=False)
+        _, *others = given
+        spelt = [literal(given[name]) if name in case.dtypes else repr(given[name]) for name in others]
+        if others:
+            yield f"{', '.join(others)} = {', '.join(spelt)}"
+
+    placed = "" if device == "cpu" else f", device={device!r}"
+    graph = ", requires_grad=True" if with_graph else ""
+    exact = f"np.array(x, {case.values.dtype.name!r})"
+    yield f"x = torch.tensor({exact}, dtype=torch.{case.dtype}{placed}{graph})  # [{', '.join(case.axes)}]"
+    _, *tensors = case.dtypes
+    for dtype in dict.fromkeys(case.dtypes[name] for name in tensors):
+        alike = [name for name in tensors if case.dtypes[name] == dtype]
+        listed, options = ", ".join(alike), f"dtype=torch.{dtype}{placed}"
+        made = (
+            f"(torch.tensor(v, {options}) for v in ({listed}))" if alike[1:] else f"torch.tensor({listed}, {options})"
+        )
+        yield f"{listed} = {made}"
+
+
+def _call(trial: Trial, options: dict[str, object], first: str) -> str:
+    case = trial.call.case
+    arguments = [first, *list(case.arguments)[1:]]
+    if trial.call.layout in VIEWS:
+        position, lay_out = VIEWS[trial.call.layout]
+        arguments[position] = f"{lay_out.__name__}({arguments[position]})"
+    arguments += [f"{name}={name}" for name in case.variants]
+    arguments += [f"{name}={value!r}" for name, value in options.items()]
+    return f"kernel({', '.join(arguments)})"

@@ -1,0 +1,59 @@
+"""torch, its devices, and what can be said of them."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import platform
+from dataclasses import dataclass, field
+from types import ModuleType
+
+
+@dataclass(frozen=True)
+class Environment:
+    facts: dict[str, str] = field(default_factory=dict)  # versions and hardware
+    problem: str = ""  # why the library or the device cannot be used
+
+
+def find_torch() -> ModuleType | None:
+    """torch, or None in an environment without it, where kernels get numpy arrays."""
+    return importlib.import_module("torch") if importlib.util.find_spec("torch") else None
+
+
+def device_module(device: str) -> ModuleType:
+    """`torch.cuda` or its like. A vendor's plug-in, such as torch_npu, is imported when its device is asked for."""
+    torch, kind = importlib.import_module("torch"), device.partition(":")[0]
+    if not hasattr(torch, kind):
+        importlib.import_module(f"torch_{kind}")
+    return getattr(torch, kind)
+
+
+def describe(library: str, device: str) -> Environment:
+    """This process's versions of Python, torch and `library`, and the hardware behind `device`."""
+    facts = {"python": platform.python_version()}
+    names = [library] if library else []
+    if importlib.util.find_spec("torch"):
+        names.append("torch")
+    for name in names:
+        try:
+            module = importlib.import_module(name)
+        except Exception as error:
+            return Environment(problem=f"importing {name} failed: {type(error).__name__}: {error}")
+        facts[name] = str(getattr(module, "__version__", getattr(module, "__dev_version__", "unknown")))
+    try:
+        return Environment(facts) if device == "cpu" else _with_hardware(facts, device)
+    except Exception as error:
+        return Environment(facts, f"device {device} is unavailable: {type(error).__name__}: {error}")
+
+
+def _with_hardware(facts: dict[str, str], device: str) -> Environment:
+    kind, _, number = device.partition(":")
+    module, index = device_module(device), int(number or 0)
+    count = getattr(module, "device_count", lambda: 1)() if module.is_available() else 0
+    if index >= count:
+        return Environment(facts, f"torch sees {count or 'no'} {kind} {'devices' if count > 1 else 'device'}")
+    facts["hardware"] = module.get_device_name(index) if hasattr(module, "get_device_name") else kind
+    if kind == "cuda":
+        torch = importlib.import_module("torch")
+        facts.update(CUDA=str(torch.version.cuda), cuDNN=str(torch.backends.cudnn.version()))
+    return Environment(facts)

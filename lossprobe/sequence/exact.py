@@ -1,0 +1,270 @@
+"""Comparing a loss and its gradient with the reference, under every legitimate convention."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ..core.arrays import Array, roundoff
+from ..core.expectation import FLOAT32_MAX, Expectation, Misshapen, expectations_of
+from ..core.judge import Comparison, Exact
+from ..core.measure import Part, Spacing, measure
+from ..core.result import Result
+from ..core.verdict import Cause, Output
+from .case import SequenceCase
+
+SENTINEL = 1e4  # a finite loss above this may stand for inf
+TRUE_FORM = "true derivative"
+
+
+def outputs(axes: tuple[str, ...]) -> tuple[Output, Output]:
+    """The loss [N], and its gradient, which has these axes."""
+    return Output("loss", "loss", ("batch",)), Output("grad", "gradient", axes, dependent=True, gradient=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """One way to take the input: its losses [N], their budgets, and each form of the gradient with its budget."""
+
+    loss: Array
+    budget: Array
+    forms: Mapping[str, Callable[[], tuple[Array, Array]]]  # the commonest first
+    convention: Cause | None = None
+
+
+class ExactLoss(Exact):
+    """`loss` [N], and `grad` in the shape of the input: the derivative of the summed loss.
+
+    An infeasible sample has loss inf and gradient 0. The budgets are computed on first use.
+    """
+
+    case: SequenceCase
+    loss: Array
+    grad: Array
+
+    @abstractmethod
+    def readings(self, unit: float) -> Iterator[Reading]:
+        """The plainest first."""
+
+    @property
+    @abstractmethod
+    def void(self) -> Array:
+        """The samples for which no answer is right or wrong, [N]."""
+
+    @property
+    @abstractmethod
+    def mean_weights(self) -> Array:
+        """What reduction="mean" multiplies each sample's loss by, [N]."""
+
+    @property
+    def loss_budget(self) -> Array:
+        return next(self.readings(roundoff(self.case.dtype))).budget
+
+    @property
+    def grad_budget(self) -> Array:
+        return next(self.readings(roundoff(self.case.dtype))).forms[TRUE_FORM]()[1]
+
+    def compare(self, result: Result, unit: float, form: str) -> Comparison:
+        _check_shapes(self.case, result)
+        with np.errstate(all="ignore"):
+            best = _best_fit(self, result, _fit_losses(self, result, unit), form)
+        undefined = ""
+        if (self.void | np.isinf(self.loss)).all():
+            undefined = "no sample has a defined, finite loss" if self.void.any() else "every sample is infeasible"
+        parts = {"loss": best.loss, "grad": best.gradient} if best.gradient else {"loss": best.loss}
+        return LossComparison(parts, best.conventions, best.form, undefined, exact=self, result=result)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LossComparison(Comparison):
+    exact: ExactLoss = field(repr=False)
+    result: Result = field(repr=False)
+
+    def expectations(self, output: Output) -> list[Expectation]:
+        return [replace(each, or_else=self._or_else(output, each)) for each in super().expectations(output)]
+
+    def _or_else(self, output: Output, expectation: Expectation) -> str:
+        """An infeasible sample has several right answers: inf or a sentinel with any gradient, or 0 with none."""
+        infeasible = np.isinf(self.exact.loss)
+        if not self.parts["loss"].observed.ndim:
+            return f"loss > {SENTINEL:g}" if infeasible.any() else ""
+        sample = expectation.index[output.axes.index("batch")]
+        if not infeasible[sample]:
+            return ""
+        return (
+            f"loss[{sample}] > {SENTINEL:g}"
+            if output.gradient
+            else f"loss[{sample}] == 0 or loss[{sample}] > {SENTINEL:g}"
+        )
+
+    def departures(self) -> list[Expectation]:
+        seen = self.parts["loss"]
+        asked = self.result.options.get("reduction")
+        if not seen.observed.ndim and asked not in ("sum", "mean"):
+            return [Expectation("loss.shape", (), (), self.exact.loss.shape)]
+        weights = self.exact.mean_weights if asked == "mean" else 1.0
+        plain, budget = self.exact.loss * weights, np.nan_to_num(self.exact.loss_budget * weights, posinf=0)
+        counted = np.where(self.exact.void, np.nan, 1.0)
+        if not seen.observed.ndim:
+            plain, budget, counted = plain.sum(), budget.sum() * 2, counted.mean()
+        part = measure(seen.observed, np.asarray(plain), np.asarray(budget), seen.spacing, counted)
+        return expectations_of("loss", part) if part.outside else []
+
+
+@dataclass(frozen=True, eq=False)
+class _Fit:
+    """The outputs under one reading and one reduction and, once it is measured, one form of the gradient."""
+
+    reading: Reading
+    loss: Part
+    scale: Array  # of each sample's gradient; NaN where any gradient will do
+    conventions: dict[Cause, str]
+    form: str = ""
+    gradient: Part | None = None
+
+    @property
+    def ratio(self) -> float:
+        return np.fmax(self.loss.ratio, self.gradient.ratio if self.gradient else 0)
+
+
+def _check_shapes(case: SequenceCase, result: Result) -> None:
+    loss, *rest = result.outputs
+    asked, per_sample = result.options.get("reduction"), (case.batch_size,)
+    allowed = [()] if asked in ("sum", "mean") else [per_sample] if asked else [per_sample, ()]
+    if loss.shape not in allowed:
+        expectation = Expectation("loss.shape", (), loss.shape, allowed[0])
+        raise Misshapen(f"the loss has shape {list(loss.shape)}, expected {list(allowed[0])}", expectation)
+    if rest and rest[0].shape != case.values.shape:
+        expectation = Expectation("grad.shape", (), rest[0].shape, case.values.shape)
+        raise Misshapen(
+            f"the gradient has shape {list(rest[0].shape)}, expected {list(case.values.shape)}", expectation
+        )
+    if len(rest) > 1:
+        expectation = Expectation("loss.shape", (), loss.shape, loss.shape)
+        raise Misshapen(f"it returned {len(result.outputs)} values, expected a loss or (loss, grad)", expectation)
+
+
+def _reductions(exact: ExactLoss, scalar: bool, asked: object) -> Iterator[tuple[Array, str]]:
+    """Weights of the samples' losses, each with the convention that it stands for ("" if it was asked for)."""
+    frames, labels = exact.case.frames, exact.case.target_lengths
+    batch, ones = len(frames), np.ones(len(frames))
+    if scalar == (asked in ("sum", "mean")):
+        yield exact.mean_weights if asked == "mean" else ones, ""
+    if asked not in (None, "mean"):
+        return
+    if scalar:
+        yield ones, "summed over the batch"
+    yield ones / batch, "divided by the batch size"
+    divisors = {
+        "target length": np.maximum(labels, 1),
+        "number of frames": np.maximum(frames, 1),
+        "target length, even if that is 0": labels,
+        "target length plus one": labels + 1,
+    }
+    for name, divisor in divisors.items():
+        yield 1 / divisor, f"divided by the {name}"
+        if scalar:
+            yield 1 / divisor / batch, f"divided by the {name}, then averaged"
+            yield ones / max(divisor.sum(), 1), f"divided by the total {name}"
+
+
+def _fit_loss(observed: Array, reading: Reading, weights: Array, void: Array, spacing: Spacing, zeroed: bool) -> _Fit:
+    """Infeasible samples are expected to hold whichever legitimate value the output shows: inf, 0 or a sentinel."""
+    infeasible = (reading.loss == np.inf) & ~void
+    expected, budget = reading.loss * weights, np.where(infeasible | void, 0, reading.budget * weights)
+    counted = np.where(void, np.nan, 1.0)
+    if observed.ndim:
+        zero = infeasible & ((observed == 0) | zeroed)
+        large = infeasible & ~zero & np.isfinite(observed) & (observed > SENTINEL * weights)
+        expected = np.where(zero, 0, np.where(large, observed, expected))
+    else:
+        feasible_sum = expected[~infeasible].sum()
+        large = infeasible & np.isfinite(observed) & (observed - feasible_sum > SENTINEL * weights.min()) & (not zeroed)
+        zero = infeasible & ~large & (np.isfinite(observed) | zeroed)
+        expected = observed if large.any() else feasible_sum if zero.any() else expected.sum()
+        budget = budget.sum() + budget.max() * len(budget)  # the sum is rounded too
+        counted = counted.mean()
+
+    conventions = {}
+    if reading.convention:
+        conventions[reading.convention] = "it applies a softmax to its input"
+    if zero.any() and not zeroed:
+        conventions[Cause.ZERO_INFINITY] = "an infeasible sample gets a loss of 0 and no gradient"
+    if large.any():
+        conventions[Cause.SENTINEL] = (
+            f"an infeasible sample gets a finite loss, {np.max(observed * large):.6g}, for inf"
+        )
+    counted = np.where(np.isnan(expected), np.nan, counted)
+    budget = np.asarray(np.nan_to_num(budget, posinf=0), float)
+    scale = np.where(zero, 0, np.where(infeasible | void | np.isinf(weights), np.nan, weights))
+    return _Fit(reading, measure(observed, np.asarray(expected, float), budget, spacing, counted), scale, conventions)
+
+
+def _fit_losses(exact: ExactLoss, result: Result, unit: float) -> Iterator[_Fit]:
+    """Every reading and reduction that explains the loss, plainest first; failing that, the nearest one."""
+    observed = result.outputs[0].astype(np.float64)
+    spacing = Spacing.of(result.dtypes[0], exact.case.dtype)
+    zeroed = bool(result.options.get("zero_infinity"))
+    misses, found = [], False
+    for weights, reduction in _reductions(exact, not observed.ndim, result.options.get("reduction")):
+        for reading in exact.readings(unit):
+            fit = _fit_loss(observed, reading, weights, exact.void, spacing, zeroed)
+            if reduction:
+                fit.conventions[Cause.REDUCTION] = f"the loss is {reduction}"
+            if fit.loss.outside:
+                misses.append(fit)
+            else:
+                found = True
+                yield fit
+    if not found:
+        # A convention is the nearest only if it explains more samples, or comes a hundred times closer.
+        yield min(misses, key=lambda fit: (fit.loss.outside, fit.loss.error * 100 ** len(fit.conventions)))
+
+
+def _fit_gradients(case: SequenceCase, result: Result, fit: _Fit) -> Iterator[_Fit]:
+    """The fit with each form of the gradient, or as it is if the kernel gave none."""
+    if len(result.outputs) == 1:
+        yield fit
+        return
+    scale = fit.scale if result.weights is None else fit.scale * result.weights
+    scale = scale.reshape([-1 if axis == case.batch_name else 1 for axis in case.axes])
+    spacing = Spacing.of(result.dtypes[1], case.dtype)
+    for form, compute in fit.reading.forms.items():
+        yield replace(fit, form=form, gradient=measure(result.outputs[1], *compute(), spacing, scale))
+
+
+def _best_fit(exact: ExactLoss, result: Result, fits: Iterator[_Fit], form: str) -> _Fit:
+    """The first that holds. One that only just holds may do so by luck, so then the next reading is tried too."""
+    close: list[_Fit] = []
+    misses: list[_Fit] = []
+    for fit in fits:
+        if close and len(fit.conventions) > len(close[0].conventions):
+            break
+        for candidate in _fit_gradients(exact.case, result, fit):
+            if candidate.gradient and candidate.gradient.outside:
+                misses.append(candidate)
+            elif candidate.ratio > 0.5:
+                close.append(candidate)
+                break
+            else:
+                return candidate
+    if close:
+        return min(close, key=lambda fit: fit.ratio)
+    return _fairest_miss(misses, form)
+
+
+def _fairest_miss(misses: list[_Fit], form: str) -> _Fit:
+    """The form to hold a wrong gradient to, which a mended kernel must then meet.
+
+    That is the kernel's own where it is known. Otherwise it is the commonest, unless another is far nearer.
+    A form that overflows float32, as exp(log_probs) can, is no use.
+    """
+
+    def unfairness(fit: _Fit) -> tuple[int, bool, bool, float]:
+        assert fit.gradient
+        overflows = bool((np.abs(fit.gradient.exact) > FLOAT32_MAX).any())
+        handicap = 1 if fit.form == misses[0].form else 3
+        return len(fit.conventions), overflows, bool(form) and fit.form != form, fit.gradient.mean_error * handicap
+
+    return min(misses, key=unfairness)

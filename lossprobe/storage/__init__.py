@@ -1,0 +1,1 @@
+"""Cases on disk: our own format, and the batches that people dump."""

@@ -1,0 +1,71 @@
+"""A refusal is located like a failure, and stated beside the verdict."""
+
+import bench
+import kernels
+import pytest
+import torch
+
+SIZES = "odd sizes", "renormalization", "negative scores", "sizes: rows", "sizes: experts", "sizes: k"
+
+
+@pytest.mark.parametrize(
+    ("condition", "what"),
+    [
+        (lambda x, k, flag: x.shape[1] > 64, "more than 64 experts"),
+        (lambda x, k, flag: len(x) > 700, "more than 700 rows"),
+        (lambda x, k, flag: k > 10, "k above 10"),
+        (lambda x, k, flag: x.shape[1] < 8, "fewer than 8 experts"),
+        (
+            lambda x, k, flag: x.shape[1].bit_count() > 1,
+            "experts = 5, 7, 9, 10, 12, …, while it takes 1, 2, 4, 8, 16, …",
+        ),
+        (lambda x, k, flag: flag, "renormalize=True"),
+        (lambda x, k, flag: not flag, "renormalize=False"),
+        (lambda x, k, flag: x.min() < 0, "scores at or below zero"),
+    ],
+)
+def test_the_first_sentence_says_what_is_refused(condition, what):
+    probes = [each for each in bench.probes_of("topk", *SIZES) if each.make().case.values.size < 10_000]
+    report = bench.check("topk", kernels.refusing(condition), probes)
+    assert report.ok and not report.findings and report.headline.count("refuses") == 1
+    assert bench.first_sentence(report) == f"LIMITED: The kernel refuses {what} (RuntimeError: not built for that)"
+
+
+def test_a_limit_on_a_loss_names_its_own_axis():
+    kernel = kernels.refusing(lambda x, targets, frames, labels, blank: labels.max() > 20, kernels.ctc)
+    probes = bench.probes_of("ctc") + [each for each in bench.all_probes("ctc") if each.name == "labels = 65"]
+    assert "refuses more than 20 labels" in bench.first_sentence(bench.check("ctc", kernel, probes))
+
+
+def test_what_a_caller_can_do_without_leaves_the_verdict_ok_and_is_stated():
+    kernel = kernels.refusing(lambda x, *_: not x.is_contiguous())
+    report = bench.check("topk", kernel, bench.probes_of("topk", "strides"))
+    assert report.headline.startswith("OK") and "It refuses input that is not contiguous." in report.headline
+    assert (report.covered["strides"], report.covered["second tries"]) == ("3 refused", "3 match")
+
+
+def test_a_fault_is_found_and_named_behind_a_setting_that_is_always_refused():
+    def planted(x, targets, frames, labels, blank):
+        assert blank == x.shape[2] - 1
+        return kernels.ctc(x, targets, frames, labels, blank) + (labels == 0)
+
+    report = bench.check("ctc", planted, bench.probes_of("ctc", "empty targets"))
+    assert bench.causes(report) == ["empty-target"] and "refuses a blank other than the last class" in report.headline
+
+
+def test_a_refusal_that_nothing_explains_is_still_stated():
+    kernel = kernels.refusing(lambda x, k, flag: x.shape == (8, 16) and k == 4 and x.max() < 4)
+    report = bench.check("topk", kernel, bench.probes_of("topk"))
+    assert not report.checked and 'refuses the input "basic: eight rows"' in report.headline
+
+
+@pytest.mark.parametrize(
+    ("action", "words"),
+    [(lambda: torch.empty(2**50), "ran out of memory"), (lambda: __import__("absent"), "could not run")],
+)
+def test_other_ways_to_give_no_answer_are_limits_too(action, words):
+    def kernel(x, *rest):
+        return action() if x.shape[1] > 64 else kernels.topk(x, *rest)
+
+    report = bench.check("topk", kernel, bench.probes_of("topk", "sizes: experts"))
+    assert report.headline.startswith(f'LIMITED: The kernel {words} on "sizes: experts: experts = 65"')

@@ -1,0 +1,62 @@
+"""Every kernel of the zoo keeps the verdict and the causes that the first release gave it.
+
+To be quick, this leaves out the large probes that a kernel's fault does not need. `make bench` runs them all.
+"""
+
+import json
+from functools import partial
+from pathlib import Path
+
+import bench
+import pytest
+
+import lossprobe as lp
+from benchmarks.zoo import HONEST, PLANTED
+from benchmarks.zoo.entry import attach, inside
+
+MENDED = {entry.op: entry.kernel for entry in reversed(HONEST)}  # the ones that the faults were planted in
+RELEASED = json.loads((Path(__file__).parent / "data" / "release" / "zoo.json").read_text())
+
+
+def test_the_zoo_is_large_and_covers_every_cause():
+    assert len(PLANTED) >= 40 and len(HONEST) >= 12
+    conventions = {"hidden-softmax", "reduction", "zero-infinity", "sentinel"}
+    assert {entry.cause for entry in PLANTED} == set(lp.Cause) - conventions - {"unexplained"}
+    assert set(RELEASED) <= {entry.name for entry in (*PLANTED, *HONEST)}
+
+
+def mended(entry, finding):
+    """Two planted CTC kernels have torch's form of the gradient, and some kernels take upstream weights."""
+    if finding._trial.result.weights or finding._trial.form == "plus exp(log_probs)":
+        return partial(with_graph, entry.op, finding._trial.form)
+    return MENDED[entry.op]
+
+
+def with_graph(op, form, x, targets, frames, *rest):
+    loss, grad = MENDED[op](x, targets, frames, *rest)
+    if form == "plus exp(log_probs)":
+        grad = grad + x.detach().exp() * (inside(frames, len(x)).T & loss.isfinite())[..., None]
+    shape = [-1 if axis == "batch" else 1 for axis in getattr(lp, op).generate().axes]
+    return attach(x, loss, lambda upstream: grad * upstream.reshape(shape))
+
+
+def just_past_a_power_of_two(probe):
+    return probe.axis and (int(probe.name.rpartition(" ")[2].replace(",", "")) - 1).bit_count() == 1
+
+
+@pytest.mark.parametrize("entry", [*PLANTED, *HONEST], ids=lambda entry: entry.name)
+def test_a_kernel_keeps_its_verdict_and_causes_and_its_script_fails_until_it_is_mended(entry, tmp_path):
+    probes = bench.small_probes(entry.op)
+    if entry.cause == "size-threshold" or entry.op == "topk":
+        probes = [each for each in bench.all_probes(entry.op) if each in probes or just_past_a_power_of_two(each)]
+    simulated = bench.subject(entry.op, entry.kernel, seconds=lambda x: 0.001)  # these check their labels and lengths
+    report = bench.report(simulated, probes, strict=entry.hazard)
+    found = [[finding.verdict, finding.cause, finding.hazard] for finding in report.findings]
+    assert {"ok": report.ok, "findings": found} == RELEASED[entry.name]
+    assert report.checked and report.ok == (entry.cause is None)
+    if entry.cause:
+        (finding,) = [each for each in report.findings if each.verdict == "wrong" and each.hazard == entry.hazard]
+        assert finding.cause == entry.cause
+        with pytest.raises(AssertionError, match="observed|overwritten|accepted"):
+            bench.run_script(report, finding, entry.kernel, tmp_path)
+        bench.run_script(report, finding, mended(entry, finding), tmp_path)
