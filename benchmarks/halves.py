@@ -20,7 +20,7 @@ def stepwise_log_softmax(x: Tensor) -> Tensor:
 
 
 def _ctc(log_probs: Tensor, *rest: Tensor | int) -> Tensor:
-    return torch.nn.functional.ctc_loss(log_probs.float(), *rest, reduction="none")  # type: ignore[arg-type]
+    return torch.nn.functional.ctc_loss(log_probs.float(), *rest, reduction="none")  # type: ignore[arg-type, misc]
 
 
 def ctc_half_softmax(x: Tensor, *rest: Tensor | int) -> Tensor:

@@ -29,8 +29,8 @@ def resolve(op: Operation, given: Given) -> Backend:
         return _named(op, given)
     if not callable(given):
         raise ValueError(f"a backend is a name or a function, not {type(given).__name__}")
-    inner: object = given.func if isinstance(given, partial) else given
-    return Backend(getattr(inner, "__name__", getattr(inner, "name", type(inner).__name__)), given)
+    function: object = given.func if isinstance(given, partial) else given
+    return Backend(getattr(function, "__name__", getattr(function, "name", type(function).__name__)), given)
 
 
 def resolve_all(op: Operation, given: Several) -> list[Backend]:
