@@ -42,6 +42,18 @@ def test_an_experiment_that_gets_no_answer_neither_explains_nor_rules_out(silenc
     assert "negative-scores" not in found.ruled_out and "ties" in found.ruled_out
 
 
+def test_a_setting_that_cannot_be_changed_is_not_ruled_out():
+    kernel = kernels.refusing(lambda x, k, renormalize: not renormalize, kernels.spoilt(lambda *_: True))
+    (finding,) = faults(bench.check("topk", kernel, bench.probes_of("topk")))
+    assert any(line.startswith("Left open") and "renormalization" in line for line in finding.evidence)
+
+
+def test_samples_of_a_large_batch_are_tried_alone_too():
+    planted = kernels.spoilt(lambda x, *_: (x[:, 0] == 1).sum() >= 20)
+    case = lp.topk.Case(np.tile([1, 2, 3], (24, 1)), 1, dtype="float32")
+    assert diagnosis(planted, Call(case)).cause == "batch-dependence"
+
+
 def test_the_three_answers():
     ledger = bench.ledger("topk", kernels.refusing(lambda x, k, flag: flag, kernels.spoilt(lambda x, k, flag: k > 1)))
     experiments, failed = ledger.experiments("float32", 3), ledger.caller.run(NEGATIVE)

@@ -59,6 +59,20 @@ def test_each_kind_of_signature_gets_the_options_that_it_takes_and_the_rest_are_
     assert lp.run(CASE, kernel, options={"reduction": "sum"}, isolate=False).outputs[0].shape == ()
 
 
+def test_an_option_that_kwargs_swallows_is_named_and_no_fault():
+    options = {"reduction": "mean", "zero_infinity": True}
+    row = lp.compare(CASE, lambda *given, **_: kernels.ctc(*given), options=options, isolate=False).iloc[0]
+    assert (row.verdict, row.ignored_options) == ("match", "reduction")
+
+
+def test_an_option_is_not_dropped_for_an_error_on_some_inputs():
+    def kernel(gating, k, renormalize, **options):
+        return kernels.topk(gating, k, renormalize, **options if len(gating) > 20 else {})
+
+    report = lp.check("topk", kernel, cases=[lp.topk.generate(30)], options={"fast": True}, isolate=False)
+    assert not report.ok and "more than 20 rows" in report.headline
+
+
 def test_a_check_says_which_options_the_kernel_did_not_get_and_its_script_passes_the_others(file, tmp_path):
     report = lp.check("ctc", f"{file}:ctc", cases=[], options={"factor": 2, "zero_infinity": True}, isolate=False)
     assert not report.ok and "does not take zero_infinity" in str(report)

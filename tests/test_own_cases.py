@@ -147,12 +147,12 @@ def test_a_batch_that_had_to_be_trimmed_gets_both_results():
     assert "refuses your batch as given" in first_sentence(report) and "padding cut off, it is right" in report.headline
 
 
-def recording(takes, seen, returns=None):
+def recording(takes, seen):
     def kernel(gating, k, renormalize):
         if str(gating.dtype).removeprefix("torch.") not in takes:
             raise TypeError("not that dtype")
         seen.add((len(gating), str(gating.dtype).removeprefix("torch.")))
-        weights, ids = gating.to(returns or torch.float64).softmax(1).topk(k)
+        weights, ids = gating.double().softmax(1).topk(k)
         return weights, ids
 
     return kernel
@@ -162,24 +162,43 @@ EVERY = ["float64", "float32", "float16", "bfloat16"]
 
 
 @pytest.mark.parametrize(
-    ("own", "requested", "takes", "returns", "ran", "said"),
+    ("own", "requested", "takes", "ran", "said"),
     [
-        *((dtype, None, [dtype], None, dtype, "its own dtype") for dtype in EVERY),
-        ("bfloat16", None, ["float32"], None, "float32", "since the kernel refuses bfloat16"),
-        ("float64", None, ["float32"], None, "float32", "since the kernel refuses float64"),
-        ("float64", None, EVERY, torch.float32, "float32", "answers float64 input in float32"),
-        ("float16", "float32", EVERY, None, "float32", "as you asked"),
-        ("float32", "bfloat16", EVERY, None, "bfloat16", "as you asked"),
-        ("", None, EVERY, None, "float32", "plain numbers"),
-        ("", "float64", EVERY, None, "float64", "as you asked"),
+        *((dtype, None, [dtype], dtype, "its own dtype") for dtype in EVERY),
+        ("bfloat16", None, ["float32"], "float32", "since the kernel refuses bfloat16"),
+        ("float64", None, ["float32"], "float32", "since the kernel refuses float64"),
+        ("float16", "float32", EVERY, "float32", "as you asked"),
+        ("float32", "bfloat16", EVERY, "bfloat16", "as you asked"),
+        ("", None, EVERY, "float32", "plain numbers"),
+        ("", "float64", EVERY, "float64", "as you asked"),
     ],
 )
-def test_the_dtype_that_a_batch_runs_in_is_stated(own, requested, takes, returns, ran, said):
+def test_the_dtype_that_a_batch_runs_in_is_stated(own, requested, takes, ran, said):
     seen, case = set(), lp.topk.Case(lp.topk.generate(37).gating.tolist(), 2, dtype=own)
-    report = check("topk", recording(takes, seen, returns), dtype=requested, cases=[case])
+    report = check("topk", recording(takes, seen), dtype=requested, cases=[case])
     assert report.ok and report.dtype == ran and {dtype for rows, dtype in seen if rows == 37} == {ran}
     assert f"It ran as {ran}" in report.notes[0] and said in report.notes[0]
     assert (f"Your {own} batch ran as {ran}" in report.headline) == (own not in ("", ran))
+
+
+def test_float64_that_is_answered_in_float32_gets_that_budget_unless_float64_was_requested():
+    case = lp.topk.Case(np.random.default_rng(0).standard_normal((40, 8)), 2)
+    report = check("topk", kernels.topk, cases=[case])
+    assert report.ok and report.dtype == "float64" and "held to float32's budget" in report.headline
+    assert causes(check("topk", kernels.topk, cases=[case], dtype="float64")) == ["low-precision"]
+    planted = kernels.spoilt(lambda x, *_: x.dtype == torch.float64 and len(x) > 20)
+    assert causes(check("topk", planted, cases=[case])) == ["size-threshold"]
+    widening = check("topk", lambda *given: [each.double() for each in kernels.topk(*given)], cases=[case])
+    assert causes(widening) == ["low-precision"] and 'dtype="float32"' in widening.headline
+
+
+@pytest.mark.parametrize(
+    ("row", "refused"),
+    [([1, 2, -np.inf], lambda x, *_: x.isinf().any()), ([np.nan] * 3, lambda x, *_: (x == -7).any())],
+)
+def test_a_refusal_is_not_excused_by_a_mask_or_by_a_mistake_that_is_not_its_reason(row, refused):
+    report = check("topk", kernels.refusing(refused), cases=[lp.topk.Case([row, [1, -7, 2]], 1)])
+    assert not report.checked and "refuses your batch: RuntimeError: not built for that" in first_sentence(report)
 
 
 def test_a_requested_dtype_that_is_refused_is_not_replaced():

@@ -16,8 +16,11 @@ from lossprobe.core.layouts import Layout
 from lossprobe.core.result import Status
 from lossprobe.sequence.features import FEATURES
 
-QUICK = lambda x: 0.001  # noqa: E731
 BASIC = probe(lp.topk.generate(), Role.BASIC)
+
+
+def quick(x):
+    return 0.001
 
 
 @pytest.mark.parametrize("op", ["ctc", "rnnt", "topk"])
@@ -110,7 +113,7 @@ def test_sigkill_is_lack_of_memory_only_on_a_large_case(rows, verdict):
     def kernel(*_):
         raise Dies(Status.KILLED)
 
-    assert bench.screen("topk", kernel, seconds=QUICK).run(probe(lp.topk.generate(rows)), "float32").verdict == verdict
+    assert bench.screen("topk", kernel, seconds=quick).run(probe(lp.topk.generate(rows)), "float32").verdict == verdict
 
 
 @pytest.mark.parametrize(
@@ -130,7 +133,7 @@ def test_an_ending_that_a_fresh_process_does_not_repeat(status, calls, expected)
             raise Dies(status)
         return kernels.topk(*arguments)
 
-    outcomes = bench.screen("topk", kernel, seconds=QUICK).run_all([BASIC] * 8, "float32")
+    outcomes = bench.screen("topk", kernel, seconds=quick).run_all([BASIC] * 8, "float32")
     assert standing(outcomes, strict=False) is expected and (expected is Standing.FAILED or outcomes[3].stray)
 
 
@@ -140,7 +143,7 @@ def test_probes_like_those_that_killed_it_are_left_out_and_the_others_still_run(
             raise Dies
         return kernels.topk(gating[:, :100], k, renormalize)
 
-    subject = bench.subject("topk", planted, QUICK)
+    subject = bench.subject("topk", planted, quick)
     assert sorted(bench.causes(bench.report(subject))) == ["renormalization", "size-threshold"]
     assert subject.runner.deaths < 30
 
@@ -151,3 +154,36 @@ def test_no_experiment_builds_a_case_far_larger_than_the_failure():
     assert None in grown and all(each.case.values.size <= 2**23 for each in grown if each)
     again = [feature.without(each) for each in grown if each for feature in FEATURES]
     assert all(each.case.values.size <= 2**24 for each in again if each)
+
+
+@pytest.mark.parametrize("then", [Status.KILLED, Status.TIMED_OUT])
+def test_a_crash_stands_even_if_its_repeat_runs_out_of_memory_or_time(then):
+    endings = iter([Status.DIED, then])
+
+    def kernel(*_):
+        raise Dies(next(endings))
+
+    assert bench.screen("topk", kernel, seconds=quick).run(probe(lp.topk.generate(8000)), "float32").verdict == "crash"
+
+
+def test_a_hang_on_a_hazard_does_not_shorten_the_wait_on_ordinary_input():
+    def seconds(x):
+        return np.inf if np.isnan(x).any() else 30 if len(x) == 9 else 0.001
+
+    probes = [BASIC, probe(lp.topk.Case([[np.nan, 1]], 1), Role.HAZARD), probe(lp.topk.generate(9))]
+    outcomes = bench.screen("topk", kernels.topk, seconds=seconds).run_all(probes, "float32")
+    assert [outcome.verdict for outcome in outcomes] == ["match", "crash", "match"]
+
+
+def test_a_reduction_that_sets_in_at_some_size_is_wrong():
+    def planted(x, *rest):
+        return kernels.ctc(x, *rest) / (x.shape[1] if x.shape[1] > 32 else 1)
+
+    (finding,) = bench.check("ctc", planted, bench.probes_of("ctc", "upstream gradient")).findings
+    assert finding.summary == "The loss is right at 32 samples and wrong at 33."
+
+
+def test_a_second_try_keeps_the_setting_that_the_kernel_needs():
+    kernel = kernels.refusing(lambda x, k, renormalize: not renormalize or x.min() <= 0)
+    outcomes = bench.screen("topk", kernel).run_all(bench.probes_of("topk", "negative scores"), "float32")
+    assert all(outcome.final.right for outcome in outcomes) and len(outcomes[-1].final.dropped) == 2

@@ -12,13 +12,15 @@ from .libraries import from_k2, from_optax, from_torch, from_torchaudio
 
 @dataclass(frozen=True)
 class Backend:
+    """A kernel with its label, and where it must run."""
+
     name: str
     kernel: Kernel
     library: str = ""  # empty for a user's kernel
     device: str = ""  # the type of device that it is tied to
     python: str = ""  # another environment's interpreter
     route: str = ""  # the torch kernel that must be seen to run
-    obstacle: Callable[[Any], str] | None = None  # predicts from a case why that kernel will not
+    dispatch_rule: Callable[[Any], str] | None = None  # predicts from a case why that kernel will not
     adapter: Callable[[Kernel], Kernel] | None = None  # gives `kernel` our signature
 
     def device_for(self, asked: object) -> str:
@@ -31,7 +33,9 @@ _BUILT_IN = {
     ctc.OPERATION: (
         Backend("torch-cpu", from_torch.torch_native, "torch", "cpu", route="native"),
         Backend("torch-cuda", from_torch.torch_native, "torch", "cuda", route="native"),
-        Backend("torch-cudnn", from_torch.torch_cudnn, "torch", "cuda", route="cudnn", obstacle=ctc.cudnn_obstacle),
+        Backend(
+            "torch-cudnn", from_torch.torch_cudnn, "torch", "cuda", route="cudnn", dispatch_rule=ctc.cudnn_obstacle
+        ),
         Backend("optax", from_optax.optax_ctc, "optax", "cpu"),
         Backend("k2", from_k2.k2_ctc, "k2"),
     ),

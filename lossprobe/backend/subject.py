@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ..core.call import Call
-from ..core.judge import Exact
+from ..core.judge import Exact, Terms
 from ..core.operation import Operation
 from ..core.result import Result, Status
 from ..core.trial import Trial
@@ -16,11 +16,14 @@ from ..running.runner import Runner
 from ..running.signatures import Keywords
 from .builtin import Backend
 
+_PLAIN_TERMS = Terms()
 _DIRT = (math.nan, 1.0, -3e4, 0.37)
 
 
 @dataclass
 class Subject:
+    """A loaded backend. `run` is the one way to a judged call, for sweeps and checks alike."""
+
     op: Operation
     backend: Backend
     device: str
@@ -34,6 +37,8 @@ class Subject:
     timeout: float
     warmup: int
     rejected: set[str] = field(default_factory=set)  # options that its open-ended signature turned out not to take
+    unheeded: set[str] = field(default_factory=set)  # those that it took in that way, and did not act on
+    has_answered: bool = False
 
     @property
     def version(self) -> str:
@@ -48,24 +53,23 @@ class Subject:
 
     @property
     def ignored(self) -> list[str]:
-        """The options that it does not get."""
-        return [name for name in self.asked if name not in self.options]
+        """The options that have no effect on it."""
+        return [name for name in self.asked if name not in self.options or name in self.unheeded]
 
     def run(
         self,
         call: Call,
         exact: Exact | None = None,
         *,
-        form: str = "",
-        confirm: bool = True,
+        terms: Terms = _PLAIN_TERMS,
+        retry: bool = True,
         timeout: float | None = None,
         profile: bool = False,
     ) -> Trial:
         """Call the kernel and judge it: the first failure among the call's repeats, or else the last of them.
 
         exact: the reference, if it is at hand.
-        form: the form of the gradient that the kernel is known to use.
-        confirm: after a death or a hang, try again in a fresh child, since an earlier call may have done the damage.
+        retry: after a death or a hang, try again in a fresh child, since an earlier call may have done the damage.
         profile: look for torch's kernel with the profiler, which is slow but sees through a wrapper.
         """
         runner = self.hazard_runner if call.hazard else self.runner
@@ -76,10 +80,13 @@ class Subject:
         for repeat in range(call.repeats):
             request = self._request(call, repeat if call.repeats > 1 else call.dirt, profile)
             result = self._send(runner, request, timeout or self.timeout)
-            if confirm and result.fatal and runner.isolated:
+            if retry and result.fatal and runner.isolated:
                 again = self._send(runner, request, timeout or self.timeout)
-                result = again if again.fatal else replace(again, earlier=result)
-            trial = self._judge(call, result, exact, form)
+                if not again.fatal:
+                    result = replace(again, earlier=result)
+                elif result.status is not Status.DIED:  # a timeout or SIGKILL must not stand in for a real crash
+                    result = again
+            trial = self._judge(call, result, exact, terms)
             if trial.failed or not trial.parts or result.earlier:
                 break
             exact = trial.exact
@@ -106,25 +113,43 @@ class Subject:
 
     def _send(self, runner: Runner, request: Request, timeout: float) -> Result:
         result = runner.call(replace(request, options=self.options), timeout)
-        if result.rejected and result.rejected not in self.keywords.names:
+        if result.rejected and result.rejected not in self.keywords.names and not self.has_answered:
             self.rejected.add(result.rejected)
             return self._send(runner, request, timeout)
+        self.has_answered |= result.status is Status.ANSWERED
         return result
 
-    def _judge(self, call: Call, result: Result, exact: Exact | None, form: str) -> Trial:
+    def _judge(self, call: Call, result: Result, exact: Exact | None, terms: Terms) -> Trial:
         if instead := self._other_kernel(call, result):
             return replace(Trial.not_run(call, Obstacle.OTHER_KERNEL, instead), result=result)
-        trial = Trial.of(call, result, exact, form=form)
+        trial = Trial.of(call, result, terms, exact)
+        if trial.failed:
+            trial = self._without_unheeded_options(trial)
         return trial.remarked(f"Once, and not again: {result.earlier.message}") if result.earlier else trial
+
+    def _without_unheeded_options(self, failed: Trial) -> Trial:
+        """**kwargs may swallow an option. A kernel that is right without it has not got that option, and no fault."""
+        options = failed.result.options
+        loose = [name for name in options if name not in self.keywords.names]
+        if not loose:
+            return failed
+        for names in (*([name] for name in loose), loose):
+            heeded = {name: value for name, value in options.items() if name not in names}
+            trial = failed.with_result(replace(failed.result, options=heeded))
+            if not trial.failed:
+                self.unheeded.update(names)
+                return trial
+        return failed
 
     def _other_kernel(self, call: Call, result: Result) -> str:
         """Why the result is not that of the torch kernel which the backend stands for, or "" if it is."""
         wanted = self.backend.route
         if not wanted or result.route == wanted:
             return ""
-        rule = self.backend.obstacle(call.case) if self.backend.obstacle else ""
-        unseen = result.status is Status.ANSWERED and call.label is None
-        if not (result.route or unseen or (rule and not result.fatal)):
-            return ""
-        instead = f"torch ran its {result.route} kernel" if result.route else f"the {wanted} kernel was not seen"
-        return f"{instead}: {rule or 'no known dispatch rule explains it'}"
+        rule = self.backend.dispatch_rule(call.case) if self.backend.dispatch_rule else ""
+        reason = rule or "no known dispatch rule explains it"
+        if result.route:
+            return f"torch ran its {result.route} kernel: {reason}"
+        should_have_shown = result.status is Status.ANSWERED and call.label is None
+        predicted = rule and not result.fatal
+        return f"the {wanted} kernel was not seen: {reason}" if should_have_shown or predicted else ""

@@ -8,8 +8,9 @@ import numpy as np
 from ..backend.subject import Subject
 from ..core.arrays import TooLarge
 from ..core.call import Call
-from ..core.case import Case, Sizes, reaches
+from ..core.case import reaches
 from ..core.checks import Checks, Feature
+from ..core.judge import Terms
 from ..core.result import Status
 from ..core.trial import Trial
 from ..core.verdict import Obstacle, Symptom
@@ -20,25 +21,27 @@ _HUNGRY = 2**24  # bytes. On a case that needs more, SIGKILL is taken for the ou
 
 @dataclass
 class Caller:
+    """A subject, and what is known of it so far. Probes and experiments both go through here."""
+
     subject: Subject
     pace: Pace = field(default_factory=Pace)
-    form: str = ""  # of the gradient, where the kernel was right
+    terms: Terms = Terms()
     has_gradient: bool = False
     refuses: list[Feature] = field(default_factory=list)
-    hangs_at: list[Sizes] = field(default_factory=list)
+    hung: list[Call] = field(default_factory=list)
     profile: bool = True  # until an answer shows that the route can be seen without
 
     @property
     def checks(self) -> Checks:
         return self.subject.op.require_checks()
 
-    def run(self, call: Call, confirm: bool = False) -> Trial:
+    def run(self, call: Call, retry: bool = False) -> Trial:
         """One judged call. To run out of time or memory on a case that is large for this kernel accuses nobody."""
-        subject, limit = self.subject, self._time_limit(call.case)
+        subject, limit = self.subject, self._time_limit(call)
         profile = self.profile and bool(subject.op.routes)
         try:
             call.case.require_memory()
-            trial = subject.run(call, form=self.form, confirm=confirm, timeout=limit, profile=profile)
+            trial = subject.run(call, terms=self.terms, retry=retry, timeout=limit, profile=profile)
         except TooLarge as error:
             return Trial.not_run(call, Obstacle.TOO_LARGE, str(error))
         if trial.result.fatal or trial.result.earlier:
@@ -46,55 +49,61 @@ class Caller:
         if trial.result.status is Status.KILLED and call.case.memory > _HUNGRY:
             return trial.withheld(Obstacle.OUT_OF_MEMORY, trial.result.message)
         if trial.failure.symptom is Symptom.HANG:
-            if not self._is_hang(call.case, limit):
+            if not self._is_hang(call, limit):
                 return trial.withheld(Obstacle.OUT_OF_TIME, f"it gave no answer in {limit:g} s, and may only be slow")
-            self.hangs_at.append(call.case.sizes)
-        return self._learn_from(trial)
+            self.hung.append(call)
+        trial = self._with_missing_gradient(trial)
+        self._learn_from(trial)
+        return trial
 
     def run_as_accepted(self, call: Call) -> Trial:
         """`run`, and after a refusal once more, without spare padding and what the kernel is known to refuse."""
         trial = self.run(call)
         if trial.obstacle is not Obstacle.REFUSED:
             return trial
-        cosmetic = [feature for feature in self.checks.features if feature.cosmetic]
-        accepted, dropped = drop(call, [*self.refuses, *cosmetic])
+        accepted, dropped = drop(call, [*self.checks.cosmetic_features, *self.refuses])
         return self.run(accepted) if dropped else trial
 
-    def _time_limit(self, case: Case) -> float:
-        """A kernel that is known to hang has failed already, so its further hangs are not waited out in full."""
-        timeout = self.subject.timeout
-        return min(timeout, 2 + 100 * self.pace.predict(case)) if self.hangs_at else timeout
+    def _hangs_like(self, call: Call) -> list[Call]:
+        """A hang on a hazard says nothing about ordinary input."""
+        return [earlier for earlier in self.hung if call.hazard or not earlier.hazard]
 
-    def _is_hang(self, case: Case, limit: float) -> bool:
+    def _time_limit(self, call: Call) -> float:
+        """Once a kernel is known to hang, its further hangs are not waited out in full."""
+        timeout = self.subject.timeout
+        return min(timeout, 2 + 100 * self.pace.predict(call.case)) if self._hangs_like(call) else timeout
+
+    def _is_hang(self, call: Call, limit: float) -> bool:
         """Where nothing near the case's size has been timed, first time ever larger plain cases on the way to it."""
-        if self.pace.is_ample(limit, case) or any(reaches(case.sizes, known) for known in self.hangs_at):
+        case = call.case
+        if self.pace.is_ample(limit, case):
+            return True
+        if any(reaches(case.sizes, earlier.case.sizes) for earlier in self._hangs_like(call)):
             return True
         for sizes in self.pace.steps_towards(case):
             step = self.subject.op.plain_case(sizes, dtype=case.dtype)
-            result = self.subject.run(drop(Call(step), self.refuses)[0], confirm=False, timeout=limit).result
+            result = self.subject.run(drop(Call(step), self.refuses)[0], retry=False, timeout=limit).result
             if result.status is Status.TIMED_OUT:
                 return self.pace.is_ample(limit, step)
             if result.status is Status.ANSWERED:
                 self.pace.record(step, result.seconds)
         return self.pace.is_ample(limit, case)
 
-    def _learn_from(self, trial: Trial) -> Trial:
+    def _with_missing_gradient(self, trial: Trial) -> Trial:
         """A kernel that has given a gradient before, and gives none now, is judged on a gradient of zeros."""
-        call, result = trial.call, trial.result
-        if result.status is Status.ANSWERED:
-            self.pace.record(call.case, result.seconds)
-            self.profile &= result.hidden
-        if not trial.parts:
+        if not (self.has_gradient and trial.forward_only):
             return trial
-        if len(trial.parts) == len(call.case.operation.outputs):
-            self.has_gradient = call.case.operation.differentiable
-        elif self.has_gradient:
-            zeros = np.zeros(call.case.values.shape, np.float32)
-            completed = replace(result, outputs=(*result.outputs, zeros), dtypes=(*result.dtypes, "float32"))
-            trial = Trial.of(call, completed, trial.exact, form=self.form)
-        if trial.right and not self.form:
-            self.form = trial.form
-        return trial
+        result, zeros = trial.result, np.zeros(trial.call.case.values.shape, np.float32)
+        return trial.with_result(replace(result, outputs=(*result.outputs, zeros), dtypes=(*result.dtypes, "float32")))
+
+    def _learn_from(self, trial: Trial) -> None:
+        if trial.result.status is Status.ANSWERED:
+            self.pace.record(trial.call.case, trial.result.seconds)
+            self.profile &= trial.result.hidden
+        if trial.parts and not trial.forward_only:
+            self.has_gradient = self.subject.op.differentiable
+        if trial.right and not self.terms.form:
+            self.terms = replace(self.terms, form=trial.form)
 
 
 def drop(call: Call, features: Iterable[Feature]) -> tuple[Call, tuple[Feature, ...]]:

@@ -17,6 +17,8 @@ REPEATS = 16
 
 @dataclass(frozen=True, eq=False)
 class Diagnosis:
+    """The cause of one failure, with the trial that shows it and the evidence in a sentence."""
+
     cause: Cause
     trial: Trial
     summary: str
@@ -36,7 +38,8 @@ class Diagnosis:
     def accounts_for(self, call: Call) -> bool:
         """Whether a like failure on this call is the same fault again."""
         if edge := self.boundary:
-            return edge.bad < edge.good or edge.bad < 10 or call.case.sizes[edge.axis] >= edge.bad
+            anywhere = edge.bad < edge.good or edge.bad < 10  # it strikes among the sizes that every probe has
+            return anywhere or call.case.sizes[edge.axis] >= edge.bad
         if self.reach is Reach.BATCHES:
             return call.case.batch_size > 1
         return self.reach is not Reach.NONE
@@ -84,7 +87,9 @@ def feature_explanation(feature: Feature) -> Explanation:
         if feature.single_sample and trial.call.case.batch_size > 1:
             return ""
         without = feature.without(trial.call)
-        if without is None or not experiments.cures(trial, without):
+        if without is None:
+            return experiments.abstain() if feature.shows_in(trial.call) else ""
+        if not experiments.cures(trial, without):
             return ""
         present = trial.call.layout.value if feature is STRIDES else feature.present
         right = "right" if trial.failure.numerical else "runs correctly"

@@ -32,6 +32,8 @@ class Ledger:
 
 @dataclass
 class Experiments:
+    """The ration of calls for one job on one failure, and how their trials are read."""
+
     ledger: Ledger
     dtype: str
     calls_left: int
@@ -92,7 +94,16 @@ class Experiments:
 
     def cures(self, failed: Trial, call: Call) -> bool:
         """Whether the kernel is shown to be rid of the failure on this other call."""
-        return self.answer(failed, self.run(call)) is Answer.CURED
+        other = self.run(call)
+        if other.call.fingerprint == failed.call.fingerprint:  # the change was refused, and so taken back
+            self.abstain()
+            return False
+        return self.answer(failed, other) is Answer.CURED
+
+    def abstain(self) -> str:
+        """For an explanation that cannot be tested here, and so is not ruled out. Returns "", for it to return."""
+        self.unanswered += 1
+        return ""
 
     def persists(self, failed: Trial, other: Trial) -> bool:
         """Whether another trial is shown to fail too."""

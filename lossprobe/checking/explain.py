@@ -19,6 +19,8 @@ _FAINT = 10  # budgets. A failure below this is explained last, since a clearer 
 
 @dataclass(eq=False)
 class Fault:
+    """One thing that is wrong with the kernel, and the probes that it made fail."""
+
     diagnosis: Diagnosis
     everywhere: bool = False  # it showed on plain input, so it accounts for any failure of its kind
     outcomes: list[Outcome] = field(default_factory=list)
@@ -73,7 +75,7 @@ def _order(outcome: Outcome) -> tuple[bool, bool, float]:
 def trial_of(ledger: Ledger, outcome: Outcome) -> Trial:
     """An outcome's call and result, judged again. The reference is not kept in between, to spare memory."""
     assert outcome.call and outcome.result
-    return Trial.of(outcome.call, outcome.result, form=ledger.caller.form)
+    return Trial.of(outcome.call, outcome.result, ledger.caller.terms)
 
 
 @dataclass
@@ -139,7 +141,8 @@ class _Explainer:
                 fault.more.append(found)
                 return fault
         featureless = not any(feature.shows_in(found.trial.call) for feature in self._features_of(found.cause))
-        on_plain_input = outcome.role is Role.BASIC and featureless and not found.boundary and found.reach is Reach.NONE
+        unconditional = featureless and not found.boundary and found.reach is Reach.NONE
+        on_plain_input = outcome.role is Role.BASIC and unconditional
         self.faults.append(fault := Fault(found, everywhere=on_plain_input or found.reach is Reach.ALWAYS))
         if fault.everywhere:
             self.ledger.everywhere.add(found.trial.failure)

@@ -69,7 +69,9 @@ def minimise(experiments: Experiments, diagnosis: Diagnosis, other_causes: set[C
     def holds(other: Trial) -> bool:
         if other.failure != start.failure or other.ratio < min(start.ratio, 30):
             return False
-        if other.call.hazard not in (Hazard.NONE, start.call.hazard) or _is_infinite(other) > _is_infinite(start):
+        if other.call.hazard not in (Hazard.NONE, start.call.hazard):
+            return False
+        if _is_infinite(other) and not _is_infinite(start):
             return False
         if any(feature.shows_in(other.call) for feature in absent):
             return False

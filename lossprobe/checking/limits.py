@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from ..core.call import Call
 from ..core.case import Sizes
-from ..core.checks import Answer, Role
+from ..core.checks import Answer, Feature, Role
 from ..core.trial import Trial
 from ..core.verdict import Obstacle
 from .caller import drop
@@ -18,9 +18,16 @@ _MOST_SEARCHES = 12
 
 @dataclass(frozen=True)
 class Limit:
+    """Something that the kernel refuses."""
+
     what: str  # "more than 64 experts"
     message: str  # the kernel's own
-    dispensable: bool = False  # a caller loses nothing by keeping within it
+    feature: Feature | None = None
+
+    @property
+    def dispensable(self) -> bool:
+        """Whether a caller loses nothing by keeping within it."""
+        return self.feature is not None and self.feature.dispensable
 
 
 @dataclass(frozen=True)
@@ -40,22 +47,34 @@ class _Edge:
 
 
 def find_limits(ledger: Ledger, outcomes: Sequence[Outcome], dtype: str) -> list[Limit]:
-    """One for each thing that is refused, with those that a caller should mind first. Hazards may be refused."""
-    counting = [outcome for outcome in walk(outcomes) if outcome.role is not Role.HAZARD]
-    taken = [outcome.sizes for outcome in counting if outcome.right or outcome.failed]
-    refused = [outcome for outcome in counting if outcome.obstacle is Obstacle.REFUSED]
+    """One for each thing that is refused, with those that a caller should mind first."""
+    refused, taken = refusals(outcomes), [each.sizes for each in walk(outcomes) if each.right or each.failed]
     limits: dict[str, Limit] = {}
     for outcome in refused:
         for feature in outcome.final.dropped:
-            limits.setdefault(feature.present, Limit(feature.present, outcome.detail, feature.dispensable))
+            limits.setdefault(feature.present, Limit(feature.present, outcome.detail, feature))
     if taken:
         search = _Search(ledger.experiments(dtype, DIAGNOSING), taken, [each.sizes for each in refused])
         for outcome in refused:
-            told_by_twin = outcome.twin and (outcome.faulty or not outcome.twin.right)
+            told_by_twin = outcome.twin and outcome.twin.obstacle is Obstacle.REFUSED
             if not (outcome.second_try or told_by_twin) and (limit := search.locate(outcome)):
                 limits.setdefault(limit.what, limit)
-        limits |= {limit.what: limit for limit in search.leftovers()}
+        limits |= {limit.what: limit for limit in as_one_limit(search.unlocated)}
     return sorted(limits.values(), key=lambda limit: limit.dispensable)
+
+
+def as_one_limit(refused: Sequence[Outcome]) -> list[Limit]:
+    """Refusals that could not be located, by the name of the first."""
+    if not refused:
+        return []
+    first, others = refused[0], len(refused) - 1
+    what = f'the input "{first.probe.group}: {first.probe.name}"'
+    return [Limit(f"{what} and {others} more" if others else what, first.detail)]
+
+
+def refusals(outcomes: Sequence[Outcome]) -> list[Outcome]:
+    """Those that may mark a limit, which a refused hazard does not."""
+    return [each for each in walk(outcomes) if each.obstacle is Obstacle.REFUSED and each.role is not Role.HAZARD]
 
 
 @dataclass
@@ -81,14 +100,6 @@ class _Search:
             return limit
         self.unlocated.append(outcome)
         return None
-
-    def leftovers(self) -> list[Limit]:
-        """The refusals that could not be located, as one limit."""
-        if not self.unlocated:
-            return []
-        first, others = self.unlocated[0], len(self.unlocated) - 1
-        what = f'the input "{first.probe.group}: {first.probe.name}"'
-        return [Limit(f"{what} and {others} more" if others else what, first.detail)]
 
     def _sizes_taken(self, axis: str) -> set[int]:
         return {sizes[axis] for sizes in self.taken}
@@ -141,12 +152,12 @@ class _Search:
         return f"{'more' if edge.good < edge.bad else 'fewer'} than {counted(edge.good, edge.axis)}"
 
     def _by_feature(self, call: Call, outcome: Outcome) -> Limit | None:
-        """A feature that it refuses only at this size, where no second try looked."""
+        """A feature that no second try took out, since the input was large or was the user's own."""
         checks = self.experiments.checks
         for feature in (*checks.all_features, *checks.settings):
             without, dropped = drop(call, [feature])
             if dropped and self.experiments.run(without).parts:
-                return Limit(f"{feature.present} in some large inputs", outcome.detail)
+                return Limit(f"{feature.present} in some inputs", outcome.detail)
         return None
 
 

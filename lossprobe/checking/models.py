@@ -1,5 +1,7 @@
 """Explanations that suit every operation. Each returns its evidence, or "" if it does not hold."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ..core.arrays import HALVES, Array, log_softmax, own_roundoff
@@ -9,7 +11,7 @@ from ..core.checks import Experimenter, Explanation, Rank, Reach
 from ..core.trial import Trial
 from ..core.verdict import Cause
 
-_FEW_SAMPLES = range(2, 17)
+_MOST_SAMPLES = 16  # that are tried one by one
 _COARSER = {
     "float64": ("float32", "float16", "bfloat16"),
     "float32": ("float16", "bfloat16"),
@@ -22,26 +24,34 @@ def row_duplication(experiments: Experimenter, trial: Trial) -> str:
     """A wrong row's output is right for the input of another row."""
     case, blamed = trial.call.case, trial.failure.output
     first = case.operation.outputs[0].name
-    if case.batch_size not in _FEW_SAMPLES or blamed is None or not trial.parts[first].observed.shape:
+    if blamed is None or not trial.parts[first].observed.shape:
         return ""
+    if case.batch_size > _MOST_SAMPLES:
+        return experiments.abstain()
     row, rows = trial.judgement.samples[0], range(case.batch_size)
     if not trial.parts[first].ratios[row].max() > 1:
         return ""
     watched = [first] if blamed.dependent else [first, blamed.name]
     for other in sorted(set(rows) - {row}, key=lambda each: abs(each - row)):
         swapped = case.take(other if each == row else each for each in rows)
-        parts = Trial.of(trial.call.on(swapped), trial.result).parts
+        parts = trial.as_answer_to(trial.call.on(swapped)).parts
         if all(parts[name].ratios[row].max() <= 1 for name in watched):
             return f"Row {row} gets the answer that belongs to row {other}."
     return ""
 
 
 def batch_dependence(experiments: Experimenter, trial: Trial) -> str:
-    """Every sample is right in a batch of its own."""
+    """The samples are right in batches of their own. Of a large batch, only wrong ones are tried."""
     batch = trial.call.case.batch_size
-    if batch not in _FEW_SAMPLES or not all(experiments.cures(trial, trial.call.take([n])) for n in range(batch)):
+    samples = range(batch) if batch <= _MOST_SAMPLES else trial.judgement.samples[:_MOST_SAMPLES]
+    if not samples:
+        return experiments.abstain()
+    if batch == 1 or not all(experiments.cures(trial, trial.call.take([sample])) for sample in samples):
         return ""
-    return f"{trial.failure.complaint} in a batch of {batch}, and each of its samples is right alone."
+    tried = (
+        "each of its samples is" if len(samples) == batch else f"the {len(samples)} wrong samples that were tried are"
+    )
+    return f"{trial.failure.complaint} in a batch of {batch}, and {tried} right alone."
 
 
 def low_precision(experiments: Experimenter, trial: Trial) -> str:
@@ -66,7 +76,8 @@ def low_precision(experiments: Experimenter, trial: Trial) -> str:
     signs = np.sign([(residual * np.nan_to_num(run.parts[name].expected)).sum() for residual, run in zip(before, runs)])
     unbiased = abs(signs.mean()) < 0.7
     for dtype in _COARSER[case.dtype]:
-        fits = not any(Trial.of(run.call, run.result, run.exact, unit=own_roundoff(dtype)).failed for run in runs)
+        coarser = replace(trial.terms, roundoff=own_roundoff(dtype))
+        fits = not any(Trial.of(run.call, run.result, coarser, run.exact).failed for run in runs)
         if fits and (erratic or (unbiased and dtype != "bfloat16")):
             budget = f"sums that are kept in {dtype}" if case.dtype in HALVES else dtype
             return f"{trial.failure.complaint} by an error that behaves like rounding and fits the budget of {budget}."

@@ -6,6 +6,7 @@ from enum import Enum, auto
 
 from ..core.call import Call
 from ..core.checks import Feature, Probe, Role
+from ..core.privacy import scrub
 from ..core.result import Result
 from ..core.trial import Trial
 from ..core.verdict import FAILURES, RIGHT, Cause, Obstacle, Output, Verdict
@@ -22,7 +23,7 @@ class Outcome:
     sizes: dict[str, int] = field(default_factory=dict)
     ratio: float = float("nan")
     route: str = ""
-    returned: str = ""  # the dtype of the first output
+    narrowed: bool = False  # float64 input was answered in float32, and held to that budget
     form: str = ""
     conventions: dict[Cause, str] = field(default_factory=dict)
     forward_only: bool = False
@@ -35,7 +36,6 @@ class Outcome:
     second_try: "Outcome | None" = None  # after a refusal
     dropped: tuple[Feature, ...] = ()  # what this second try went without
     twin: "Outcome | None" = None  # of a user's case
-    faulty: bool = False  # a user's case that a kernel has reason to refuse
     resolution: dict[Output, float] = field(default_factory=dict)  # the least relative error that would have shown
 
     @staticmethod
@@ -50,13 +50,13 @@ class Outcome:
             sizes=case.sizes,
             ratio=trial.ratio if trial.parts else float("nan"),
             route=result.route,
-            returned=result.dtypes[0] if result.dtypes else "",
+            narrowed=trial.terms.precision(case, result) != case.dtype,
             form=trial.form if trial.right else "",
             conventions=trial.conventions,
-            forward_only=0 < len(trial.parts) < len(case.operation.outputs),
+            forward_only=trial.forward_only,
             weighted=bool(result.weights),
             detached=result.detached and trial.call.label is None,
-            stray=result.earlier.message if result.earlier else "",
+            stray=scrub(result.earlier.message) if result.earlier else "",
             call=trial.call if interesting else None,
             result=result if interesting else None,
         )
@@ -80,13 +80,8 @@ class Outcome:
 
     @property
     def answered(self) -> bool:
-        """Whether something was learnt. To refuse a faulty batch is an answer, if the kernel takes its sound twin."""
-        if self.final.right or self.final.failed:
-            return True
-        if not (self.faulty and self.twin and self.final.obstacle is Obstacle.REFUSED):
-            return False
-        twin = self.twin.final
-        return twin.right and all(feature.dispensable for feature in twin.dropped)
+        """Whether something was learnt, if only on the second try."""
+        return self.final.right or self.final.failed
 
 
 def walk(outcomes: Iterable[Outcome]) -> Iterator[Outcome]:
@@ -97,6 +92,8 @@ def walk(outcomes: Iterable[Outcome]) -> Iterator[Outcome]:
 
 
 class Standing(Enum):
+    """The verdict on a whole kernel."""
+
     OK = auto()
     FAILED = auto()
     NOT_CHECKED = auto()  # neither cleared nor accused

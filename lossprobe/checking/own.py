@@ -21,18 +21,22 @@ class DtypeReason(Enum):
     REQUESTED = auto()
     UNTYPED = auto()  # it was given as plain numbers
     REFUSED = auto()  # the kernel does not take its own
-    NARROWED = auto()  # the kernel answers float64 input in float32
 
 
 @dataclass(frozen=True)
 class DtypeChoice:
+    """The dtype that a case runs in."""
+
     dtype: str
     reason: DtypeReason
     trial_run: Outcome | None = None  # the basic probe that settled it
+    refusal: str = ""  # the kernel's message
 
 
 @dataclass(frozen=True, eq=False)
 class OwnCase:
+    """One of the user's cases, and how it came out."""
+
     case: Case  # as it was given
     choice: DtypeChoice
     outcome: Outcome
@@ -64,15 +68,12 @@ def _try_dtype(screen: Screen, dtype: str, basic: Probe) -> DtypeChoice:
     if dtype == USUAL_DTYPE:
         return DtypeChoice(dtype, DtypeReason.OWN)
     outcome = screen.run(basic, dtype)
-    final = outcome.final
-    if dtype == "float64" and final.returned == USUAL_DTYPE:
-        return DtypeChoice(USUAL_DTYPE, DtypeReason.NARROWED)
-    if final.obstacle is not Obstacle.REFUSED:
+    if outcome.final.obstacle is not Obstacle.REFUSED:
         return DtypeChoice(dtype, DtypeReason.OWN, outcome)
     usual = screen.run(basic, USUAL_DTYPE)
     if usual.final.obstacle is Obstacle.REFUSED:
         return DtypeChoice(dtype, DtypeReason.OWN)
-    return DtypeChoice(USUAL_DTYPE, DtypeReason.REFUSED, usual)
+    return DtypeChoice(USUAL_DTYPE, DtypeReason.REFUSED, usual, outcome.detail)
 
 
 def screen_own(screen: Screen, cases: Sequence[Case], choices: Sequence[DtypeChoice], seed: int) -> list[OwnCase]:
@@ -83,15 +84,18 @@ def screen_own(screen: Screen, cases: Sequence[Case], choices: Sequence[DtypeCho
 
 
 def _screen_one(screen: Screen, name: str, case: Case, choice: DtypeChoice, seed: int) -> OwnCase:
-    """A refused case is tried again only in ways that leave it the same problem. Its twin may lose any feature."""
+    """A refused case is tried again only as the same problem, or with what is amiss put right.
+
+    Its twin may lose any feature, and so shows what else the kernel refuses.
+    """
     checks, damaging = screen.caller.checks, case.hazard is Hazard.NO_FRAMES
+    advice = checks.advice(case) if checks.advice else []
+    repairs = [feature for feature in checks.features if any(each.cause is feature.cause for each in advice)]
     widening = [] if choice.reason is DtypeReason.REQUESTED else [_OWN_DTYPE]
-    cosmetic = [feature for feature in checks.features if feature.cosmetic]
     probe = Probe("your cases", name, lambda: Call(case), Role.OWN, damaging=damaging)
-    outcome = screen.run(probe, choice.dtype, cosmetic + widening)
+    outcome = screen.run(probe, choice.dtype, [*checks.cosmetic_features, *widening, *repairs])
     if make_twin := checks.twin:
         twin = Probe("their low-loss twins", name, lambda: Call(make_twin(case, seed)), Role.TWIN, damaging=damaging)
-        outcome = replace(outcome, twin=screen.run(twin, choice.dtype, [*checks.features, *checks.settings, *widening]))
-    advice = checks.advice(case) if checks.advice else []
-    standing = tuple(each.text for each in advice if each.moot_under not in outcome.final.conventions)
-    return OwnCase(case, choice, replace(outcome, faulty=bool(standing or case.hazard)), standing)
+        outcome = replace(outcome, twin=screen.run(twin, choice.dtype, [*widening, *checks.features, *checks.settings]))
+    relevant = tuple(each.text for each in advice if each.moot_under not in outcome.final.conventions)
+    return OwnCase(case, choice, outcome, relevant)

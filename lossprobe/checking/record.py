@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from ..backend.subject import Subject
 from ..core.case import Case
 from ..core.checks import Probe
+from ..core.judge import Terms
 from .caller import Caller
 from .experiments import Ledger
 from .explain import explain, unexplained
 from .findings import Finding, convention_findings, fault_findings
-from .limits import Limit, find_limits
+from .limits import Limit, as_one_limit, find_limits, refusals
 from .outcome import Outcome, Standing, standing
-from .own import USUAL_DTYPE, OwnCase, choose_dtypes, screen_own
+from .own import USUAL_DTYPE, DtypeChoice, OwnCase, choose_dtypes, screen_own
 from .screen import Screen
 
 
@@ -42,19 +43,25 @@ def run_check(
     """Check a kernel on some probes, the first of which is a basic one, and on the user's cases."""
     if subject.problem:
         return Record(subject, dtype or USUAL_DTYPE, strict, seed)
-    screen = Screen(Caller(subject))
+    screen = Screen(Caller(subject, terms=Terms(may_narrow=dtype is None)))
     choices = choose_dtypes(screen, cases, dtype, probes[0])
     dtype = choices[0].dtype if choices else dtype or USUAL_DTYPE
-    outcomes = list(dict.fromkeys(each.trial_run for each in choices if each.trial_run and each.trial_run.final.failed))
-    outcomes += screen.run_all(probes, dtype)
+    outcomes = _failed_trial_runs(choices) + screen.run_all(probes, dtype)
     own = screen_own(screen, cases, choices, seed)
     outcomes += [each.outcome for each in own]
 
     ledger = Ledger(screen.caller)
+    limits = as_one_limit(refusals(outcomes))
     try:
         limits = find_limits(ledger, outcomes, dtype)
         findings = fault_findings(ledger, explain(ledger, outcomes)) + convention_findings(ledger, outcomes)
     except Exception as error:  # a fault of ours must not cost the user what was measured
         warnings.warn(f"lossprobe broke down while it looked for causes: {error!r}", stacklevel=3)
-        limits, findings = [], fault_findings(ledger, unexplained(ledger, outcomes))
+        findings = fault_findings(ledger, unexplained(ledger, outcomes))
     return Record(subject, dtype, strict, seed, (*outcomes,), (*own,), (*findings,), (*limits,), ledger.clock_fired)
+
+
+def _failed_trial_runs(choices: Sequence[DtypeChoice]) -> list[Outcome]:
+    """A call that was only meant to settle a dtype counts too if it fails, as a kernel's very first call may."""
+    runs = dict.fromkeys(choice.trial_run for choice in choices)
+    return [run for run in runs if run and run.final.failed]

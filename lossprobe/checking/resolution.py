@@ -4,7 +4,6 @@ import bisect
 import math
 from dataclasses import replace
 
-from ..core.arrays import roundoff
 from ..core.trial import Trial
 from ..core.verdict import Output
 
@@ -22,7 +21,7 @@ def resolution(trial: Trial) -> dict[Output, float]:
         def shows(error: float) -> bool:
             outputs = list(result.outputs)
             outputs[position] = outputs[position] * (1 + error)
-            comparison = exact.compare(replace(result, outputs=tuple(outputs)), roundoff(case.dtype), trial.form)
+            comparison = exact.compare(replace(result, outputs=tuple(outputs)), trial.unit, trial.terms)
             return any(part.outside for part in comparison.parts.values())
 
         return [*_ERRORS, math.inf][bisect.bisect_left(_ERRORS, True, key=shows)]

@@ -46,7 +46,7 @@ class Screen:
     def run_all(self, probes: Sequence[Probe], dtype: str) -> list[Outcome]:
         """The outcomes, in order. If no basic probe gets an output from the kernel, the others are not tried."""
         outcomes: list[Outcome] = []
-        callable_at_all = False
+        basic, callable_at_all = sum(probe.role is Role.BASIC for probe in probes), False
         for index, probe in enumerate(progress(probes, "probes")):
             if probe.role is not Role.BASIC and not callable_at_all:
                 break
@@ -55,7 +55,16 @@ class Screen:
             outcomes.append(outcome := self.run(probe, dtype))
             final = outcome.final
             callable_at_all |= final.right or (final.failed and not (final.result and final.result.fatal))
+            if index + 1 == basic:
+                self._bar_conventions(outcomes)
         return outcomes
+
+    def _bar_conventions(self, basic: Sequence[Outcome]) -> None:
+        """A kernel that does not reduce its losses on the basic probes may not start to at some size."""
+        caller = self.caller
+        if all(outcome.final.right for outcome in basic):
+            shown = {cause for outcome in basic for cause in outcome.final.conventions}
+            caller.terms = replace(caller.terms, barred=caller.checks.steady - shown)
 
     def run(self, probe: Probe, dtype: str, may_drop: Sequence[Feature] | None = None) -> Outcome:
         """One probe in `dtype`. If it is refused, it is tried again without some of `may_drop`, by default any."""
@@ -83,9 +92,9 @@ class Screen:
         return ""
 
     def _measure(self, probe: Probe, call: Call) -> Outcome:
-        trial = self.caller.run(call, confirm=self._deadly is None)
+        trial = self.caller.run(call, retry=self._deadly is None)
+        trial = self._count_stray(trial)
         if probe.role is not Role.HAZARD:
-            trial = self._count_stray(trial)
             self._remember_death(trial)
         if probe.damaging and trial.verdict not in (Verdict.REFUSED, Verdict.NOT_RUN):
             self.caller.subject.runner.restart()
@@ -108,7 +117,7 @@ class Screen:
             self._stalls += 1
             if self._stalls < 2:
                 return trial
-        return Trial.of(trial.call, stray)
+        return trial.with_result(stray)
 
     def _remember_death(self, trial: Trial) -> None:
         """Each death costs a process and the verdict is settled, so later probes that are like these are left out."""
@@ -135,21 +144,24 @@ class Screen:
                 return replace(outcome, dropped=(*lost, *outcome.dropped))
 
         known = [feature for feature in caller.refuses if feature in may_drop]
-        ordered = known + [feature for feature in may_drop if feature not in known]
+        others = [feature for feature in may_drop if feature not in known]
         tried: tuple[Feature, ...] = ()
-        for count in range(len(known), len(ordered) + 1):  # the known ones, and then one more at a time
-            _, dropped = drop(call, ordered[:count])
+        for count in range(len(others) + 1):
+            # One more each time. The known ones go last, since another may bring one of them back in.
+            _, dropped = drop(call, others[:count] + known)
             if dropped != tried and (outcome := self._try_without(probe, call, dropped)):
                 return self._put_back(probe, call, outcome)
             tried = dropped
         return None
 
     def _put_back(self, probe: Probe, call: Call, outcome: Outcome) -> Outcome:
-        """Restore each feature that the kernel does take, and remember the rest. A failure is kept as it is."""
-        for feature in outcome.dropped[:-1]:
-            if feature not in self.caller.refuses and not outcome.failed:
-                fewer = [each for each in outcome.dropped if each is not feature]
-                outcome = self._try_without(probe, call, fewer) or outcome
+        """Restore each feature that the kernel does take, and remember the rest."""
+        for feature in outcome.dropped:
+            fewer = [each for each in outcome.dropped if each is not feature]
+            if fewer and feature not in self.caller.refuses and (fuller := self._try_without(probe, call, fewer)):
+                if outcome.failed and not fuller.failed:
+                    return outcome  # a failure that was measured is never given up
+                outcome = fuller
         self.caller.refuses += [feature for feature in outcome.dropped if feature not in self.caller.refuses]
         return outcome
 

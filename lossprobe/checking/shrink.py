@@ -15,8 +15,11 @@ Pass = Callable[[Trial], Iterator[Call]]
 
 def complexity(case: Case) -> tuple[int, int, int, int]:
     """The one definition of "simpler": fewer values, then smaller lengths, then fewer distinct values and digits."""
-    _, *others = case.arguments.values()
-    numbers = sum(np.size(each) + (int(np.sum(each)) if np.ndim(each) < 2 else 0) for each in others)
+    numbers = 0
+    for declared in case.declared()[1:]:
+        value = getattr(case, declared.name)
+        is_count = declared.convert in (int, bool) or declared.axes == (case.batch_name,)  # a setting, or lengths
+        numbers += np.size(value) + (int(np.sum(value)) if is_count else 0)
     distinct = np.unique(case.values) if case.values.size <= LITERAL else ()
     return case.values.size, numbers, len(distinct), sum(len(str(value)) for value in distinct)
 
@@ -69,7 +72,7 @@ def shrink(
         for call in candidates(current):
             if experiments.spent:
                 return None
-            if complexity(call.case) >= limit or (key := _fingerprint(call)) in tried:
+            if complexity(call.case) >= limit or (key := call.fingerprint) in tried:
                 continue
             tried.add(key)
             other = experiments.run(call)
@@ -80,8 +83,3 @@ def shrink(
     while simpler := first_simpler(trial):
         trial = simpler
     return trial
-
-
-def _fingerprint(call: Call) -> int:
-    arrays = map(np.asarray, call.case.arguments.values())
-    return hash((call.weights, *((array.shape, array.tobytes()) for array in arrays)))

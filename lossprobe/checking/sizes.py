@@ -15,6 +15,8 @@ _WIDEST_GAP = 8  # sizes that gave no answer, between the last good one and the 
 
 @dataclass(frozen=True)
 class Boundary:
+    """The kernel is right at the size `good` and fails at `bad`."""
+
     axis: str
     good: int
     bad: int
@@ -27,8 +29,9 @@ class Boundary:
         if failure.output is None:
             said = f"{failure.complaint} at {counted(self.bad, self.axis)}, and is right at {self.good:,}."
         else:
+            first = self.trial.call.case.operation.outputs[0]
             said = f"The {failure.output.noun} {failure.output.verb} right at {size} and wrong at {self.bad:,}"
-            said += "; the loss is right at both." if failure.in_gradient else "."
+            said += f"; the {first.noun} {first.verb} right at both." if failure.in_gradient else "."
         if self.recovers_at:
             said += (
                 f" It is right again at {self.recovers_at:,}, so the fault picks out some sizes, not all beyond one."

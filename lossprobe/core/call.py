@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from .case import Case, Hazard
 from .layouts import Layout
 
@@ -21,6 +23,12 @@ class Call:
     @property
     def hazard(self) -> Hazard:
         return Hazard.INVALID_LABEL if self.label is not None else self.case.hazard
+
+    @property
+    def fingerprint(self) -> int:
+        """Equal for calls that hand a kernel the same things."""
+        arrays = map(np.asarray, (self.case.arguments | self.case.variants).values())
+        return hash((self.layout, self.weights, self.label, *((array.shape, array.tobytes()) for array in arrays)))
 
     def on(self, case: Case) -> "Call":
         """The same call on another case."""

@@ -25,6 +25,8 @@ class Role(Enum):
 
 @dataclass(frozen=True)
 class Probe:
+    """One designed input, made only when its turn comes."""
+
     group: str
     name: str
     make: Callable[[], Call]
@@ -99,6 +101,9 @@ class Experimenter(Protocol):
     def cures(self, failed: Trial, call: Call) -> bool:
         """Whether the kernel is shown to be rid of the failure on this other call."""
 
+    def abstain(self) -> str:
+        """For an explanation that cannot be tested here, and so is not ruled out. Returns "", for it to return."""
+
 
 class Rank(Enum):
     """When an explanation is tried. The first that holds names the cause."""
@@ -132,6 +137,7 @@ class Advice:
     """Something amiss with the user's own call."""
 
     text: str
+    cause: Cause  # a kernel may refuse the call, if it is right once the features of this cause are taken out
     moot_under: Cause | None = None  # a convention of the kernel's under which nothing is amiss
 
 
@@ -149,6 +155,7 @@ class Checks:
     passes: tuple[Callable[[Any], Iterator[Case]], ...] = ()  # simpler cases, for shrinking
     twin: Callable[[Any, int], Case] | None = None  # from a user's case and a seed
     advice: Callable[[Any], list[Advice]] | None = None
+    steady: frozenset[Cause] = frozenset()  # conventions that the basic probes show, if a kernel has them at all
     script: str = ""  # a reproducer's lines that derive, from the outputs, what the expectations name
     not_covered: tuple[str, ...] = ()
 
@@ -156,3 +163,8 @@ class Checks:
     def all_features(self) -> tuple[Feature, ...]:
         """With the one that every operation has."""
         return STRIDES, *self.features
+
+    @property
+    def cosmetic_features(self) -> list[Feature]:
+        """Those without which a call is the same problem."""
+        return [feature for feature in self.features if feature.cosmetic]

@@ -14,6 +14,25 @@ from .result import Result, Status
 from .verdict import Cause, Failure, Obstacle, Output, Symptom, Verdict
 
 
+@dataclass(frozen=True)
+class Terms:
+    """What a kernel is held to, where its other answers or the user's request say more than the reference does."""
+
+    form: str = ""  # of the gradient, to name in a failure; any form is still right
+    barred: frozenset[Cause] = frozenset()  # conventions that it is known not to have
+    may_narrow: bool = False  # it may answer float64 input in float32, and then gets that budget
+    roundoff: float | None = None  # in place of the dtype's, to ask whether a coarser one would explain an error
+
+    def precision(self, case: Case, result: Result) -> str:
+        """The dtype whose budget applies."""
+        narrowed = self.may_narrow and (case.dtype, *result.dtypes[:1]) == ("float64", "float32")
+        return "float32" if narrowed else case.dtype
+
+    def unit(self, case: Case, result: Result) -> float:
+        """The u of that budget."""
+        return self.roundoff or roundoff(self.precision(case, result))
+
+
 @dataclass(frozen=True, eq=False)
 class Comparison:
     """Each output beside the reference, under the conventions that fit best. An operation may subclass it."""
@@ -40,16 +59,14 @@ class Exact(ABC):
     """What an operation's reference returns: the answer in float64, with its rounding budget."""
 
     @abstractmethod
-    def compare(self, result: Result, unit: float, form: str) -> Comparison:
-        """Measure a kernel's outputs, or raise `Misshapen`.
-
-        unit: the roundoff that the budget is built on.
-        form: the form of the gradient to hold the kernel to if it fits none, or "" for the nearest.
-        """
+    def compare(self, result: Result, unit: float, terms: Terms) -> Comparison:
+        """Measure a kernel's outputs against a budget that is built on the roundoff `unit`, or raise `Misshapen`."""
 
 
 @dataclass(frozen=True, eq=False)
 class Judgement:
+    """The verdict on one result, and the grounds for it."""
+
     verdict: Verdict
     detail: str = ""
     failure: Failure = Failure()
@@ -92,10 +109,10 @@ def judge_ending(call: Call, result: Result) -> Judgement | None:
     return None
 
 
-def judge_outputs(case: Case, exact: Exact, result: Result, *, unit: float | None = None, form: str = "") -> Judgement:
-    """The judgement of a kernel's outputs. `unit` and `form` are as in `Exact.compare`."""
+def judge_outputs(case: Case, exact: Exact, result: Result, terms: Terms) -> Judgement:
+    """The judgement of a kernel's outputs."""
     try:
-        comparison = exact.compare(result, unit or roundoff(case.dtype), form)
+        comparison = exact.compare(result, terms.unit(case, result), terms)
     except Misshapen as problem:
         return Judgement(Verdict.WRONG, str(problem), Failure(Symptom.SHAPE), expectations=(problem.expectation,))
     judged = [output for output in case.operation.outputs if output.name in comparison.parts]
@@ -106,7 +123,7 @@ def judge_outputs(case: Case, exact: Exact, result: Result, *, unit: float | Non
         detail = f"it wrote to {', '.join(result.mutated)}"
         return Judgement(Verdict.WRONG, detail, Failure(Symptom.MUTATION), comparison=comparison)
 
-    obstacle, reason = _obstacle(case, comparison, judged)
+    obstacle, reason = _obstacle(comparison, judged, terms.precision(case, result))
     remarks = [reason, *comparison.conventions.values()]
     if len(judged) < len(case.operation.outputs):
         remarks.append("forward only: the loss has no gradient")
@@ -132,7 +149,7 @@ def _wrong(case: Case, comparison: Comparison, output: Output) -> Judgement:
     )
 
 
-def _obstacle(case: Case, comparison: Comparison, judged: list[Output]) -> tuple[Obstacle, str]:
+def _obstacle(comparison: Comparison, judged: list[Output], dtype: str) -> tuple[Obstacle, str]:
     """Why outputs that are inside their budgets may still say nothing."""
     if comparison.undefined:
         return Obstacle.UNDEFINED, comparison.undefined
@@ -140,5 +157,5 @@ def _obstacle(case: Case, comparison: Comparison, judged: list[Output]) -> tuple
         part = comparison.parts[output.name]
         if output.gradient and part.coarse:
             gap = f"the {output.noun} is off by {part.error:.2g}, yet inside its budget"
-            return Obstacle.RUN_OUT, f"{case.dtype} has run out: {gap}, so use {_REMEDIES[case.dtype]}"
+            return Obstacle.RUN_OUT, f"{dtype} has run out: {gap}, so use {_REMEDIES[dtype]}"
     return Obstacle.NONE, ""

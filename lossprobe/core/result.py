@@ -24,12 +24,15 @@ class Status(Enum):
 
 @dataclass(frozen=True)
 class Result:
+    """How a call ended, and the outputs if there are any."""
+
     status: Status = Status.ANSWERED
     message: str = ""
     outputs: tuple[Array, ...] = ()
     dtypes: tuple[str, ...] = ()  # of the outputs, as the kernel returned them
     weights: tuple[float, ...] | None = None  # those that backward really got
     options: dict[str, object] = field(default_factory=dict)  # those that the kernel really got
+    error: str = ""  # the name of the exception's class
     rejected: str = ""  # the option that a TypeError named
     mutated: tuple[str, ...] = ()  # the arguments that were written to
     route: str = ""  # the torch kernel that was seen to run

@@ -8,7 +8,7 @@ import numpy as np
 
 from .arrays import Array
 from .call import Call
-from .judge import Exact, Judgement, judge_ending, judge_outputs
+from .judge import Exact, Judgement, Terms, judge_ending, judge_outputs
 from .measure import Part
 from .privacy import scrub
 from .result import Result, Status
@@ -22,22 +22,29 @@ class Trial:
     call: Call = field(repr=False)
     result: Result = field(repr=False)
     judgement: Judgement
+    terms: Terms = field(default=Terms(), repr=False)
     _exact: Exact | None = field(default=None, repr=False)
 
     @staticmethod
-    def of(
-        call: Call, result: Result, exact: Exact | None = None, *, unit: float | None = None, form: str = ""
-    ) -> "Trial":
+    def of(call: Call, result: Result, terms: Terms, exact: Exact | None = None) -> "Trial":
         """Judge a result. The reference is computed only if it is needed and not given."""
         if ending := judge_ending(call, result):
-            return Trial(call, result, ending, exact)
+            return Trial(call, result, ending, terms, exact)
         exact = exact or call.case.operation.reference(call.case)
-        return Trial(call, result, judge_outputs(call.case, exact, result, unit=unit, form=form), exact)
+        return Trial(call, result, judge_outputs(call.case, exact, result, terms), terms, exact)
 
     @staticmethod
     def not_run(call: Call, obstacle: Obstacle, reason: str) -> "Trial":
         """A call that was never made."""
         return Trial(call, Result(Status.UNAVAILABLE, reason), Judgement.withheld(obstacle, reason))
+
+    def as_answer_to(self, call: Call) -> "Trial":
+        """The same outputs, judged as if they were meant for another call."""
+        return Trial.of(call, self.result, self.terms)
+
+    def with_result(self, result: Result) -> "Trial":
+        """The same call, judged on another result."""
+        return Trial.of(self.call, result, self.terms, self._exact)
 
     def withheld(self, obstacle: Obstacle, reason: str) -> "Trial":
         """The same call, as one that says nothing about the kernel."""
@@ -52,6 +59,11 @@ class Trial:
     def exact(self) -> Any:
         """What `lossprobe.reference` gives for the case."""
         return self._exact or self.call.case.operation.reference(self.call.case)
+
+    @property
+    def unit(self) -> float:
+        """The roundoff that its budget is built on."""
+        return self.terms.unit(self.call.case, self.result)
 
     @property
     def verdict(self) -> Verdict:
@@ -84,6 +96,11 @@ class Trial:
     @property
     def parts(self) -> dict[str, Part]:
         return self.judgement.comparison.parts
+
+    @property
+    def forward_only(self) -> bool:
+        """Whether a gradient is missing from the outputs that were compared."""
+        return 0 < len(self.parts) < len(self.call.case.operation.outputs)
 
     @property
     def failed(self) -> bool:

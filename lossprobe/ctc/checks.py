@@ -1,6 +1,7 @@
 """How a CTC kernel is probed, and how its failures are explained."""
 
 from ..core.checks import Checks
+from ..core.verdict import Cause
 from ..sequence.advice import advice
 from ..sequence.explanations import EXPLANATIONS
 from ..sequence.features import BLANK_NOT_LAST, FEATURES
@@ -28,5 +29,6 @@ CHECKS = Checks(
     passes=PASSES,
     twin=twin,
     advice=advice,
+    steady=frozenset({Cause.REDUCTION}),
     not_covered=("second derivatives",),
 )

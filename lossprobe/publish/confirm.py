@@ -42,4 +42,4 @@ def _fails_alike(trial: Trial, raised: str) -> bool:
         return trial.result.fatal or trial.call.label is not None
     if trial.failure.symptom is Symptom.SHAPE and kind in ("TypeError", "ValueError"):
         return True
-    return kind in ("AssertionError", trial.result.message.partition(":")[0])
+    return kind in ("AssertionError", trial.result.error)

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from ..checking.findings import Finding
-from ..checking.outcome import Outcome, Standing, failures, unanswered, walk
+from ..checking.outcome import Standing, failures, unanswered, walk
 from ..checking.own import DtypeReason
 from ..checking.record import Record
 from ..core.checks import Role
 from ..core.verdict import Cause, Obstacle
-from .wording import cause_label, changes, first_line, joined, tally
+from .wording import cause_label, changes, first_line, joined, own_name, tally
 
 _SHORTFALLS = {
     Obstacle.OUT_OF_TIME: "ran out of time",
@@ -38,10 +38,6 @@ def headline(record: Record) -> str:
     return " ".join([*said, *_caveats(record), f"Ran {name} on {count} probes: {tally(outcomes)}."])
 
 
-def _batch(record: Record, outcome: Outcome) -> str:
-    return "your batch" if len(record.own) == 1 else f"your {outcome.probe.name}"
-
-
 def _scope(record: Record) -> str:
     if record.own:
         return "your batch" if len(record.own) == 1 else f"your {len(record.own)} cases"
@@ -63,11 +59,10 @@ def _fault(record: Record) -> str:
         finding = findings[0]
     summary = finding.summary.rstrip(".") if finding else f'The kernel fails on "{outcome.probe.name}"'
     if outcome.role is Role.OWN:
-        return f"{summary}; on {_batch(record, outcome)}, {first_line(outcome.detail)}."
+        changed = f" with {changes(outcome)}" if outcome.dropped else ""
+        return f"{summary}; on {own_name(record, outcome)}{changed}, {first_line(outcome.detail)}."
     if outcome.role is Role.TWIN:
-        return (
-            f"{summary}. That shows on the low-loss twin of {_batch(record, outcome)}, though not on the batch itself."
-        )
+        return f"{summary}. Only the low-loss twin of {own_name(record, outcome)} shows it."
     if finding is None:
         return f"{summary}: {first_line(outcome.detail)}."
     if finding.cause is Cause.UNEXPLAINED:
@@ -86,7 +81,7 @@ def _silence(record: Record) -> str:
     detail = first_line(outcome.detail)
     if outcome.role is Role.BASIC:
         return f'The basic probe "{outcome.probe.name}" got no verdict ({outcome.verdict}): {detail}.'
-    batch = _batch(record, outcome)
+    batch = own_name(record, outcome)
     if outcome.obstacle is Obstacle.RUN_OUT:
         return f"On {batch}, {detail}."
     if outcome.obstacle is Obstacle.REFUSED:
@@ -98,7 +93,7 @@ def _limits(record: Record) -> Iterator[str]:
     """What the kernel did not answer as it was asked, although a caller may need it to."""
     for own in record.own:
         if second := own.outcome.second_try:
-            refusal = f"The kernel refuses {_batch(record, second)} as given ({first_line(own.outcome.detail)})"
+            refusal = f"The kernel refuses {own_name(record, second)} as given ({first_line(own.outcome.detail)})"
             then = "it is right" if second.right else f"the verdict is {second.verdict}"
             yield f"{refusal}; with {changes(second)}, {then}."
     for limit in record.limits:
@@ -113,18 +108,26 @@ def _limits(record: Record) -> Iterator[str]:
             yield f"The kernel {verb} on {where} ({first_line(short[0].detail)})."
 
 
+def _is_unasked_float64(record: Record) -> bool:
+    return any(own.choice.dtype == "float64" and own.choice.reason is DtypeReason.OWN for own in record.own)
+
+
 def _caveats(record: Record) -> Iterator[str]:
     """What needs no action, but must not be missed."""
     for own in record.own:
         if own.outcome.twin and own.outcome.twin.final.right and not own.outcome.answered:
-            yield f"The kernel is right on the low-loss twin of {_batch(record, own.outcome)}."
+            yield f"The kernel is right on the low-loss twin of {own_name(record, own.outcome)}."
             break
     recast = {own.case.dtype: own.choice for own in record.own if own.case.typed and own.case.dtype != own.choice.dtype}
     for given, choice in recast.items():
-        why = "as you asked" if choice.reason is DtypeReason.REQUESTED else f"since the kernel does not work in {given}"
+        why = "as you asked" if choice.reason is DtypeReason.REQUESTED else f"since the kernel refuses {given}"
         yield f"Your {given} batch ran as {choice.dtype}, {why}."
-    told = {feature.present for own in record.own for feature in own.outcome.final.dropped}
-    if dispensable := [limit.what for limit in record.limits if limit.dispensable and limit.what not in told]:
+    if any(outcome.narrowed for outcome in walk(record.outcomes)):
+        yield "It answers float64 input in float32, so it was held to float32's budget."
+    elif _is_unasked_float64(record) and any(finding.cause is Cause.LOW_PRECISION for finding in record.findings):
+        yield 'Your batch is float64, which is numpy\'s default. If you use float32, check with dtype="float32".'
+    told = {feature for own in record.own for feature in own.outcome.final.dropped}
+    if dispensable := [limit.what for limit in record.limits if limit.dispensable and limit.feature not in told]:
         yield f"It refuses {joined(dispensable)}."
     if not record.strict and (hazards := [finding.cause for finding in record.findings if finding.hazard]):
         yield f"It fails on hazards, which count only under strict: {', '.join(hazards)}."

@@ -12,15 +12,14 @@ from ..checking.record import Record
 from ..core.case import Case, Kind
 from ..core.checks import Role
 from ..core.verdict import Obstacle, Verdict
-from .wording import changes, first_line, joined, tally
+from .wording import changes, first_line, joined, own_name, tally
 
 _MOST_CASES, _MOST_LENGTHS = 5, 16  # that are spelt out
 _DTYPE_REASONS = {
     DtypeReason.OWN: "its own dtype",
     DtypeReason.REQUESTED: "as you asked",
     DtypeReason.UNTYPED: "since plain numbers have no dtype of their own",
-    DtypeReason.REFUSED: "since the kernel refuses {given}",
-    DtypeReason.NARROWED: "since the kernel answers {given} input in float32",
+    DtypeReason.REFUSED: "since the kernel refuses {given} ({refusal})",
 }
 
 
@@ -30,12 +29,12 @@ def notes(record: Record) -> Iterator[str]:
     if subject.notice:
         yield subject.notice
     for own in record.own[:_MOST_CASES]:
-        name = "Your batch" if len(record.own) == 1 else f"Your {own.outcome.probe.name}"
-        reason = _DTYPE_REASONS[own.choice.reason].format(given=own.case.dtype)
+        name = own_name(record, own.outcome).capitalize()
+        reason = _DTYPE_REASONS[own.choice.reason].format(given=own.case.dtype, refusal=first_line(own.choice.refusal))
         yield f"{name} was read as {_reading(own.case)}. It ran as {own.choice.dtype}, {reason}.{_integers(own.case)}"
         yield from _power(own)
     if subject.ignored and not subject.problem:
-        yield f"The kernel does not take {joined(subject.ignored)}, so it ran without."
+        yield f"The kernel does not take {joined(subject.ignored)}, so it was judged without."
     if forms := dict.fromkeys(outcome.form for outcome in outcomes if outcome.form and outcome.role is Role.BASIC):
         yield f"The gradient was accepted in this form: {' or '.join(forms)}."
     for limit in record.limits:
@@ -62,11 +61,7 @@ def _reading(case: Case) -> str:
 
 
 def _integers(case: Case) -> str:
-    return (
-        " Its integers were passed as int32, and its targets padded."
-        if any(each.kind is Kind.INTEGERS for each in case.declared())
-        else ""
-    )
+    return f" Its {case.label_field} were passed padded, and its integers as int32." if case.label_field else ""
 
 
 def _power(own: OwnCase) -> Iterator[str]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from ..checking.findings import Finding
 from ..checking.outcome import Outcome
+from ..checking.record import Record
 from ..core.verdict import Verdict
 
 
@@ -33,6 +34,11 @@ def cause_label(finding: Finding) -> str:
 def smallest_case(finding: Finding) -> str:
     """The sentence that gives its sizes."""
     return f"The smallest case: {', '.join(f'{name} {size:,}' for name, size in finding.case.sizes.items())}."
+
+
+def own_name(record: Record, outcome: Outcome) -> str:
+    """What the user would call one of their cases."""
+    return "your batch" if len(record.own) == 1 else f"your {outcome.probe.name}"
 
 
 def changes(outcome: Outcome) -> str:

@@ -27,11 +27,14 @@ _POISONED = (
     r"CUDA error|Triton Error \[|illegal (memory|instruction)|device-side assert|launch fail|misaligned address"
     r"|CU(DNN|BLAS)_STATUS_(EXECUTION_FAILED|INTERNAL_ERROR)|HIP error|ACL stream synchronize failed|INTERNAL ASSERT"
 )
+_BAD_KEYWORD = r"unexpected keyword|invalid keyword|multiple values for|incompatible function arguments"
 _OUT_OF_MEMORY = r"out of memory|can't allocate memory|RESOURCE_EXHAUSTED|bad_alloc"
 
 
 @dataclass(frozen=True)
 class Request:
+    """All that is needed to call a kernel once, as plain data that another environment can read."""
+
     arguments: dict[str, Any]  # by position; a gradient is taken with respect to the first
     variants: dict[str, Any]  # by keyword
     dtypes: dict[str, str]  # of the tensors among both
@@ -66,7 +69,7 @@ def invoke(kernel: Kernel, request: Request) -> Result:
         status = _status_of(error, message)
         if status is Status.OUT_OF_MEMORY:
             message = f"out of memory: {message}"
-        return Result(status, message, rejected=_rejected_option(error, request))
+        return Result(status, message, error=type(error).__name__, rejected=_rejected_option(error, request))
 
 
 def _status_of(error: BaseException, message: str) -> Status:
@@ -82,8 +85,10 @@ def _status_of(error: BaseException, message: str) -> Status:
 
 def _rejected_option(error: BaseException, request: Request) -> str:
     """Python and pybind11 both name an unexpected keyword in a TypeError."""
+    if not (isinstance(error, TypeError) and re.search(_BAD_KEYWORD, str(error))):
+        return ""
     named = [name for name in request.options if re.search(rf"\b{re.escape(name)}\b", str(error))]
-    return named[-1] if named and isinstance(error, TypeError) else ""
+    return named[-1] if named else ""
 
 
 def _call(kernel: Kernel, request: Request) -> Result:

@@ -16,7 +16,8 @@ def _too_short(case: SequenceCase) -> list[Advice]:
     return [
         Advice(
             f"Sample {sample} has too few frames: {case.frames[sample]}, where its {case.target_lengths[sample]} "
-            f"labels need {case.frames_needed[sample]}. Its true loss is inf."
+            f"labels need {case.frames_needed[sample]}. Its true loss is inf.",
+            Cause.INFEASIBLE,
         )
         for sample in np.flatnonzero(case.frames < case.frames_needed)[:3]
     ]
@@ -27,7 +28,8 @@ def _not_finite(case: SequenceCase) -> list[Advice]:
     if not len(places):
         return []
     sample, frame, *_ = place = tuple(places[0])
-    return [Advice(f"Sample {sample} already holds {case.scores[place]} in frame {frame}, before the kernel sees it.")]
+    text = f"Sample {sample} already holds {case.scores[place]} in frame {frame}, before the kernel sees it."
+    return [Advice(text, Cause.NON_FINITE_INPUT)]
 
 
 def _wrong_kind(case: SequenceCase) -> list[Advice]:
@@ -36,11 +38,13 @@ def _wrong_kind(case: SequenceCase) -> list[Advice]:
     if not len(rows):
         return []
     if rows.min() >= 0 and np.allclose(rows.sum(-1), 1, atol=0.02):
-        return [Advice("The scores are probabilities: they sum to 1 over the classes. Take their logarithm.")]
+        return [
+            Advice("The scores are probabilities: they sum to 1 over the classes. Take their logarithm.", Cause.RANGE)
+        ]
     if case.takes_log_probs and (gap := np.abs(np.logaddexp.reduce(rows, -1)).max()) > 0.05:
         text = (
             f"log_probs are not normalised (a frame's logsumexp is off by {gap:.3g}): they look like logits. "
             "Apply log_softmax over the classes first."
         )
-        return [Advice(text, moot_under=Cause.HIDDEN_SOFTMAX)]
+        return [Advice(text, Cause.RANGE, moot_under=Cause.HIDDEN_SOFTMAX)]
     return []

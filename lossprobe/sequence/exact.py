@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core.arrays import Array, roundoff
 from ..core.expectation import FLOAT32_MAX, Expectation, Misshapen, expectations_of
-from ..core.judge import Comparison, Exact
+from ..core.judge import Comparison, Exact, Terms
 from ..core.measure import Part, Spacing, measure
 from ..core.result import Result
 from ..core.verdict import Cause, Output
@@ -65,10 +65,11 @@ class ExactLoss(Exact):
     def grad_budget(self) -> Array:
         return next(self.readings(roundoff(self.case.dtype))).forms[TRUE_FORM]()[1]
 
-    def compare(self, result: Result, unit: float, form: str) -> Comparison:
-        _check_shapes(self.case, result)
+    def compare(self, result: Result, unit: float, terms: Terms) -> Comparison:
+        asked = result.options.get("reduction", "none" if Cause.REDUCTION in terms.barred else None)
+        _check_shapes(self.case, result, asked)
         with np.errstate(all="ignore"):
-            best = _best_fit(self, result, _fit_losses(self, result, unit), form)
+            best = _best_fit(self, result, _fit_losses(self, result, unit, asked), terms.form)
         undefined = ""
         if (self.void | np.isinf(self.loss)).all():
             undefined = "no sample has a defined, finite loss" if self.void.any() else "every sample is infeasible"
@@ -128,10 +129,11 @@ class _Fit:
         return np.fmax(self.loss.ratio, self.gradient.ratio if self.gradient else 0)
 
 
-def _check_shapes(case: SequenceCase, result: Result) -> None:
+def _check_shapes(case: SequenceCase, result: Result, asked: object) -> None:
     loss, *rest = result.outputs
-    asked, per_sample = result.options.get("reduction"), (case.batch_size,)
-    allowed = [()] if asked in ("sum", "mean") else [per_sample] if asked else [per_sample, ()]
+    allowed: list[tuple[int, ...]] = [()] if asked in ("sum", "mean") else [(case.batch_size,)]
+    if asked is None:
+        allowed.append(())
     if loss.shape not in allowed:
         expectation = Expectation("loss.shape", (), loss.shape, allowed[0])
         raise Misshapen(f"the loss has shape {list(loss.shape)}, expected {list(allowed[0])}", expectation)
@@ -201,13 +203,13 @@ def _fit_loss(observed: Array, reading: Reading, weights: Array, void: Array, sp
     return _Fit(reading, measure(observed, np.asarray(expected, float), budget, spacing, counted), scale, conventions)
 
 
-def _fit_losses(exact: ExactLoss, result: Result, unit: float) -> Iterator[_Fit]:
+def _fit_losses(exact: ExactLoss, result: Result, unit: float, asked: object) -> Iterator[_Fit]:
     """Every reading and reduction that explains the loss, plainest first; failing that, the nearest one."""
     observed = result.outputs[0].astype(np.float64)
     spacing = Spacing.of(result.dtypes[0], exact.case.dtype)
     zeroed = bool(result.options.get("zero_infinity"))
     misses, found = [], False
-    for weights, reduction in _reductions(exact, not observed.ndim, result.options.get("reduction")):
+    for weights, reduction in _reductions(exact, not observed.ndim, asked):
         for reading in exact.readings(unit):
             fit = _fit_loss(observed, reading, weights, exact.void, spacing, zeroed)
             if reduction:

@@ -4,7 +4,6 @@ from typing import cast
 
 import numpy as np
 
-from ..core.arrays import roundoff
 from ..core.call import Call
 from ..core.checks import Experimenter, Explanation, Rank, Reach
 from ..core.measure import measure
@@ -22,7 +21,7 @@ def gradient_scale(experiments: Experimenter, trial: Trial) -> str:
     if not np.isfinite(part.observed).all():
         return ""
     counted = np.broadcast_to(~np.isnan(part.scale), part.observed.shape)
-    for reading in trial.exact.readings(roundoff(trial.call.case.dtype)):
+    for reading in trial.exact.readings(trial.unit):
         for compute in reading.forms.values():
             exact, budget = compute()
             expected, observed = (exact * part.scale)[counted], part.observed[counted]

@@ -72,7 +72,7 @@ FEATURES = (
 def always_renormalises(experiments: Experimenter, trial: Trial) -> str:
     """The weights are the right ones for the flag set."""
     flagged = NOT_RENORMALISED.without(trial.call)
-    if flagged is None or trial.failure.output is not WEIGHTS or not Trial.of(flagged, trial.result).right:
+    if flagged is None or trial.failure.output is not WEIGHTS or not trial.as_answer_to(flagged).right:
         return ""
     return "With renormalize=False the weights of each row sum to 1, as if it were True."
 
@@ -93,7 +93,7 @@ def ranks_rounded_scores(experiments: Experimenter, trial: Trial) -> str:
 
 def _ids_fit_rounded_scores(trial: Trial, dtype: str) -> bool:
     case = cast(Case, trial.call.case)
-    return not Trial.of(Call(case.with_values(rounded(case.gating, dtype))), trial.result).parts["id"].outside
+    return not trial.as_answer_to(Call(case.with_values(rounded(case.gating, dtype)))).parts["id"].outside
 
 
 EXPLANATIONS = (

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..core.checks import Advice, Checks
+from ..core.verdict import Cause
 from .case import Case
 from .causes import EXPLANATIONS, FEATURES, NOT_RENORMALISED
 from .comparison import SCRIPT
@@ -17,12 +18,14 @@ def advice(case: Case) -> list[Advice]:
     found = [
         Advice(
             f"Row {row} holds NaN, +inf or only -inf before the kernel sees it, so it has no softmax. "
-            "That is harmless if the row is padding, but its ids must still be distinct and in range."
+            "That is harmless if the row is padding, but its ids must still be distinct and in range.",
+            Cause.NON_FINITE_INPUT,
         )
         for row in np.flatnonzero(~np.isfinite(x.max(1)))[:3]
     ]
     if x.min() >= 0 and x.shape[1] > 1 and np.allclose(x.sum(1), 1, atol=0.02):
-        found.append(Advice("The scores are probabilities: they sum to 1 over the experts. The kernel expects logits."))
+        text = "The scores are probabilities: they sum to 1 over the experts. The kernel expects logits."
+        found.append(Advice(text, Cause.RANGE))
     return found
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ..core.arrays import HALVES, Array, log_softmax, own_roundoff, require_memory, roundoff, storage_error
-from ..core.judge import Comparison, Exact
+from ..core.judge import Comparison, Exact, Terms
 from ..core.measure import Spacing, measure
 from ..core.result import Result
 from .case import Case
@@ -72,7 +72,7 @@ class ExactRouting(Exact):
         """Of each row, [rows, 1]."""
         return -np.where(self.probs > 0, self.probs * np.log(self.probs), 0).sum(1, keepdims=True)
 
-    def compare(self, result: Result, unit: float, form: str) -> Comparison:
+    def compare(self, result: Result, unit: float, terms: Terms) -> Comparison:
         """Ids are judged by their true probabilities, so ties may break either way and any order will do."""
         case, experts = self.case, self.case.gating.shape[1]
         check_shapes(case, result)
