@@ -1,5 +1,7 @@
 """From failures to causes."""
 
+import re
+
 import bench
 import kernels
 import numpy as np
@@ -8,6 +10,7 @@ import torch
 from bench import causes, faults
 
 import lossprobe as lp
+from benchmarks.zoo.ctc_honest import alpha_beta
 from lossprobe.checking.diagnose import diagnose
 from lossprobe.core.call import Call
 from lossprobe.core.checks import Answer
@@ -77,10 +80,31 @@ def test_a_size_threshold_is_named_to_the_label():
     assert set(report.probes.kernel) == {"native"} and report.headline.startswith(f"FAILED: {finding.summary}")
 
 
-def test_a_threshold_is_found_between_sizes_that_are_refused():
-    kernel = kernels.refusing(lambda x, *_: x.shape[1] % 4, kernels.spoilt(lambda x, *_: x.shape[1] > 64))
+@pytest.mark.parametrize(("refused", "bad"), [(lambda size: size % 4, 68), (lambda size: size.bit_count() > 1, 128)])
+def test_a_threshold_is_found_between_sizes_that_are_refused(refused, bad):
+    kernel = kernels.refusing(lambda x, *_: refused(x.shape[1]), kernels.spoilt(lambda x, *_: x.shape[1] > 64))
     (finding,) = faults(bench.check("topk", kernel, bench.probes_of("topk", "sizes: experts")))
-    assert finding.summary == "The weights are right at 64 experts and wrong at 68."
+    assert finding.summary.startswith(f"The weights are right at 64 experts and wrong at {bad}. It refuses")
+
+
+@pytest.mark.parametrize(("dtype", "factor"), [("bfloat16", 1.2), ("float16", 1.05)])
+def test_a_threshold_is_named_in_half_precision_too(dtype, factor):
+    def planted(x, *rest):
+        return kernels.scale_gradient(kernels.ctc(x.float(), *rest), factor if len(x) > 60 else 1)
+
+    report = lp.check("ctc", planted, cases=[lp.ctc.generate(2, 100, 20, 10, dtype=dtype)], isolate=False)
+    assert causes(report) == ["size-threshold"] and "right at 60 frames and wrong at 61" in report.headline
+
+
+@pytest.mark.parametrize("form", [0, 1])
+def test_a_gradient_that_is_scaled_everywhere_is_held_to_its_own_form(form):
+    def planted(x, targets, frames, labels, blank):
+        loss, grad = alpha_beta(x, targets, frames, labels, blank)
+        return loss, 1.5 * (grad + form * x.detach().exp())
+
+    report = lp.check("ctc", planted, cases=[lp.ctc.generate()], isolate=False)
+    pairs = re.findall(r"\] is (\S+), expected (\S+)", str(report))
+    assert len(pairs) == 2 and [float(a) / float(b) for a, b in pairs] == pytest.approx([1.5, 1.5], rel=1e-3)
 
 
 def test_a_fault_at_some_sizes_says_that_it_is_no_threshold():
@@ -97,6 +121,7 @@ def test_a_fault_with_no_name_is_unexplained():
 def test_two_faults_give_two_findings():
     report = bench.check("topk", lambda x, k, flag: kernels.topk(x[:, :100], min(k, 100), False))
     assert causes(report) == ["renormalization", "size-threshold"]
+    assert all(finding.summary in report.headline for finding in report.findings)
 
 
 def test_size_faults_of_another_axis_and_kind_are_two_findings():

@@ -48,12 +48,39 @@ def one_percent_above_128(x, targets, frames, labels, blank):
     return kernels.scale_gradient(kernels.ctc(x, targets, frames, labels, blank), 1 + 0.01 * (labels > 128))
 
 
-@pytest.mark.parametrize("planted", [kernels.no_gradient_above(128), one_percent_above_128])
-def test_the_twin_shows_what_a_realistic_batch_hides(planted):
+@pytest.mark.parametrize(
+    ("planted", "own"), [(kernels.no_gradient_above(128), "wrong"), (one_percent_above_128, "match")]
+)
+def test_the_twin_shows_what_a_realistic_batch_may_hide(planted, own):
     report = check("ctc", planted, cases=[REALISTIC])
     assert report.headline.startswith("FAILED: The gradient is right at 128 labels and wrong at 129")
     verdicts = report.probes.set_index("group").verdict
-    assert verdicts["your cases"] in ("match", "inconclusive") and verdicts["their low-loss twins"] == "wrong"
+    assert verdicts["your cases"] in (own, "inconclusive") and verdicts["their low-loss twins"] == "wrong"
+
+
+def test_a_gradient_of_zeros_is_never_put_down_to_rounding():
+    def planted(*arguments):
+        loss = kernels.ctc(*arguments)
+        return torch.where(loss > 1000, loss.detach(), loss)
+
+    assert lp.run(REALISTIC, planted, isolate=False).verdict == "wrong"
+
+
+def test_the_twin_shows_a_backward_pass_that_ignores_its_incoming_gradient():
+    def planted(*arguments):
+        loss = kernels.ctc(*arguments) * 1
+        loss.register_hook(torch.ones_like)
+        return loss
+
+    assert causes(check("ctc", planted, cases=[lp.ctc.generate()])) == ["upstream-gradient"]
+
+
+def test_a_loss_beyond_float32s_range_is_rightly_infinite_and_the_mask_is_named():
+    scores = torch.zeros(6, 2, 4).index_fill(2, torch.tensor([3]), torch.finfo().min).log_softmax(2)
+    case = lp.ctc.Case(scores, [[3, 1, 3], [1, 2, 1]], [6, 6], [3, 3])
+    report = check("ctc", kernels.ctc, cases=[case])
+    assert report.ok and report.advice == ("The target of sample 0 uses class 3, which is masked out.",)
+    assert not check("ctc", kernels.ctc, cases=[case.take([0])]).checked
 
 
 @pytest.mark.parametrize("op", ["ctc", "rnnt"])

@@ -187,3 +187,9 @@ def test_a_second_try_keeps_the_setting_that_the_kernel_needs():
     kernel = kernels.refusing(lambda x, k, renormalize: not renormalize or x.min() <= 0)
     outcomes = bench.screen("topk", kernel).run_all(bench.probes_of("topk", "negative scores"), "float32")
     assert all(outcome.final.right for outcome in outcomes) and len(outcomes[-1].final.dropped) == 2
+
+
+def test_a_kernel_that_stops_working_has_crashed():
+    count = itertools.count()
+    report = bench.check("topk", kernels.refusing(lambda *_: next(count) > 40))
+    assert report.headline.startswith("FAILED") and "now refuses even input that it answered before" in report.headline

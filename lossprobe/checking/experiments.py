@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass, field
 
+from ..core.arrays import HALVES
 from ..core.call import Call
 from ..core.case import Sizes
 from ..core.checks import Answer, Checks
@@ -81,7 +82,8 @@ class Experiments:
         A cure is a jump too large for an error that hovers around its budget. To fail only of a fault that is known
         to show everywhere is a cure too. A hang says nothing about a wrong value, nor a wrong value about a hang.
         """
-        if other.right and failed.ratio > max(CLEARLY, 10 * other.ratio):
+        least, jump = (2, 4) if self.dtype in HALVES else (CLEARLY, 10)  # a right half output uses more of its budget
+        if other.right and failed.ratio > max(least, jump * other.ratio):
             return Answer.CURED
         if other.failed and other.failure == failed.failure:
             return Answer.PERSISTS

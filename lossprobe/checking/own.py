@@ -1,8 +1,9 @@
 """The user's own cases: the dtype that each runs in, and its low-loss twin."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from functools import partial
 
 from ..core.call import Call
 from ..core.case import Case, Hazard
@@ -94,8 +95,16 @@ def _screen_one(screen: Screen, name: str, case: Case, choice: DtypeChoice, seed
     widening = [] if choice.reason is DtypeReason.REQUESTED else [_OWN_DTYPE]
     probe = Probe("your cases", name, lambda: Call(case), Role.OWN, damaging=damaging)
     outcome = screen.run(probe, choice.dtype, [*checks.cosmetic_features, *widening, *repairs])
-    if make_twin := checks.twin:
-        twin = Probe("their low-loss twins", name, lambda: Call(make_twin(case, seed)), Role.TWIN, damaging=damaging)
+    if checks.twin:
+        twin = Probe(
+            "their low-loss twins", name, partial(_twin, checks.twin, case, seed), Role.TWIN, damaging=damaging
+        )
         outcome = replace(outcome, twin=screen.run(twin, choice.dtype, [*widening, *checks.features, *checks.settings]))
     relevant = tuple(each.text for each in advice if each.moot_under not in outcome.final.conventions)
     return OwnCase(case, choice, outcome, relevant)
+
+
+def _twin(make: Callable[[Case, int], Case], case: Case, seed: int) -> Call:
+    """Training takes a mean or scales the loss, so the twin's backward pass gets weights other than 1."""
+    weights = tuple((0.5, 2.0, 1.5)[sample % 3] for sample in range(case.batch_size))
+    return Call(make(case, seed), weights=weights if case.operation.differentiable else None)

@@ -42,6 +42,7 @@ class Screen:
     _deadly: _Region | None = None  # where it has died or hung
     _too_large: list[_Region] = field(default_factory=list)  # where it ran out of time, or was killed for memory
     _stalls: int = 0
+    _known_good: Call | None = None  # the first call that it got right
 
     def run_all(self, probes: Sequence[Probe], dtype: str) -> list[Outcome]:
         """The outcomes, in order. If no basic probe gets an output from the kernel, the others are not tried."""
@@ -94,7 +95,10 @@ class Screen:
     def _measure(self, probe: Probe, call: Call) -> Outcome:
         trial = self.caller.run(call, retry=self._deadly is None)
         trial = self._count_stray(trial)
+        if trial.right and not self._known_good:
+            self._known_good = call
         if probe.role is not Role.HAZARD:
+            trial = self._count_breakdown(trial)
             self._remember_death(trial)
         if probe.damaging and trial.verdict not in (Verdict.REFUSED, Verdict.NOT_RUN):
             self.caller.subject.runner.restart()
@@ -118,6 +122,16 @@ class Screen:
             if self._stalls < 2:
                 return trial
         return trial.with_result(stray)
+
+    def _count_breakdown(self, trial: Trial) -> Trial:
+        """A refusal is a crash if the kernel now also refuses a call that it got right: it has stopped working."""
+        if trial.obstacle is not Obstacle.REFUSED or self._known_good is None:
+            return trial
+        if self.caller.run(self._known_good).obstacle is not Obstacle.REFUSED:
+            return trial
+        self.caller.subject.runner.restart()
+        message = f"it now refuses even input that it answered before: {trial.result.message}"
+        return trial.with_result(replace(trial.result, status=Status.DIED, message=message))
 
     def _remember_death(self, trial: Trial) -> None:
         """Each death costs a process and the verdict is settled, so later probes that are like these are left out."""

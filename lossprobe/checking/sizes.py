@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from ..core.case import Sizes
 from ..core.checks import Answer
 from ..core.trial import Trial
+from ..core.verdict import Obstacle
 from .experiments import Experiments
 
 _LEAST_GOOD = 4  # many plain faults spare the sizes below this, for want of anything to get wrong
-_WIDEST_GAP = 8  # sizes that gave no answer, between the last good one and the first bad one
+_MOST_SILENT = 8  # sizes that give no answer, before a search gives up
 
 
 @dataclass(frozen=True)
@@ -32,10 +33,10 @@ class Boundary:
             first = self.trial.call.case.operation.outputs[0]
             said = f"The {failure.output.noun} {failure.output.verb} right at {size} and wrong at {self.bad:,}"
             said += f"; the {first.noun} {first.verb} right at both." if failure.in_gradient else "."
+        if abs(self.bad - self.good) > 1:
+            said += " It refuses the sizes between that were tried."
         if self.recovers_at:
-            said += (
-                f" It is right again at {self.recovers_at:,}, so the fault picks out some sizes, not all beyond one."
-            )
+            said += f" It is right again at {self.recovers_at:,}, so this may be no plain threshold."
         return said
 
 
@@ -49,7 +50,7 @@ def counted(size: int, axis: str) -> str:
 def bisect(answer_at: Callable[[int], Answer], good: int, bad: int, guess: int) -> tuple[int, int]:
     """Bring a good and a bad size together, from either side. A size that gives no answer is stepped around."""
     silent: set[int] = set()
-    while len(silent) <= _WIDEST_GAP:
+    while len(silent) <= _MOST_SILENT:
         untried = set(range(min(good, bad) + 1, max(good, bad))) - silent
         if not untried:
             break
@@ -117,6 +118,8 @@ class _Search:
         bad = sizes[axis]
         for size in (2**power + 1 for power in range(2, 17)):
             if good < size < bad:
+                if self._at({**sizes, axis: size}).obstacle is Obstacle.REFUSED:  # it may take only round sizes
+                    size -= 1
                 answer = self._answer({**sizes, axis: size})
                 if answer is Answer.CURED:
                     good = size
@@ -134,7 +137,7 @@ class _Search:
 
         step = 1 if good < bad else -1
         good, bad = bisect(lambda size: self._answer({**sizes, axis: size}), good, bad, guess=bad - step)
-        if good < _LEAST_GOOD or abs(bad - good) > _WIDEST_GAP:
+        if good < _LEAST_GOOD or (abs(bad - good) > 1 and at(bad - step).obstacle is not Obstacle.REFUSED):
             return None
         if not all(is_cure(at(bad, seed), at(good, seed)) for seed in (0, 1)):
             return None

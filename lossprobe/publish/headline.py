@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ..checking.findings import Finding
-from ..checking.outcome import Standing, failures, unanswered, walk
+from ..checking.outcome import Outcome, Standing, failures, unanswered, walk
 from ..checking.own import DtypeReason
 from ..checking.record import Record
 from ..core.checks import Role
@@ -25,7 +25,7 @@ def headline(record: Record) -> str:
         return f"NOT CHECKED: {name}: {subject.problem}"
     limits, advice = list(_limits(record)), [text for own in record.own for text in own.advice][:1]
     if record.standing is Standing.FAILED:
-        said = [f"FAILED: {_fault(record)}", *limits, *_causes(record)]
+        said = [f"FAILED: {_fault(record)}", *_causes(record), *limits]
     elif record.standing is Standing.NOT_CHECKED:
         said = [f"NOT CHECKED: {_silence(record)}", *advice, *limits]
     elif advice:
@@ -49,14 +49,18 @@ def _counting(record: Record) -> list[Finding]:
     return [finding for finding in record.findings if finding._outcomes and (record.strict or not finding.hazard)]
 
 
+def _leading(record: Record) -> tuple[Outcome, Finding | None]:
+    """The failure on the user's own batch, or on its twin, or else the first; and the finding to lead with."""
+    failed, findings = failures(record.outcomes, record.strict), _counting(record)
+    for role in (Role.OWN, Role.TWIN):
+        for outcome in failed:
+            if outcome.role is role:
+                return outcome, next((each for each in findings if outcome in each._outcomes), None)
+    return failed[0], next(iter(findings), None)
+
+
 def _fault(record: Record) -> str:
-    """The fault that the user's own batch shows, or else the first."""
-    failed = failures(record.outcomes, record.strict)
-    outcome = next((each for role in (Role.OWN, Role.TWIN) for each in failed if each.role is role), failed[0])
-    findings = _counting(record)
-    finding = next((each for each in findings if outcome in each._outcomes), None)
-    if outcome.role not in (Role.OWN, Role.TWIN) and findings:
-        finding = findings[0]
+    outcome, finding = _leading(record)
     summary = finding.summary.rstrip(".") if finding else f'The kernel fails on "{outcome.probe.name}"'
     if outcome.role is Role.OWN:
         changed = f" with {changes(outcome)}" if outcome.dropped else ""
@@ -71,6 +75,9 @@ def _fault(record: Record) -> str:
 
 
 def _causes(record: Record) -> Iterator[str]:
+    """The next faults in their own words, and the names of all."""
+    _, leading = _leading(record)
+    yield from [finding.summary for finding in _counting(record) if finding is not leading][:2]
     if labels := [cause_label(finding) for finding in _counting(record)]:
         yield f"{'Causes' if labels[1:] else 'Cause'}: {', '.join(labels)}."
 
@@ -83,7 +90,7 @@ def _silence(record: Record) -> str:
         return f'The basic probe "{outcome.probe.name}" got no verdict ({outcome.verdict}): {detail}.'
     batch = own_name(record, outcome)
     if outcome.obstacle is Obstacle.RUN_OUT:
-        return f"On {batch}, {detail}."
+        return f"On {batch}, {detail}. There, rounding and a fault cannot be told apart."
     if outcome.obstacle is Obstacle.REFUSED:
         return f"The kernel refuses {batch}: {detail}."
     return f"Nothing could be learnt from {batch}: {detail}."

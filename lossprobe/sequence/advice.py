@@ -2,14 +2,15 @@
 
 import numpy as np
 
+from ..core.case import HUGE
 from ..core.checks import Advice
 from ..core.verdict import Cause
 from .case import SequenceCase
 
 
 def advice(case: SequenceCase) -> list[Advice]:
-    """Too few frames, NaN, and scores of the wrong kind. No kernel is run."""
-    return [*_too_short(case), *_not_finite(case), *_wrong_kind(case)]
+    """Too few frames, NaN, masked labels, and scores of the wrong kind. No kernel is run."""
+    return [*_too_short(case), *_not_finite(case), *_masked_labels(case), *_wrong_kind(case)]
 
 
 def _too_short(case: SequenceCase) -> list[Advice]:
@@ -30,6 +31,16 @@ def _not_finite(case: SequenceCase) -> list[Advice]:
     sample, frame, *_ = place = tuple(places[0])
     text = f"Sample {sample} already holds {case.scores[place]} in frame {frame}, before the kernel sees it."
     return [Advice(text, Cause.NON_FINITE_INPUT)]
+
+
+def _masked_labels(case: SequenceCase) -> list[Advice]:
+    if not (case.scores <= -HUGE).any():
+        return []
+    for sample in np.flatnonzero(case.frames):
+        best = case.scores[sample][case.live[sample]].max(0)
+        if masked := [label for label in case.targets[sample][case.labelled[sample]] if best[label] <= -HUGE]:
+            return [Advice(f"The target of sample {sample} uses class {masked[0]}, which is masked out.", Cause.RANGE)]
+    return []
 
 
 def _wrong_kind(case: SequenceCase) -> list[Advice]:

@@ -71,7 +71,7 @@ class ExactLoss(Exact):
         with np.errstate(all="ignore"):
             best = _best_fit(self, result, _fit_losses(self, result, unit, asked), terms.form)
         undefined = ""
-        if (self.void | np.isinf(self.loss)).all():
+        if (self.void | np.isinf(_as_returned(self.loss, result))).all():
             undefined = "no sample has a defined, finite loss" if self.void.any() else "every sample is infeasible"
         parts = {"loss": best.loss, "grad": best.gradient} if best.gradient else {"loss": best.loss}
         return LossComparison(parts, best.conventions, best.form, undefined, exact=self, result=result)
@@ -127,6 +127,11 @@ class _Fit:
     @property
     def ratio(self) -> float:
         return np.fmax(self.loss.ratio, self.gradient.ratio if self.gradient else 0)
+
+
+def _as_returned(loss: Array, result: Result) -> Array:
+    """A loss beyond float32's range, as under a mask of its most negative number, is as good as infeasible."""
+    return loss if result.dtypes[0] == "float64" else np.where(loss > FLOAT32_MAX, np.inf, loss)
 
 
 def _check_shapes(case: SequenceCase, result: Result, asked: object) -> None:
@@ -211,6 +216,7 @@ def _fit_losses(exact: ExactLoss, result: Result, unit: float, asked: object) ->
     misses, found = [], False
     for weights, reduction in _reductions(exact, not observed.ndim, asked):
         for reading in exact.readings(unit):
+            reading = replace(reading, loss=_as_returned(reading.loss, result))
             fit = _fit_loss(observed, reading, weights, exact.void, spacing, zeroed)
             if reduction:
                 fit.conventions[Cause.REDUCTION] = f"the loss is {reduction}"
@@ -233,7 +239,20 @@ def _fit_gradients(case: SequenceCase, result: Result, fit: _Fit) -> Iterator[_F
     scale = scale.reshape([-1 if axis == case.batch_name else 1 for axis in case.axes])
     spacing = Spacing.of(result.dtypes[1], case.dtype)
     for form, compute in fit.reading.forms.items():
-        yield replace(fit, form=form, gradient=measure(result.outputs[1], *compute(), spacing, scale))
+        gradient = measure(result.outputs[1], *compute(), spacing, scale)
+        if gradient.coarse and not gradient.outside:
+            gradient = _with_no_excuse_for_zeros(case, fit, gradient)
+        yield replace(fit, form=form, gradient=gradient)
+
+
+def _with_no_excuse_for_zeros(case: SequenceCase, fit: _Fit, part: Part) -> Part:
+    """Rounding multiplies an occupancy by up to exp(±B). Short of underflow, it cannot empty a sample's gradient."""
+    others = tuple(axis for axis in range(part.observed.ndim) if axis != case.batch_axis)
+    empty = ~part.observed.any(others, keepdims=True) & (fit.reading.budget < 50).reshape(part.scale.shape)
+    if not empty.any():
+        return part
+    capped = np.minimum(part.allowed, np.maximum(0.01, 0.2 * np.abs(part.exact)))
+    return measure(part.observed, part.exact, np.where(empty, capped, part.allowed), part.spacing, part.scale)
 
 
 def _best_fit(exact: ExactLoss, result: Result, fits: Iterator[_Fit], form: str) -> _Fit:
@@ -259,14 +278,25 @@ def _best_fit(exact: ExactLoss, result: Result, fits: Iterator[_Fit], form: str)
 def _fairest_miss(misses: list[_Fit], form: str) -> _Fit:
     """The form to hold a wrong gradient to, which a mended kernel must then meet.
 
-    That is the kernel's own where it is known. Otherwise it is the commonest, unless another is far nearer.
+    That is the kernel's own where it is known. Otherwise it is the commonest, unless another fits far better.
     A form that overflows float32, as exp(log_probs) can, is no use.
     """
+
+    commonest = misses[0].form
 
     def unfairness(fit: _Fit) -> tuple[int, bool, bool, float]:
         assert fit.gradient
         overflows = bool((np.abs(fit.gradient.exact) > FLOAT32_MAX).any())
-        handicap = 1 if fit.form == misses[0].form else 3
-        return len(fit.conventions), overflows, bool(form) and fit.form != form, fit.gradient.mean_error * handicap
+        distance = fit.gradient.mean_error if form else _misfit(fit.gradient) * (1 if fit.form == commonest else 3)
+        return len(fit.conventions), overflows, bool(form) and fit.form != form, distance
 
     return min(misses, key=unfairness)
+
+
+def _misfit(part: Part) -> float:
+    """The share of the output that no multiple of the expected one explains, from 0 to 1."""
+    observed, expected = (
+        np.nan_to_num(each, posinf=0, neginf=0).astype(float) for each in (part.observed, part.expected)
+    )
+    lengths = np.vdot(observed, observed) * np.vdot(expected, expected)
+    return 1 - np.vdot(observed, expected) ** 2 / lengths if 0 < lengths < np.inf else 1.0

@@ -30,7 +30,8 @@ def gradient_scale(experiments: Experimenter, trial: Trial) -> str:
             factor = (expected * observed).sum() / (expected**2).sum()
             stands_out = abs(factor - 1) * np.abs(expected).max() > 4 * np.abs(observed - factor * expected).max()
             if stands_out and not measure(part.observed, exact, 2 * budget, part.spacing, part.scale * factor).outside:
-                return f"The whole gradient is {factor:.6g} times the true one; the loss is right."
+                size = f"{factor:.6g} times the true one" if factor else "zero"
+                return f"The whole gradient is {size}; the loss is right."
     return ""
 
 
