@@ -1,9 +1,14 @@
 import os
+import subprocess
+import sys
+from pathlib import Path
 
+import numpy
 import pytest
 import torch
 
 import lossprobe as lp
+from lossprobe.backend.builtin import Backend
 
 os.environ["LOSSPROBE_PROGRESS"] = "0"
 
@@ -36,3 +41,20 @@ def needs(backends):
             pytest.skip(table.reason[op, backend])
 
     return skip_without
+
+
+@pytest.fixture(scope="session")
+def numpy_only(tmp_path_factory):
+    """Another environment, which holds nothing but numpy."""
+    folder = tmp_path_factory.mktemp("environments") / "other"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+    (site,) = folder.glob("lib/*/site-packages")
+    for path in Path(numpy.__file__).parents[1].glob("numpy*"):
+        (site / path.name).symlink_to(path)
+    return folder
+
+
+@pytest.fixture
+def light(numpy_only):
+    """light(kernel) runs in real children of that environment, for tests that go through many of them."""
+    return lambda kernel: Backend("light", kernel, python=str(numpy_only / "bin" / "python"))

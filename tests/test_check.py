@@ -6,42 +6,40 @@ import time
 import kernels
 import pytest
 from bench import faults
+from numpy_kernels import route
 
 import lossprobe as lp
 
 
-def test_a_segfault_above_a_size_is_located():
-    (finding,) = faults(
-        lp.check(
-            "topk",
-            lambda x, *rest: os.abort() if len(x) > 32 else kernels.topk(x, *rest),
-            cases=[lp.topk.generate(33, 8, 2)],
-        )
-    )
+def test_a_segfault_above_a_size_is_located(light):
+    (finding,) = faults(lp.check("topk", light(lambda x, *rest: os.abort() if len(x) > 32 else route(x, *rest))))
     assert (finding.verdict, finding.cause, len(finding.case.gating)) == ("crash", "size-threshold", 33)
     assert "SIGABRT" in finding.evidence[0]
 
 
-def test_a_real_deadlock_fails_whatever_diagnosis_can_afford(monkeypatch):
+def test_a_real_deadlock_fails_whatever_diagnosis_can_afford(light, monkeypatch):
     monkeypatch.setattr("lossprobe.checking.explain.DIAGNOSING", 0)
     monkeypatch.setattr("lossprobe.checking.findings.SHRINKING", 0)
-
-    def planted(gating, *rest):
-        return time.sleep(600) if len(gating) > 64 else kernels.topk(gating, *rest)
-
+    planted = light(lambda x, *rest: time.sleep(600) if len(x) > 64 else route(x, *rest))
     report = lp.check("topk", planted, cases=[lp.topk.generate(65, 8, 2)], timeout=1)
     assert report.headline.startswith("FAILED: The kernel hangs") and report.findings[0].verdict == "crash"
 
 
-def test_a_crash_that_a_fresh_process_does_not_repeat_is_no_all_clear():
+def test_a_crash_that_a_fresh_process_does_not_repeat_is_no_all_clear(light):
     calls = []
 
     def planted(*arguments):
         calls.append(None)
-        return os.abort() if len(calls) == 5 else kernels.topk(*arguments)
+        return os.abort() if len(calls) > 50 else route(*arguments)
 
-    (finding,) = faults(lp.check("topk", planted, cases=[lp.topk.generate()]))
+    (finding,) = faults(lp.check("topk", light(planted)))
     assert (finding.verdict, finding.cause) == ("crash", "non-deterministic")
+
+
+def test_state_kept_between_calls_is_seen_by_a_fresh_process(light):
+    seen = {}
+    report = lp.check("topk", light(lambda x, k, flag: seen.setdefault((x.shape, k, flag), route(x, k, flag))))
+    assert [finding.cause for finding in faults(report)] == ["non-deterministic"]
 
 
 @pytest.mark.parametrize(

@@ -5,27 +5,26 @@ import subprocess
 import sys
 import threading
 import time
-from pathlib import Path
 
 import kernels
 import numpy
 import psutil
 import pytest
-import torch
+from numpy_kernels import route
 
 import lossprobe as lp
 from lossprobe.running import worker
 from lossprobe.shipped import ROOT
 
-CASES = [lp.ctc.generate(batch) for batch in (1, 2, 3)]
+CASES = [lp.topk.generate(rows) for rows in (1, 2, 3)]
 
 
 def on_the_second(action):
     def kernel(x, *rest):
-        if x.shape[1] == 2:
+        if len(x) == 2:
             print("noise" * 10**5, "about to fail")
             action()
-        return kernels.ctc(x, *rest)
+        return route(x, *rest)
 
     return kernel
 
@@ -39,37 +38,39 @@ def on_the_second(action):
         (lambda: sys.exit(0), "crash", ["SystemExit"]),
         (lambda: [][0], "crash", ["IndexError"]),
         (lambda: int("x"), "refused", ["invalid literal"]),
-        (lambda: torch.empty(2**50), "inconclusive", ["out of memory"]),
+        (lambda: numpy.empty(2**50), "inconclusive", ["out of memory"]),
     ],
 )
-def test_a_failure_costs_one_row(action, verdict, words):
-    table = lp.compare(CASES, on_the_second(action), timeout=1)
+def test_a_failure_costs_one_row(action, verdict, words, light):
+    table = lp.compare(CASES, light(on_the_second(action)), timeout=1)
     assert table.verdict.tolist() == ["match", verdict, "match"]
     assert all(word in table.detail[1] for word in words)
 
 
-def test_a_poisoned_device_gets_a_new_child():
+def test_a_poisoned_device_gets_a_new_child(light):
     state = []
 
     def kernel(x, *rest):
-        state.extend([True] * (x.shape[1] == 2))
+        state.extend([True] * (len(x) == 2))
         if state:
             raise RuntimeError("CUDA error: an illegal memory access was encountered")
-        return kernels.ctc(x, *rest)
+        return route(x, *rest)
 
-    assert lp.compare(CASES, kernel).verdict.tolist() == ["match", "crash", "match"]
+    assert lp.compare(CASES, light(kernel)).verdict.tolist() == ["match", "crash", "match"]
 
 
-def test_a_crash_is_confirmed_in_a_fresh_child():
+def test_a_crash_is_confirmed_in_a_fresh_child(light):
     calls = []
-    table = lp.compare(CASES[:2], lambda *given: (calls.append(1), calls[1:] and os.abort(), kernels.ctc(*given))[2])
+    table = lp.compare(CASES[:2], light(lambda *given: (calls.append(1), calls[1:] and os.abort(), route(*given))[2]))
     assert table.verdict.tolist() == ["match", "match"] and "Once, and not again" in table.detail[1]
 
 
-def test_the_clock_stops_during_an_import(tmp_path, monkeypatch):
+def test_the_clock_stops_during_an_import(tmp_path, monkeypatch, light):
     (tmp_path / "slow_to_import.py").write_text("import time; time.sleep(2.5)")
-    monkeypatch.syspath_prepend(tmp_path)
-    assert set(lp.compare(CASES, on_the_second(lambda: __import__("slow_to_import")), timeout=1).verdict) == {"match"}
+    monkeypatch.chdir(tmp_path)
+    assert set(lp.compare(CASES, light(on_the_second(lambda: __import__("slow_to_import"))), timeout=1).verdict) == {
+        "match"
+    }
 
 
 def test_every_call_gets_fresh_inputs():
@@ -78,22 +79,18 @@ def test_every_call_gets_fresh_inputs():
         x.zero_(), targets.zero_()
         return loss
 
-    table = lp.compare(CASES[0], [vandal, "torch-cpu"], isolate=False, warmup=1)
+    table = lp.compare(lp.ctc.generate(), [vandal, "torch-cpu"], isolate=False, warmup=1)
     assert table.cause.tolist() == ["mutates-input", ""] and table.loss_ratio.max() < 1
 
 
 def test_a_kernel_that_cannot_travel_runs_in_place_with_a_notice():
     lock = threading.Lock()
     with pytest.warns(UserWarning, match="runs in this process"):
-        report = lp.check("ctc", lambda *given: lock and kernels.ctc(*given), cases=CASES)
+        report = lp.check("topk", lambda *given: lock and kernels.topk(*given), cases=CASES)
     assert report.ok and "cannot be sent to a child" in str(report)
 
 
-def test_another_environment_needs_only_numpy(tmp_path):
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "other"], check=True)
-    (site,) = (tmp_path / "other").glob("lib/*/site-packages")
-    for path in Path(numpy.__file__).parents[1].glob("numpy*"):
-        (site / path.name).symlink_to(path)
+def test_another_environment_needs_only_numpy(numpy_only, tmp_path):
     (tmp_path / "plain.py").write_text(
         "import importlib.util, numpy as np\n"
         "assert not any(map(importlib.util.find_spec, ['torch', 'numba', 'pandas']))\n"
@@ -101,7 +98,7 @@ def test_another_environment_needs_only_numpy(tmp_path):
         "    ids = np.argsort(-x)[:, :k]\n"
         "    return np.take_along_axis(np.exp(x) / np.exp(x).sum(1, keepdims=True), ids, 1), ids\n"
     )
-    result = lp.compare(lp.topk.generate(), f"{tmp_path}/plain.py:route@{tmp_path}/other").iloc[0]
+    result = lp.compare(lp.topk.generate(), f"{tmp_path}/plain.py:route@{numpy_only}").iloc[0]
     assert (result.backend, result.verdict) == ("plain.py:route@other", "match"), result.detail
 
 
@@ -130,7 +127,7 @@ lp.compare(lp.topk.generate(), hang)
 
 def test_a_users_child_ends_with_its_sweep():
     worker.release()
-    lp.compare(CASES[0], kernels.ctc)
+    lp.compare(CASES[0], kernels.topk)
     assert not [child for child in psutil.Process().children() if "lossprobe.running" in " ".join(child.cmdline())]
 
 

@@ -35,7 +35,7 @@ def test_imports_point_down():
 
 
 def test_a_sweep_imports_nothing_of_the_upper_half_no_foreign_framework_and_no_plotting():
-    code = "import sys, lossprobe as lp; lp.compare(lp.ctc.generate(), ['torch-cpu', 'optax']); print(*sys.modules)"
+    code = "import sys, lossprobe as lp; lp.compare(lp.rnnt.generate(), 'torchaudio-cpu'); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     layers = {name.split(".")[1] for name in loaded if name.startswith("lossprobe.")}
     assert "sweep" in layers and layers <= set(" ".join(HELPER).split())

@@ -60,11 +60,18 @@ def test_a_table_keeps_its_columns(op):
     assert set(INTERFACE["columns"][op]) <= set(table.columns)
 
 
-def test_the_released_manual_still_runs(tmp_path, monkeypatch):
+def changed_examples():
+    """The released pages whose Python is no longer in the manual word for word. test_docs.py runs the others."""
+    for page_name, blocks in json.loads((RELEASE / "manual_examples.json").read_text()).items():
+        today = shipped.ROOT / page_name
+        if not (today.exists() and all(f"```python\n{block}```" in today.read_text() for block in blocks)):
+            yield pytest.param("\n".join(blocks), id=page_name)
+
+
+@pytest.mark.parametrize("code", list(changed_examples()))
+def test_the_released_manuals_examples_and_their_assertions_still_hold(code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    namespace = {"__name__": "__main__"}
-    exec((RELEASE / "manual_examples.txt").read_text(), namespace)
-    assert (tmp_path / "lossprobe-report" / "report.zip").exists() and (tmp_path / "sweep.png").exists()
+    exec(code, {"__name__": "__main__"})
 
 
 def test_what_the_released_notebooks_read_from_cases_and_trials():

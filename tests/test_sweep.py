@@ -69,14 +69,15 @@ def test_an_interrupt_keeps_the_finished_rows():
     assert table.verdict.tolist() == ["match"] * 2 and table.attrs["interrupted"]
 
 
-def same_as_serial(executor):
+def same_as_serial(executor, light):
     cases = [*CASES, lp.ctc.real_emissions()[0], partial(lp.ctc.generate, seed=9)]
-    backends = {"torch": "torch-cpu", "planted": lambda *given: kernels.ctc(*given) * 1.01}
+    backends = {"torch": "torch-cpu", "planted": light(lambda x, *_: -x.sum((0, 2)))}
     remote, serial = (lp.compare(cases, backends, executor=each).drop(columns="seconds") for each in (executor, None))
     pd.testing.assert_frame_equal(remote, serial)
+    assert set(remote.verdict) == {"match", "wrong"}
 
 
-def test_threads_give_the_serial_table_and_generated_cases_travel_as_recipes():
+def test_threads_give_the_serial_table_and_generated_cases_travel_as_recipes(light):
     sizes = []
 
     class Measuring(ThreadPoolExecutor):
@@ -85,15 +86,15 @@ def test_threads_give_the_serial_table_and_generated_cases_travel_as_recipes():
             return super().submit(*arguments)
 
     with Measuring(2) as executor:
-        same_as_serial(executor)
+        same_as_serial(executor, light)
     assert max(sizes[:6]) < 1000 < CASES[0].log_probs.nbytes / 100
 
 
-def test_a_dask_cluster_gives_the_serial_table():
+def test_a_dask_cluster_gives_the_serial_table(light):
     distributed = pytest.importorskip("distributed")
     settings = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with distributed.LocalCluster(**settings) as cluster, distributed.Client(cluster) as client:
-        same_as_serial(client.get_executor())
+        same_as_serial(client.get_executor(), light)
 
 
 def test_compiled_code_is_cached_from_an_install_that_cannot_be_written(tmp_path):
