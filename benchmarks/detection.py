@@ -7,8 +7,10 @@ answer, and `gradcheck`.
 """
 
 import argparse
+import json
 import time
 import warnings
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,8 @@ import lossprobe as lp
 from lossprobe.core.progress import progress
 
 from .zoo import HONEST, PLANTED, Entry
+
+RELEASED = json.loads((Path(__file__).parents[1] / "tests" / "data" / "release" / "zoo.json").read_text())
 
 
 def ordinary(op: str, seed: int, small: bool = False) -> Any:
@@ -95,6 +99,7 @@ def measure(entry: Entry, seed: int) -> dict[str, Any]:
     report = lp.check(entry.op, entry.kernel, dtype=entry.dtype, strict=entry.hazard, seed=seed)
     seconds = time.perf_counter() - started
     causes = [str(f.cause) for f in report.findings if f.verdict != "convention" and f.hazard <= entry.hazard]
+    found = {"ok": report.ok, "findings": [[f.verdict, f.cause, f.hazard] for f in report.findings]}
     passed = report.probes.query("verdict in ('match', 'convention') and not group.str.startswith('hazard')")
     return {
         "kernel": entry.name,
@@ -104,6 +109,7 @@ def measure(entry: Entry, seed: int) -> dict[str, Any]:
         "named": entry.cause in causes,
         "misnamed": bool(entry.cause) and entry.cause not in causes and bool(set(causes) - {"unexplained"}),
         "extra": 0 if entry.hazard else max(len(causes) - 1, 0),
+        "changed": not seed and RELEASED.get(entry.name, found) != found,
         "worst_passing": passed.ratio.max(),
         "assert_close": assert_close_rejects(entry, seed),
         "gradcheck": gradcheck_rejects(entry, seed),
@@ -129,6 +135,7 @@ def main() -> None:
         )
     print(f"causes named rightly: {planted.named.sum()}; wrongly: {planted.misnamed.sum()}", end="; ")
     print(f"surplus findings: {planted.extra.sum()}")
+    print(f"findings that differ from the first release's: {', '.join(table.kernel[table.changed]) or 'none'}")
 
 
 if __name__ == "__main__":

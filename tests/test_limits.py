@@ -53,6 +53,23 @@ def test_a_fault_is_found_and_named_behind_a_setting_that_is_always_refused():
     assert bench.causes(report) == ["empty-target"] and "refuses a blank other than the last class" in report.headline
 
 
+@pytest.mark.parametrize(
+    ("condition", "sentence"),
+    [
+        (
+            lambda x, targets, *_: (targets < 0).any(),
+            "It refuses targets that are padded with a number that is no class.",
+        ),
+        (lambda x, targets, frames, labels, blank: not labels.any(), "refuses an empty target in some inputs ("),
+    ],
+)
+def test_a_limit_claims_no_more_than_was_refused(condition, sentence):
+    report = bench.check(
+        "ctc", kernels.refusing(condition, kernels.ctc), bench.probes_of("ctc", "padding", "empty targets")
+    )
+    assert sentence in report.headline and report.headline.count("refuses") == 1
+
+
 def test_a_refusal_that_nothing_explains_is_still_stated():
     kernel = kernels.refusing(lambda x, k, flag: x.shape == (8, 16) and k == 4 and x.max() < 4)
     report = bench.check("topk", kernel, bench.probes_of("topk"))

@@ -1,5 +1,6 @@
 """What a kernel refuses: which feature, setting or size. A limit stands beside the verdict, and never changes it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -52,7 +53,9 @@ def find_limits(ledger: Ledger, outcomes: Sequence[Outcome], dtype: str) -> list
     limits: dict[str, Limit] = {}
     for outcome in refused:
         for feature in outcome.final.dropped:
-            limits.setdefault(feature.present, Limit(feature.present, outcome.detail, feature))
+            if feature.present not in limits:
+                what = f"{feature.present} in some inputs" if _is_taken(feature, outcomes) else feature.present
+                limits[feature.present] = Limit(what, outcome.detail, feature)
     if taken:
         search = _Search(ledger.experiments(dtype, DIAGNOSING), taken, [each.sizes for each in refused])
         for outcome in refused:
@@ -61,6 +64,13 @@ def find_limits(ledger: Ledger, outcomes: Sequence[Outcome], dtype: str) -> list
                 limits.setdefault(limit.what, limit)
         limits |= {limit.what: limit for limit in as_one_limit(search.unlocated)}
     return sorted(limits.values(), key=lambda limit: limit.dispensable)
+
+
+def _is_taken(feature: Feature, outcomes: Sequence[Outcome]) -> bool:
+    """Whether some small probe has the feature, and was answered as it is."""
+    answered = [each for each in outcomes if each.right or each.failed]
+    small = [each for each in answered if each.role is Role.ORDINARY and math.prod(each.sizes.values()) <= 10_000]
+    return any(feature.shows_in(each.probe.make()) for each in small)
 
 
 def as_one_limit(refused: Sequence[Outcome]) -> list[Limit]:
@@ -153,8 +163,7 @@ class _Search:
 
     def _by_feature(self, call: Call, outcome: Outcome) -> Limit | None:
         """A feature that no second try took out, since the input was large or was the user's own."""
-        checks = self.experiments.checks
-        for feature in (*checks.all_features, *checks.settings):
+        for feature in self.experiments.checks.refusable:
             without, dropped = drop(call, [feature])
             if dropped and self.experiments.run(without).parts:
                 return Limit(f"{feature.present} in some inputs", outcome.detail)

@@ -99,7 +99,7 @@ def _screen_one(screen: Screen, name: str, case: Case, choice: DtypeChoice, seed
         twin = Probe(
             "their low-loss twins", name, partial(_twin, checks.twin, case, seed), Role.TWIN, damaging=damaging
         )
-        outcome = replace(outcome, twin=screen.run(twin, choice.dtype, [*widening, *checks.features, *checks.settings]))
+        outcome = replace(outcome, twin=screen.run(twin, choice.dtype, [*widening, *checks.refusable]))
     relevant = tuple(each.text for each in advice if each.moot_under not in outcome.final.conventions)
     return OwnCase(case, choice, outcome, relevant)
 

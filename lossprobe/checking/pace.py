@@ -24,6 +24,8 @@ class _Timing:
 
 @dataclass
 class Pace:
+    """The times of the calls that were answered, by shape."""
+
     _timings: dict[tuple[int, ...], _Timing] = field(default_factory=dict)
 
     def record(self, case: Case, seconds: float) -> None:

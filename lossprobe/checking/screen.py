@@ -149,7 +149,7 @@ class Screen:
         caller = self.caller
         if may_drop is None:
             explore = probe.role is not Role.HAZARD and call.case.values.size <= _SMALL
-            may_drop = [*caller.checks.all_features, *caller.checks.settings] if explore else caller.refuses
+            may_drop = caller.checks.refusable if explore else caller.refuses
         if probe.otherwise:
             other = probe.otherwise()
             other = other.on(other.case.cast(call.case.dtype))

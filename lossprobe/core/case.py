@@ -33,6 +33,8 @@ class Hazard(StrEnum):
 
 
 class Kind(Enum):
+    """What a field holds."""
+
     SCORES = auto()  # a floating-point tensor
     INTEGERS = auto()  # an int32 tensor
     SETTING = auto()  # a Python number, flag or word

@@ -150,7 +150,7 @@ class Checks:
     smallest: Sizes  # plain sizes for it, in the order in which axes are blamed
     fit: Callable[[Sizes], Sizes] = dict  # raises the sizes that must keep up with the others
     features: tuple[Feature, ...] = ()  # most specific first
-    settings: tuple[Feature, ...] = ()  # plain ones that a kernel may refuse all the same, such as a blank of 0
+    settings: tuple[Feature, ...] = ()  # they name no cause, but a kernel may refuse them, as it may a blank of 0
     explanations: tuple[Explanation, ...] = ()
     passes: tuple[Callable[[Any], Iterator[Case]], ...] = ()  # simpler cases, for shrinking
     twin: Callable[[Any, int], Case] | None = None  # from a user's case and a seed
@@ -165,6 +165,11 @@ class Checks:
         return STRIDES, *self.features
 
     @property
+    def refusable(self) -> tuple[Feature, ...]:
+        """All that a second try may go without, the least intrusive first."""
+        return *self.settings, *self.all_features
+
+    @property
     def cosmetic_features(self) -> list[Feature]:
         """Those without which a call is the same problem."""
-        return [feature for feature in self.features if feature.cosmetic]
+        return [feature for feature in self.refusable if feature.cosmetic]

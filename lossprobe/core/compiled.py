@@ -105,11 +105,13 @@ def largest(row: Array) -> float:
 
 @jit
 def shifted_exp(row: Array, shift: float, out: Array) -> None:
+    """out = exp(row - shift)."""
     for i in range(len(row)):
         out[i] = exp(row[i] - shift)
 
 
 @jit
 def log_add(a: float, b: float) -> float:
+    """ln(exp(a) + exp(b))."""
     high = max(a, b)
     return high if high == -np.inf else high + math.log1p(math.exp(min(a, b) - high))

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 
 
 class Layout(str, Enum):  # noqa: UP042
+    """How an argument lies in memory."""
+
     CONTIGUOUS = "contiguous"
     TRANSPOSED = "a transposed view"
     CLASSES_FIRST = "a view whose last axis has the largest stride"
@@ -18,14 +20,17 @@ class Layout(str, Enum):  # noqa: UP042
 
 
 def transposed(x: Tensor) -> Tensor:
+    """With the first two axes swapped in memory."""
     return x.transpose(0, 1).contiguous().transpose(0, 1)
 
 
 def classes_first(x: Tensor) -> Tensor:
+    """With the last axis outermost in memory."""
     return x.movedim(-1, 0).contiguous().movedim(0, -1)
 
 
 def sliced(x: Tensor) -> Tensor:
+    """As the first half of rows that are twice as long."""
     return x.repeat(*[1] * (x.dim() - 1), 2)[..., : x.shape[-1]]
 
 

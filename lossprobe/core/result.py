@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 
 class Status(Enum):
+    """How a call ended."""
+
     ANSWERED = auto()
     UNREADABLE = auto()  # it returned something other than tensors or arrays
     REFUSED = auto()  # it raised an ordinary error

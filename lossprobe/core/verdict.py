@@ -96,6 +96,8 @@ class Output:
 
 
 class Symptom(Enum):
+    """What was wrong with a call that failed."""
+
     NONE = auto()
     VALUE = auto()  # an output is outside its budget
     SHAPE = auto()

@@ -13,6 +13,8 @@ BUDGET = "A tolerance is one or two budgets: what rounding in the kernel's own p
 
 @dataclass(frozen=True)
 class Entry:
+    """A finding with its picture and, in a saved report, its files."""
+
     finding: Finding
     picture: bytes
     file: str = ""

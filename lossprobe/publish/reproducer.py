@@ -24,6 +24,8 @@ _KNOWN_DEVICES = "cpu", "cuda", "mps", "xpu"
 
 @dataclass(frozen=True)
 class Script:
+    """A reproducer's source."""
+
     text: str
     is_template: bool  # the kernel could not be imported
 

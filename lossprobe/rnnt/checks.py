@@ -4,7 +4,7 @@ from ..core.checks import Checks
 from ..core.verdict import Cause
 from ..sequence.advice import advice
 from ..sequence.explanations import EXPLANATIONS
-from ..sequence.features import BLANK_NOT_LAST, FEATURES
+from ..sequence.features import FEATURES, SETTINGS
 from ..sequence.probes import sequence_probes
 from ..sequence.shrink import PASSES
 from .case import Case
@@ -23,7 +23,7 @@ CHECKS = Checks(
     smallest={"batch": 1, "classes": 5, "labels": 3, "frames": 8},
     fit=fit,
     features=FEATURES,
-    settings=(BLANK_NOT_LAST,),
+    settings=SETTINGS,
     explanations=EXPLANATIONS,
     passes=PASSES,
     twin=twin,

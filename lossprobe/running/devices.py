@@ -11,6 +11,8 @@ from types import ModuleType
 
 @dataclass(frozen=True)
 class Environment:
+    """Where a kernel runs."""
+
     facts: dict[str, str] = field(default_factory=dict)  # versions and hardware
     problem: str = ""  # why the library or the device cannot be used
 

@@ -15,6 +15,8 @@ from .worker import INSIDE_CHILD, Shipment, Worker, pooled
 
 
 class Runner(Protocol):
+    """A kernel, and the process that calls it."""
+
     @property
     def isolated(self) -> bool:
         """Whether a crash, a hang or damage to memory costs only a child."""

@@ -50,6 +50,8 @@ class Shipment:
 
 
 class Died(Exception):
+    """The child gave no reply."""
+
     def __init__(self, message: str, status: Status = Status.DIED) -> None:
         super().__init__(message)
         self.status = status

@@ -79,6 +79,8 @@ class ExactLoss(Exact):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LossComparison(Comparison):
+    """It knows the other right answers for an infeasible sample, and the plain answer behind a convention."""
+
     exact: ExactLoss = field(repr=False)
     result: Result = field(repr=False)
 

@@ -95,6 +95,11 @@ def _trimmed(case: SequenceCase) -> SequenceCase | None:
     return None if trimmed is case else trimmed
 
 
+def _valid_filler(case: SequenceCase) -> SequenceCase | None:
+    invalid = (case.targets < 0) | (case.targets >= case.classes)  # which only padding can be
+    return case.edit(targets=np.where(invalid, case.blank, case.targets)) if invalid.any() else None
+
+
 def _even(case: SequenceCase) -> SequenceCase | None:
     return case.resize(case.frames.max(), case.target_lengths.max()) if case.ragged else None
 
@@ -125,6 +130,17 @@ BLANK_NOT_LAST = Feature(
     "the classes rotated to make it the last",
     on_case(_blank_last),
     dispensable=True,
+)
+SETTINGS = (
+    Feature(
+        Cause.PADDING,
+        "targets that are padded with a number that is no class",
+        "the blank in its place",
+        on_case(_valid_filler),
+        dispensable=True,
+        cosmetic=True,
+    ),
+    BLANK_NOT_LAST,
 )
 FEATURES = (
     Feature(
@@ -170,7 +186,7 @@ FEATURES = (
     ),
     Feature(
         Cause.SHORT_INPUT,
-        "no frame to spare, or fewer frames than labels",
+        "a sample that has no frame to spare, or fewer frames than labels",
         "more frames",
         on_case(_long_enough),
         unwritten=True,
