@@ -58,6 +58,12 @@ def test_a_script_fails_on_the_fault_and_passes_on_a_plain_kernel(op, spoil):
     fails_and_then_passes(bench.check(op, planted, bench.probes_of(op)), planted, getattr(kernels, op))
 
 
+def test_a_kernel_that_is_mended_with_a_softmax_inside_passes():
+    planted = kernels.no_gradient_above(200)
+    report = lp.check("ctc", planted, cases=[lp.ctc.generate(1, 400, 3, 201, "peaked:9", repeats=0)], isolate=False)
+    fails_and_then_passes(report, planted, kernels.ctc, lambda x, *rest: kernels.ctc(x.log_softmax(2), *rest))
+
+
 def test_any_order_of_ids_and_any_tie_break_passes_a_routers_script():
     planted = kernels.spoilt(lambda x, k, flag: k > 2 and x[0].unique().numel() < x.shape[1])
     report = bench.check("topk", planted, bench.probes_of("topk", "ties"))

@@ -1,7 +1,7 @@
 """What an operation declares so that `check` can probe a kernel, explain a failure and shrink it."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any, Protocol
 
@@ -156,6 +156,7 @@ class Checks:
     twin: Callable[[Any, int], Case] | None = None  # from a user's case and a seed
     advice: Callable[[Any], list[Advice]] | None = None
     steady: frozenset[Cause] = frozenset()  # conventions that the basic probes show, if a kernel has them at all
+    forms: Mapping[str, str] = field(default_factory=dict)  # of the gradient, in words, if there are several
     script: str = ""  # a reproducer's lines that derive, from the outputs, what the expectations name
     not_covered: tuple[str, ...] = ()
 

@@ -3,12 +3,14 @@
 from ..core.checks import Checks
 from ..core.verdict import Cause
 from ..sequence.advice import advice
+from ..sequence.exact import TRUE_FORM
 from ..sequence.explanations import EXPLANATIONS
 from ..sequence.features import FEATURES, SETTINGS
 from ..sequence.probes import sequence_probes
 from ..sequence.shrink import PASSES
 from .case import Case
 from .inputs import fit, plain, twin
+from .reference import TORCH_FORM
 
 _LIMITS = {"batch": 4097, "classes": 32769, "frames": 4097, "labels": 2049}
 _MODELS = {
@@ -30,5 +32,9 @@ CHECKS = Checks(
     twin=twin,
     advice=advice,
     steady=frozenset({Cause.REDUCTION}),
+    forms={
+        TORCH_FORM: "torch's form: the derivative plus exp(log_probs), which is right only through a log-softmax",
+        TRUE_FORM: "the form of the true derivative: minus the posterior occupancy",
+    },
     not_covered=("second derivatives",),
 )

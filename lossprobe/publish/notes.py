@@ -35,8 +35,9 @@ def notes(record: Record) -> Iterator[str]:
         yield from _power(own)
     if subject.ignored and not subject.problem:
         yield f"The kernel does not take {joined(subject.ignored)}, so it was judged without."
-    if forms := dict.fromkeys(outcome.form for outcome in outcomes if outcome.form and outcome.role is Role.BASIC):
-        yield f"The gradient was accepted in this form: {' or '.join(forms)}."
+    for form, words in subject.op.require_checks().forms.items():
+        if any(outcome.form == form for outcome in outcomes if outcome.role is Role.BASIC):
+            yield f"Its gradient was accepted in {words}."
     for limit in record.limits:
         if limit.dispensable:
             yield f"It refuses {limit.what} ({first_line(limit.message)}), so such probes were also tried without."

@@ -52,7 +52,7 @@ def script(record: Record, finding: Finding, case_file: str) -> Script:
         upstream=trial.result.weights if trial.parts else call.weights,
         derived=op.require_checks().script.strip().splitlines() if trial.failure.numerical else [],
         expectations=trial.judgement.expectations,
-        form=trial.form if trial.failure.in_gradient else "",
+        form=op.require_checks().forms.get(trial.form, "") if trial.failure.in_gradient else "",
         labels=finding._labels,
         label_field=call.case.label_field,
         mutated=mutated,

@@ -74,7 +74,9 @@ class ExactLoss(Exact):
         if (self.void | np.isinf(_as_returned(self.loss, result))).all():
             undefined = "no sample has a defined, finite loss" if self.void.any() else "every sample is infeasible"
         parts = {"loss": best.loss, "grad": best.gradient} if best.gradient else {"loss": best.loss}
-        return LossComparison(parts, best.conventions, best.form, undefined, exact=self, result=result)
+        return LossComparison(
+            parts, best.conventions, best.form, undefined, exact=self, result=result, reading=best.reading, unit=unit
+        )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -83,9 +85,26 @@ class LossComparison(Comparison):
 
     exact: ExactLoss = field(repr=False)
     result: Result = field(repr=False)
+    reading: Reading = field(repr=False)  # that the parts were measured under
+    unit: float
 
     def expectations(self, output: Output) -> list[Expectation]:
-        return [replace(each, or_else=self._or_else(output, each)) for each in super().expectations(output)]
+        return [
+            replace(each, or_else=self._or_else(output, each))
+            for each in expectations_of(output.name, self._roomiest(output))
+        ]
+
+    def _roomiest(self, output: Output) -> Part:
+        """A wrong part under the widest budget that needs no convention, since a mended kernel may use all of that."""
+        part, (*_, last) = self.parts[output.name], self.exact.readings(self.unit)
+        if last.convention or not (last.budget > self.reading.budget).any():
+            return part
+        if output.gradient:
+            allowed = last.forms[self.form]()[1]
+        else:
+            allowed = np.asarray(part.allowed * np.max(last.budget / self.reading.budget))
+        roomier = measure(part.observed, part.exact, allowed, part.spacing, part.scale)
+        return roomier if roomier.outside else part
 
     def _or_else(self, output: Output, expectation: Expectation) -> str:
         """An infeasible sample has several right answers: inf or a sentinel with any gradient, or 0 with none."""
