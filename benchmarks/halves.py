@@ -64,6 +64,15 @@ def rnnt_flushed(x: Tensor, targets: Tensor, frames: Tensor, lengths: Tensor, bl
     return flushed(loss, x.dtype), flushed(grad, x.dtype)
 
 
+def rnnt_half_terms(x: Tensor, targets: Tensor, frames: Tensor, lengths: Tensor, blank: int) -> Pair:
+    """The gradient's softmax term is rounded to half before the arcs' is subtracted, as in torchaudio on CUDA."""
+    log_probs = x.detach().float().log_softmax(3).requires_grad_()
+    loss = _rnnt(log_probs, targets, frames, lengths, blank)
+    arcs = -torch.autograd.grad(loss.sum(), log_probs)[0]
+    softmax_term = (arcs.sum(3, keepdim=True) * log_probs.detach().exp()).to(x.dtype)
+    return loss.detach().to(x.dtype), (softmax_term - arcs).to(x.dtype)
+
+
 def _route(p: Tensor, k: int, renormalize: bool) -> Pair:
     weights, ids = p.topk(k)
     return weights / weights.sum(1, keepdim=True) if renormalize else weights, ids
@@ -90,7 +99,7 @@ def topk_flushed(x: Tensor, k: int, renormalize: bool) -> Pair:
     return _route(flushed(x.float().softmax(1), x.dtype), k, renormalize)
 
 
-_KERNELS = ctc_half_softmax, ctc_half_terms, rnnt_half_softmax, rnnt_stepwise_softmax, rnnt_flushed
+_KERNELS = ctc_half_softmax, ctc_half_terms, rnnt_half_softmax, rnnt_stepwise_softmax, rnnt_flushed, rnnt_half_terms
 _ROUTERS = topk_half_softmax, topk_stepwise_softmax, topk_from_log_softmax, topk_flushed
 HALF = tuple(
     Entry(kernel.__name__.replace("_", "-"), kernel.__name__.partition("_")[0], kernel, dtype=dtype)  # type: ignore[arg-type]

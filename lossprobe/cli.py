@@ -34,10 +34,11 @@ def _parser() -> argparse.ArgumentParser:
     check.set_defaults(command=_check)
     check.add_argument("op", metavar="OP", help="an operation that `lossprobe backends` lists")
     check.add_argument("kernel", metavar="KERNEL", help="a backend's name, file.py:function or module:function")
-    check.add_argument("--device", default="cpu", metavar="D")
+    check.add_argument("--device", default="cpu", metavar="D", help="such as cuda:1, or auto; default: cpu")
     check.add_argument("--dtype", metavar="T", help="default: that of --case, or else float32")
     check.add_argument("--packed", action="store_true", help="the kernel takes its logits packed into two axes")
     check.add_argument("--strict", action="store_true", help="let hazards, such as -inf masks, fail the check")
+    check.add_argument("--huge", action="store_true", help="also probe an input of over 2**31 elements")
     check.add_argument("--out", type=_path, metavar="DIR", help="write the bug report here")
     check.add_argument("--json", action="store_true", help="print JSON instead of text")
     check.add_argument("--timeout", type=float, default=60, metavar="SECONDS", help="for one call; default: 60")
@@ -107,6 +108,7 @@ def _check(arguments: argparse.Namespace) -> int:
         strict=arguments.strict,
         timeout=arguments.timeout,
         seed=arguments.seed,
+        huge=arguments.huge,
     )
     try:
         folder = arguments.out and report.save(arguments.out)

@@ -23,6 +23,7 @@ from .notebook.execute import now
 from .notebook.render import ANSWER
 from .publish import html
 from .publish.tables import as_csv, roll_call, summary
+from .running.devices import describe
 
 __all__ = ["answer", "download", "example", "output_folder", "roll_call", "say", "show", "start", "summary"]
 
@@ -105,9 +106,8 @@ def answer(headline: str, points: Iterable[str], table: pd.DataFrame) -> None:
     }
     facts |= {name: importlib.metadata.version(name) for name in ("numpy", "numba", "pandas")}
     facts["on"] = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
-    if torch.cuda.is_available():
-        gpu = f"{torch.cuda.get_device_name()}, CUDA {torch.version.cuda}, cuDNN {torch.backends.cudnn.version()}"
-        facts["on"] = f"{facts['on']}, {gpu}"
+    if not (gpu := describe("", "cuda")).problem:
+        facts["on"] = "{on}, {hardware}, CUDA {CUDA}, cuDNN {cuDNN}".format(on=facts["on"], **gpu.facts)
     facts |= {"seed": _run.parameters.get("seed", "not set"), "at": now()}
     headline, points = scrub(headline), [scrub(point) for point in (*points, _run.notice) if point]
     text = html.fill("answer.html", headline=headline, points=points, facts=facts, command=scrub(_command()))

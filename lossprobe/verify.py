@@ -5,6 +5,7 @@ from typing import Any
 
 from .backend.resolve import Given, resolve
 from .backend.setup import check_arguments, set_up
+from .checking.huge import huge_probe
 from .checking.record import run_check
 from .core.arrays import dtype_name
 from .core.case import Case, require_case
@@ -26,19 +27,24 @@ def check(
     options: Mapping[str, object] | None = None,
     seed: int = 0,
     isolate: bool = True,
+    huge: bool = False,
 ) -> Report:
     """Judge a kernel, find the cause of each failure by experiment, and shrink its input.
 
     kernel: a function, a backend's name, "file.py:function" or "module:function".
+    device: a torch device, or "auto" for the GPU if there is one.
     dtype: of every input. By default a user's case runs in its own, and the probes in float32 or with that case.
     cases: the user's own. They replace all but the basic probes, and each also runs as a low-loss twin.
     strict: let the hazard probes, such as -inf masks and invalid labels, change `ok`.
     timeout: seconds for one call, leaving out start-up and compilation.
     options: keywords for the kernel.
+    huge: also probe an input of over 2**31 elements, which takes about 25 GiB on the device, or 13 in half precision.
     """
     refuse_inside_child()
     chosen, wanted = operation(op), dtype_name(dtype) if dtype else None
     probes = [probe for probe in chosen.require_checks().probes(seed) if cases is None or probe.role is Role.BASIC]
+    if huge:
+        probes.append(huge_probe(chosen, seed))
     own = [] if cases is None else list(cases) if isinstance(cases, Iterable) else [cases]
     for case in own:
         if require_case(case).operation is not chosen:

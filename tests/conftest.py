@@ -17,6 +17,12 @@ def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="without a GPU, fail rather than deselect its tests")
 
 
+def pytest_runtest_setup(item):
+    has_toy = hasattr(torch.utils.backend_registration, "_setup_privateuseone_for_python_backend")
+    if item.get_closest_marker("toy") and not has_toy:
+        pytest.skip("this torch has no Python backends")
+
+
 def pytest_collection_modifyitems(config, items):
     if torch.cuda.is_available():
         return

@@ -16,8 +16,6 @@ from lossprobe.shipped import ROOT
 BACKENDS = built_in(lp.ctc.OPERATION)
 PACKED = f"{ROOT}/examples/rnnt_packed.py:rnnt_loss"
 CUDNN = next(backend for backend in BACKENDS if backend.name == "torch-cudnn")
-has_toy = hasattr(torch.utils.backend_registration, "_setup_privateuseone_for_python_backend")
-needs_toy = pytest.mark.skipif(not has_toy, reason="this torch has no Python backends")
 
 
 @pytest.mark.parametrize(
@@ -72,7 +70,7 @@ def test_a_missing_or_broken_library_is_listed_with_its_reason(tmp_path, monkeyp
     assert all(text in detail for text, detail in zip(("undefined symbol", "not installed", "no Python"), table.detail))
 
 
-@needs_toy
+@pytest.mark.toy
 def test_every_tensor_goes_to_the_device_and_comes_back():
     def on_device(*arguments):
         assert {a.device.type for a in arguments[:4]} == {"toy"} and arguments[1].dtype == torch.int32
@@ -86,14 +84,14 @@ def test_every_tensor_goes_to_the_device_and_comes_back():
     assert lp.run(lp.topk.generate(dtype="bfloat16"), kernels.topk, device="toy").verdict == "match"
 
 
-@needs_toy
+@pytest.mark.toy
 def test_the_gpu_backends_keep_their_tensors_on_one_device():
     moved = [replace(backend, device="toy") for backend in BACKENDS[1:3]]
     table = lp.compare(lp.ctc.generate(ragged=True), moved, isolate=True)
     assert table.verdict.tolist() == ["match", "not-run"] and table.kernel.tolist() == ["native", "native"]
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("toy", marks=needs_toy)])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("toy", marks=pytest.mark.toy)])
 def test_a_packed_kernel_gets_ragged_batches(device):
     def vendor(logits, targets, frames, labels, blank):
         assert logits.device.type == device and len(logits) == int((frames * (labels + 1)).sum())

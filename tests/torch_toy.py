@@ -9,7 +9,7 @@ from torch.utils.backend_registration import _setup_privateuseone_for_python_bac
 
 _setup_privateuseone_for_python_backend("toy")
 aten = torch.ops.aten
-synchronised = []
+synchronised, filled_with_nan = [], []
 torch.toy.synchronize = lambda: synchronised.append(True)
 
 
@@ -31,6 +31,8 @@ class ToyTensor(torch.Tensor):
         tensors = [leaf for leaf in tree_leaves(arguments) if isinstance(leaf, torch.Tensor)]
         if function is not aten.copy_.default and any(t.dim() and not isinstance(t, cls) for t in tensors):
             raise RuntimeError(f"{function} got tensors on two devices")
+        if function is aten.fill_.Scalar and arguments[1] != arguments[1]:
+            filled_with_nan.append(arguments[0].numel())
         leaving = getattr(options.get("device"), "type", "") == "cpu"
         if "device" in options:
             options["device"] = torch.device("cpu")

@@ -16,7 +16,7 @@ from ..running.runner import InChild, InProcess, Runner, refuse_inside_child
 from ..running.shipping import pack, pack_by_file
 from ..running.signatures import keywords
 from ..running.worker import Shipment, release
-from .builtin import Backend, built_in
+from .builtin import AUTO, Backend, built_in
 from .subject import Subject
 
 
@@ -117,13 +117,13 @@ def set_up(
     shared = backend.library and not isolate and not adapter
     key = f"{op.name} {backend.kernel.__name__}" if shared else backend.name
     shipment = Shipment(key, parcel, adapter, _positional(op))
-    child = InChild(shipment, backend.python, backend.library if shared else uuid.uuid4().hex)
+    child = InChild(shipment, backend.python, backend.library if shared else uuid.uuid4().hex, backend.variables)
     return replace(setup, child=child, trusted=isolate is None and backend.library == "torch" and not backend.python)
 
 
 def check_arguments(op: Operation, setups: Sequence[Setup], device: object) -> None:
     """Warn of a device that nothing runs on, and refuse an option that no backend takes."""
-    if str(device or "cpu") not in ("cpu", *(setup.device for setup in setups)):
+    if str(device or "cpu") not in ("cpu", AUTO, *(setup.device for setup in setups)):
         tied = ", ".join(f"{setup.backend.name} runs on {setup.backend.device}" for setup in setups)
         warnings.warn(f"nothing runs on device {str(device)!r}: {tied}", stacklevel=3)
     known = {name for backend in built_in(op) for name in keywords(backend.kernel, _positional(op)).names}

@@ -11,13 +11,14 @@ from ..core.operation import Operation
 from ..core.result import Result, Status
 from ..core.trial import Trial
 from ..core.verdict import Obstacle
+from ..running.copies import Copies
 from ..running.invoke import Request
 from ..running.runner import Runner
 from ..running.signatures import Keywords
 from .builtin import Backend
 
 _PLAIN_TERMS = Terms()
-_DIRT = (math.nan, 1.0, -3e4, 0.37)
+DIRT = (math.nan, 1.0, -3e4, 0.37)  # what is left in freed memory
 
 
 @dataclass
@@ -94,6 +95,8 @@ class Subject:
 
     def _request(self, call: Call, dirt: int | None, profile: bool) -> Request:
         case, arguments = call.case, call.case.arguments
+        if dirt is None and self.device != "cpu":  # its allocator would hand back the last call's right answer
+            dirt = 0
         if call.label is not None:
             arguments[case.label_field] = labels = np.array(arguments[case.label_field])
             labels[0, 0] = call.label
@@ -108,7 +111,8 @@ class Subject:
             routes=dict(self.op.routes),
             profile=profile,
             warmup=self.warmup,
-            dirt=None if dirt is None else _DIRT[dirt % len(_DIRT)],
+            dirt=None if dirt is None else DIRT[dirt % len(DIRT)],
+            copies=copies_of(call) if call.copies > 1 else None,
         )
 
     def _send(self, runner: Runner, request: Request, timeout: float) -> Result:
@@ -123,6 +127,8 @@ class Subject:
         if instead := self._other_kernel(call, result):
             return replace(Trial.not_run(call, Obstacle.OTHER_KERNEL, instead), result=result)
         trial = Trial.of(call, result, terms, exact)
+        if result.farthest and not trial.failed:
+            trial = Trial.of(call, replace(result.farthest, earlier=result.earlier), terms, trial.exact)
         if trial.failed:
             trial = self._without_unheeded_options(trial)
         return trial.remarked(f"Once, and not again: {result.earlier.message}") if result.earlier else trial
@@ -153,3 +159,12 @@ class Subject:
         should_have_shown = result.status is Status.ANSWERED and call.label is None
         predicted = rule and not result.fatal
         return f"the {wanted} kernel was not seen: {reason}" if should_have_shown or predicted else ""
+
+
+def copies_of(call: Call) -> Copies:
+    """Where a call's inputs and outputs have their batch axis."""
+    case, batch = call.case, call.case.batch_name
+    inputs = {each.name: each.axes.index(batch) for each in case.declared() if batch in each.axes}
+    return Copies(
+        call.copies, case.batch_size, inputs, tuple(each.axes.index(batch) for each in case.operation.outputs)
+    )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ..backend.subject import Subject
-from ..core.arrays import TooLarge
+from ..core.arrays import TooLarge, require_memory
 from ..core.call import Call
 from ..core.case import reaches
 from ..core.checks import Checks, Feature
@@ -41,6 +41,8 @@ class Caller:
         profile = self.profile and bool(subject.op.routes)
         try:
             call.case.require_memory()
+            if call.copies > 1 and subject.device == "cpu":  # the input, its gradient, and that gradient scaled
+                require_memory(3 * call.copies * call.case.values.nbytes, f"{call.copies:,} copies of the case")
             trial = subject.run(call, terms=self.terms, retry=retry, timeout=limit, profile=profile)
         except TooLarge as error:
             return Trial.not_run(call, Obstacle.TOO_LARGE, str(error))
@@ -49,9 +51,12 @@ class Caller:
         if trial.result.status is Status.KILLED and call.case.memory > _HUNGRY:
             return trial.withheld(Obstacle.OUT_OF_MEMORY, trial.result.message)
         if trial.failure.symptom is Symptom.HANG:
-            if not self._is_hang(call, limit):
+            if call.copies > 1 or not self._is_hang(call, limit):
                 return trial.withheld(Obstacle.OUT_OF_TIME, f"it gave no answer in {limit:g} s, and may only be slow")
             self.hung.append(call)
+        if call.copies > 1 and trial.result.status is Status.ANSWERED and self._may_reduce(trial):
+            reason = "it did not crash, but copies of a batch can be judged only by a loss for each sample"
+            return trial.withheld(Obstacle.UNDEFINED, reason)
         trial = self._with_missing_gradient(trial)
         self._learn_from(trial)
         return trial
@@ -63,6 +68,10 @@ class Caller:
             return trial
         accepted, dropped = drop(call, [*self.checks.cosmetic_features, *self.refuses])
         return self.run(accepted) if dropped else trial
+
+    def _may_reduce(self, trial: Trial) -> bool:
+        """Whether a sample's outputs may depend on the size of its batch."""
+        return bool(self.checks.steady - self.terms.barred) or not trial.outputs[0].ndim
 
     def _hangs_like(self, call: Call) -> list[Call]:
         """A hang on a hazard says nothing about ordinary input."""
@@ -97,7 +106,7 @@ class Caller:
         return trial.with_result(replace(result, outputs=(*result.outputs, zeros), dtypes=(*result.dtypes, "float32")))
 
     def _learn_from(self, trial: Trial) -> None:
-        if trial.result.status is Status.ANSWERED:
+        if trial.result.status is Status.ANSWERED and trial.call.copies == 1:
             self.pace.record(trial.call.case, trial.result.seconds)
             self.profile &= trial.result.hidden
         if trial.parts and not trial.forward_only:

@@ -9,6 +9,7 @@ from ..core.trial import Trial
 from ..core.verdict import Cause, Symptom
 from . import models
 from .experiments import Experiments
+from .huge import find_overflow
 from .shrink import drop_samples, shrink
 from .sizes import Boundary, find_boundary
 
@@ -26,6 +27,7 @@ class Diagnosis:
     test: Callable[[Experimenter, Trial], str] | None = None  # takes the evidence again, if it depends on the case
     boundary: Boundary | None = None
     shrinkable: bool = True
+    varies: bool = False  # the wrong output differs between identical calls
     ruled_out: tuple[Cause, ...] = ()
     undecided: tuple[Cause, ...] = ()  # their experiments got no answer
 
@@ -48,13 +50,15 @@ class Diagnosis:
         """One limit on a product shows on several axes, and one overrun in several ways, but seldom both at once."""
         if self.boundary and other.boundary:
             return self.boundary.axis == other.boundary.axis or self.trial.failure == other.trial.failure
-        return self.cause is other.cause
+        return self.cause is other.cause and self.trial.call.copies == other.trial.call.copies
 
 
 def diagnose(experiments: Experiments, trial: Trial) -> Diagnosis:
     """Ask in turn: is it evident, does it repeat, does it need a size, and which feature or wrong model explains it?"""
     if evident := _evident(trial):
         return evident
+    if trial.call.copies > 1:
+        return _of_copies(experiments, trial)
     noise = _repeat(experiments, trial)
     if unsteady := _unsteady(experiments, trial, noise):
         return unsteady
@@ -65,10 +69,12 @@ def diagnose(experiments: Experiments, trial: Trial) -> Diagnosis:
     if large and (found := inquiry.by_size(trial)):
         return found
     trial = _strip(experiments, trial)
-    features = [feature for feature in experiments.checks.all_features if feature.decisive]
     if noise.varies:  # memory that is never written on some input varies too, but the input is the better name
-        named = inquiry.first(trial, [feature_explanation(each) for each in features if each.unwritten])
-        return named or Diagnosis(Cause.NON_DETERMINISTIC, trial, noise.sentence, Reach.ANY_INPUT)
+        unwritten = [feature_explanation(each) for each in experiments.checks.all_features if each.unwritten]
+        if named := inquiry.first(trial, unwritten):
+            return replace(named, varies=True)
+        return Diagnosis(Cause.NON_DETERMINISTIC, trial, noise.sentence, Reach.ANY_INPUT)
+    features = [feature for feature in experiments.checks.all_features if feature.decisive]
 
     def ranked(rank: Rank) -> list[Explanation]:
         return [each for each in (*experiments.checks.explanations, *models.GENERAL) if each.rank is rank]
@@ -107,6 +113,17 @@ def _evident(trial: Trial) -> Diagnosis | None:
         said = f"The kernel overwrites its argument {', '.join(trial.result.mutated)}."
         return Diagnosis(Cause.MUTATES_INPUT, trial, said, Reach.ALWAYS)
     return None
+
+
+def _of_copies(experiments: Experiments, trial: Trial) -> Diagnosis:
+    """Any other experiment would cost gigabytes, so ask only how many copies the failure needs."""
+    alone = experiments.run(replace(trial.call, copies=1))
+    if alone.failed:
+        return diagnose(experiments, alone)
+    if not alone.right:
+        said = f"{trial.failure.complaint} on {trial.call.copies:,} copies of a batch that gets no verdict alone."
+        return Diagnosis(Cause.UNEXPLAINED, trial, said, shrinkable=False)
+    return Diagnosis(Cause.SIZE_THRESHOLD, *find_overflow(experiments, trial, alone), shrinkable=False)
 
 
 @dataclass(frozen=True)

@@ -112,7 +112,7 @@ class _Explainer:
         for fault in faults:
             if fault.covers(trial):
                 return fault, Answer.CURED, trial
-        if trial.call.label is not None:
+        if trial.call.label is not None or trial.call.copies > 1:
             return None, Answer.PERSISTS, trial
         for fault in faults:
             for feature in self._features_of(fault.diagnosis.cause):

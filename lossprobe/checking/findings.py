@@ -104,6 +104,8 @@ def _evidence(fault: Fault, found: Diagnosis, needed: list[str]) -> Iterator[str
     if found.cause is not Cause.UNEXPLAINED:
         for other in fault.more:
             yield f"Also, {other.trial.detail}." if other.summary == found.summary else other.summary
+    if found.varies:
+        yield "The wrong values differ between identical calls, as they do where memory is never written."
     if needed:
         yield f"The smallest case also needs {' and '.join(needed)}."
     if fault.hazard and not trial.call.hazard:

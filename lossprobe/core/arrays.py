@@ -1,5 +1,6 @@
 """Tensors, arrays and lists as validated, read-only numpy arrays. bfloat16 values are held in float32."""
 
+import contextlib
 from pathlib import Path
 from typing import Any
 
@@ -30,9 +31,19 @@ def require_memory(needed: float, job: str) -> None:
     free = psutil.virtual_memory().available
     for limit in map(Path, ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")):
         if limit.exists() and (text := limit.read_text().strip()).isdigit():
-            free = min(free, int(text) - psutil.Process().memory_info().rss)
+            free = min(free, int(text) - _resident())
     if needed > free:
         raise TooLarge(f"{job} would need about {needed / 2**30:,.1f} GiB of memory; {free / 2**30:,.1f} GiB is free")
+
+
+def _resident() -> int:
+    """The bytes that this process and its children hold, all of which count against a container's limit."""
+    process = psutil.Process()
+    held = process.memory_info().rss
+    for child in process.children(recursive=True):
+        with contextlib.suppress(psutil.Error):  # it has just ended
+            held += child.memory_info().rss
+    return held
 
 
 def dtype_name(dtype: object) -> str:

@@ -19,6 +19,7 @@ class Call:
     label: int | None = None  # a deliberately invalid first label
     repeats: int = 1  # more than one, each on dirty memory
     dirt: int | None = None  # which kind of dirt a single call gets
+    copies: int = 1  # of the whole batch, end to end
 
     @property
     def hazard(self) -> Hazard:
@@ -28,7 +29,9 @@ class Call:
     def fingerprint(self) -> int:
         """Equal for calls that hand a kernel the same things."""
         arrays = map(np.asarray, (self.case.arguments | self.case.variants).values())
-        return hash((self.layout, self.weights, self.label, *((array.shape, array.tobytes()) for array in arrays)))
+        return hash(
+            (self.layout, self.weights, self.label, self.copies, *((array.shape, array.tobytes()) for array in arrays))
+        )
 
     def on(self, case: Case) -> "Call":
         """The same call on another case."""

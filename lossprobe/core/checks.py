@@ -34,6 +34,7 @@ class Probe:
     axis: str = ""  # the size that it is about
     otherwise: Callable[[], Call] | None = None  # its second try, where taking out a feature would make it too large
     damaging: bool = False  # may corrupt the process that runs it
+    requested: bool = False  # the user asked for it, so the headline says if it got no answer
 
 
 @dataclass(frozen=True)
@@ -149,6 +150,7 @@ class Checks:
     plain: Callable[..., tuple[object, ...]]  # self-contained: sizes and a seed -> the arguments of a low-loss case
     smallest: Sizes  # plain sizes for it, in the order in which axes are blamed
     fit: Callable[[Sizes], Sizes] = dict  # raises the sizes that must keep up with the others
+    repeatable: Sizes | None = None  # of the case whose copies pass 2**31; odd, so that no offset wraps onto its like
     features: tuple[Feature, ...] = ()  # most specific first
     settings: tuple[Feature, ...] = ()  # they name no cause, but a kernel may refuse them, as it may a blank of 0
     explanations: tuple[Explanation, ...] = ()

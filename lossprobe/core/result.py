@@ -41,6 +41,9 @@ class Result:
     hidden: bool = False  # only the profiler saw it, since a wrapper hides the autograd graph
     seconds: float = float("nan")
     detached: bool = False  # the input did not require a gradient
+    dlpack: bool = False  # an output could be read only through DLPack
+    copy: int = 0  # which copy of a repeated batch these outputs are of
+    farthest: Result | None = None  # the copy that differs most from this first one
     earlier: Result | None = None  # a fatal end of this same call, which a fresh process did not repeat
 
     @property

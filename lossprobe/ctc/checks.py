@@ -25,6 +25,7 @@ CHECKS = Checks(
     plain=plain,
     smallest={"batch": 1, "classes": 5, "labels": 3, "frames": 8},
     fit=fit,
+    repeatable={"batch": 3, "classes": 4099, "labels": 20, "frames": 341},
     features=FEATURES,
     settings=SETTINGS,
     explanations=EXPLANATIONS,

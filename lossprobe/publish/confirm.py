@@ -10,6 +10,7 @@ from ..backend.subject import Subject
 from ..core.privacy import scrub
 from ..core.trial import Trial
 from ..core.verdict import Symptom
+from ..running.errors import is_device_error
 from ..running.worker import INSIDE_CHILD
 
 
@@ -27,7 +28,8 @@ def confirm(subject: Subject, trial: Trial, path: Path) -> str:
         )
     except subprocess.TimeoutExpired:
         return "unconfirmed: it did not finish"
-    raised = ["", *re.findall(r"^[\w.]*(?:Error|Exception)\b.*", done.stderr, re.MULTILINE)][-1]
+    before_exit = done.stderr.partition("\nException ignored")[0]  # destructors complain of a device that is gone
+    raised = ["", *re.findall(r"^[\w.]*(?:Error|Exception)\b.*", before_exit, re.MULTILINE)][-1]
     if done.returncode and _fails_alike(trial, raised):
         return "a reproducer: it was run, and fails"
     if raised:
@@ -41,5 +43,7 @@ def _fails_alike(trial: Trial, raised: str) -> bool:
     if not kind:
         return trial.result.fatal or trial.call.label is not None
     if trial.failure.symptom is Symptom.SHAPE and kind in ("TypeError", "ValueError"):
+        return True
+    if trial.failure.symptom is Symptom.CRASH and is_device_error(raised):
         return True
     return kind in ("AssertionError", trial.result.error)

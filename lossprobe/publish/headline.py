@@ -113,6 +113,10 @@ def _limits(record: Record) -> Iterator[str]:
             if short[1:]:
                 where += f" and {len(short) - 1} more"
             yield f"The kernel {verb} on {where} ({first_line(short[0].detail)})."
+    for outcome in optional:
+        told = outcome.obstacle in (*_SHORTFALLS, Obstacle.REFUSED)
+        if outcome.probe.requested and not (outcome.answered or told):
+            yield f'The probe "{outcome.probe.name}" got no verdict: {first_line(outcome.detail)}.'
 
 
 def _is_unasked_float64(record: Record) -> bool:

@@ -120,7 +120,8 @@ def not_covered(record: Record) -> Iterator[str]:
         yield "every probe but the basic ones"
     dtypes = dict.fromkeys([record.dtype, *(own.choice.dtype for own in record.own)])
     yield f"any dtype but {joined(dtypes)}, and any device but {record.subject.device}"
-    yield "tensors of 2**31 elements or more, where 32-bit offsets overflow"
+    if not any(each.probe.requested for each in outcomes):
+        yield "tensors of 2**31 elements or more, where 32-bit offsets overflow; ask for them with huge=True or --huge"
     yield from record.subject.op.require_checks().not_covered
 
     missed: dict[tuple[str, Verdict], list[tuple[str, Outcome]]] = collections.defaultdict(list)

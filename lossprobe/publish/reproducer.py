@@ -5,16 +5,19 @@ import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from ..backend.subject import copies_of
 from ..checking.findings import Finding
 from ..checking.outcome import walk
 from ..checking.record import Record
 from ..checking.shrink import LITERAL
+from ..core.arrays import HALVES
 from ..core.case import Case, Hazard
 from ..core.layouts import VIEWS
 from ..core.privacy import scrub
 from ..core.result import Status
 from ..core.trial import Trial
-from ..core.verdict import Cause, Symptom, Verdict
+from ..core.verdict import Cause, Output, Symptom, Verdict
+from ..running.outputs import from_dlpack
 from . import html
 from .source import function_source, kernel_source, literal
 
@@ -40,14 +43,21 @@ def script(record: Record, finding: Finding, case_file: str) -> Script:
         definitions += [function_source(adapter), f"kernel = {adapter.__name__}(kernel)"]
     if call.layout in VIEWS:
         definitions.append(function_source(VIEWS[call.layout][1]))
+    if trial.result.dlpack:
+        definitions.append(function_source(from_dlpack))
     with_graph = op.differentiable and not any(outcome.detached for outcome in walk(record.outcomes))
     mutated = names[trial.result.mutated[0]] if trial.failure.symptom is Symptom.MUTATION else ""
     body = html.fill(
         "reproducer.jinja",
         definitions=definitions,
-        inputs=list(_inputs(call.case, case_file, subject.device, with_graph)),
+        inputs=[*_dirt(call.case, subject.device), *_inputs(call.case, case_file, subject.device, with_graph)],
         call=_call(trial, subject.options, "given" if mutated == "x" else "x.clone()"),
-        outputs=[output.name for output in op.outputs],
+        many=_repeated("x.detach()", call.case.batch_axis, call.copies) if call.copies > 1 else "",
+        outputs={output.name: _one_copy(trial, output) for output in op.outputs},
+        dlpack=trial.result.dlpack,
+        accelerator=subject.device
+        if subject.device != "cpu" and (finding._labels or trial.verdict is Verdict.CRASH)
+        else "",
         differentiable=op.differentiable,
         upstream=trial.result.weights if trial.parts else call.weights,
         derived=op.require_checks().script.strip().splitlines() if trial.failure.numerical else [],
@@ -87,6 +97,14 @@ def _imports(body: str, device: str) -> Iterator[str]:
         yield "from numpy import inf, nan"
 
 
+def _dirt(case: Case, device: str) -> Iterator[str]:
+    """An accelerator's fresh memory holds zeros, which would hide an output that is never written."""
+    if device != "cpu":
+        sizes = 2**20 // (2 if case.dtype in HALVES else case.values.itemsize), max(case.values.size, 2**20)
+        junk = f"torch.full((n,), nan, dtype=torch.{case.dtype}, device={device!r})"
+        yield f"[{junk} for n in {sizes} * 4]  # leaves NaN in freed memory"
+
+
 def _inputs(case: Case, case_file: str, device: str, with_graph: bool) -> Iterator[str]:
     """Remade from a seed, spelt out, or read from the case's file; then put on the device."""
     names, given = _variables(case), case.arguments | case.variants
@@ -123,9 +141,26 @@ def _inputs(case: Case, case_file: str, device: str, with_graph: bool) -> Iterat
 def _call(trial: Trial, options: dict[str, object], first: str) -> str:
     case = trial.call.case
     arguments = [first, *list(case.arguments)[1:]]
+    if trial.call.copies > 1:
+        axes, (_, *others) = copies_of(trial.call).input_axes, case.arguments
+        repeated = {name: _repeated(name, axis, trial.call.copies) for name, axis in axes.items()}
+        arguments = ["many", *(repeated.get(name, name) for name in others)]
     if trial.call.layout in VIEWS:
         position, lay_out = VIEWS[trial.call.layout]
         arguments[position] = f"{lay_out.__name__}({arguments[position]})"
     arguments += [f"{name}={name}" for name in case.variants]
     arguments += [f"{name}={value!r}" for name, value in options.items()]
     return f"kernel({', '.join(arguments)})"
+
+
+def _repeated(tensor: str, axis: int, copies: int) -> str:
+    return f"torch.cat([{tensor}] * {copies}, {axis})"
+
+
+def _one_copy(trial: Trial, output: Output) -> str:
+    """The index that cuts an output down to the copy of the batch that was judged."""
+    case = trial.call.case
+    if trial.call.copies == 1 or not trial.parts:
+        return ""
+    start = trial.result.copy * case.batch_size
+    return f"[{':, ' * output.axes.index(case.batch_name)}{start}:{start + case.batch_size}]"

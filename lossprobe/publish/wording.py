@@ -33,7 +33,12 @@ def cause_label(finding: Finding) -> str:
 
 def smallest_case(finding: Finding) -> str:
     """The sentence that gives its sizes."""
-    return f"The smallest case: {', '.join(f'{name} {size:,}' for name, size in finding.case.sizes.items())}."
+    said, trial = ", ".join(f"{name} {size:,}" for name, size in finding.case.sizes.items()), finding._trial
+    if trial.call.copies > 1:
+        said += f", repeated {trial.call.copies:,} times"
+        if trial.parts:
+            said += f"; the indices count from the start of copy {trial.result.copy + 1:,}"
+    return f"The smallest case: {said}."
 
 
 def own_name(record: Record, outcome: Outcome) -> str:

@@ -22,6 +22,7 @@ CHECKS = Checks(
     plain=plain,
     smallest={"batch": 1, "classes": 5, "labels": 3, "frames": 8},
     fit=fit,
+    repeatable={"batch": 3, "classes": 4099, "labels": 10, "frames": 31},
     features=FEATURES,
     settings=SETTINGS,
     explanations=EXPLANATIONS,

@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..core.kernel import Kernel
+from .build_locks import give_up_on_abandoned_locks
 from .devices import describe
 from .invoke import invoke
 from .shipping import Parcel, unpack
@@ -101,6 +102,7 @@ def _load(kernels: dict[str, Kernel], key: str, parcel: Parcel, adapter: Parcel 
 def serve(channel_fd: int, lifeline: int) -> None:
     """Answer "describe", "load" and "call" on the socket, until the parent closes the lifeline."""
     _die_with_parent(lifeline)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # even if the parent ignores it
     os.set_inheritable(channel_fd, False)
     channel, speaking = socket.socket(fileno=channel_fd), threading.Lock()
     kernels: dict[str, Kernel] = {}
@@ -111,12 +113,15 @@ def serve(channel_fd: int, lifeline: int) -> None:
     }
     speaking.acquire()
     threading.Thread(target=_report_compilation, args=(channel, speaking), daemon=True).start()
-    with contextlib.suppress(Exception):  # a spare child warms up while it waits; `describe` reports a failure
-        import torch  # noqa: F401
+    with contextlib.suppress(Exception):  # this imports torch while a spare child waits; `describe` reports a failure
+        give_up_on_abandoned_locks()
     while True:
         verb, *arguments = receive(channel)
         speaking.release()
-        reply = verbs[verb](*arguments)
+        try:
+            reply = verbs[verb](*arguments)
+        except KeyboardInterrupt:  # the parent's. Locks have been released on the way here
+            os._exit(130)
         speaking.acquire()
         channel.sendall(REPLY)
         send(channel, reply)

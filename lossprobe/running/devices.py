@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import importlib.util
 import platform
@@ -28,6 +29,26 @@ def device_module(device: str) -> ModuleType:
     if not hasattr(torch, kind):
         importlib.import_module(f"torch_{kind}")
     return getattr(torch, kind)
+
+
+def selected(device: str) -> contextlib.AbstractContextManager[object]:
+    """Load the device's plug-in, and make a numbered device the current one, for kernels that launch there."""
+    module, index = None if device == "cpu" else device_module(device), device.partition(":")[2]
+    return module.device(int(index)) if module and index and hasattr(module, "device") else contextlib.nullcontext()
+
+
+def synchronize(device: str) -> None:
+    """Wait for the work on an accelerator."""
+    if device != "cpu" and hasattr(module := device_module(device), "synchronize"):
+        module.synchronize()
+
+
+def settle(device: str) -> None:
+    """Raise if an accelerator no longer works, or if a launch on it failed and nobody has noticed yet."""
+    if device != "cpu":
+        with selected(device):
+            synchronize(device)
+            importlib.import_module("torch").ones(1, device=device).cpu()
 
 
 def describe(library: str, device: str) -> Environment:
@@ -57,5 +78,12 @@ def _with_hardware(facts: dict[str, str], device: str) -> Environment:
     facts["hardware"] = module.get_device_name(index) if hasattr(module, "get_device_name") else kind
     if kind == "cuda":
         torch = importlib.import_module("torch")
-        facts.update(CUDA=str(torch.version.cuda), cuDNN=str(torch.backends.cudnn.version()))
+        facts.update(CUDA=str(torch.version.cuda), cuDNN=_cudnn_version(torch))
     return Environment(facts)
+
+
+def _cudnn_version(torch: ModuleType) -> str:
+    try:
+        return str(torch.backends.cudnn.version())
+    except RuntimeError as error:  # the wrong cuDNN is on the library path, which most kernels never notice
+        return f"unusable: {str(error).strip().splitlines()[0]}"

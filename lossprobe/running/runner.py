@@ -11,7 +11,7 @@ from .child import Loaded
 from .devices import Environment, describe
 from .invoke import Request, invoke
 from .signatures import keywords
-from .worker import INSIDE_CHILD, Shipment, Worker, pooled
+from .worker import INSIDE_CHILD, Shipment, Variables, Worker, pooled
 
 
 class Runner(Protocol):
@@ -74,11 +74,12 @@ class InChild:
     shipment: Shipment
     python: str
     pool: str
+    variables: Variables = ()
     isolated = True
 
     @property
     def _worker(self) -> Worker:
-        return pooled(self.python, self.pool)
+        return pooled(self.python, self.pool, self.variables)
 
     def describe(self, library: str, device: str) -> Environment:
         return self._worker.describe(library, device)

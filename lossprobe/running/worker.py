@@ -26,7 +26,11 @@ from .shipping import Parcel
 INSIDE_CHILD = "LOSSPROBE_INSIDE_CHILD"  # set in the environment of every process that imports a kernel for us
 START_UP = 300.0  # seconds to import a library or load a kernel
 COMPILATION = 1800.0  # the most that a call may spend in a compiler
+UNWINDING = 3.0  # seconds for an interrupted child to release its locks
 FIRST_CALL = 15.0  # extra seconds for lazy initialisation, until a first call has shown what it needs
+
+Variables = tuple[tuple[str, str], ...]  # of a child's environment
+_SPARING = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}  # of the GPU's memory
 
 # The package is loaded by path, so that nothing else of this environment reaches another one.
 _BOOT = """
@@ -60,9 +64,8 @@ class Died(Exception):
 class _Child:
     """A fresh interpreter, never a fork: CUDA and threads break across one."""
 
-    def __init__(self, python: str) -> None:
-        environment = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"} | dict(os.environ)
-        environment[INSIDE_CHILD] = "1"
+    def __init__(self, python: str, variables: Variables) -> None:
+        environment = _SPARING | dict(os.environ) | dict(variables) | {INSIDE_CHILD: "1"}
         environment.pop("MPLBACKEND", None)
         if python:
             environment.pop("PYTHONPATH", None)
@@ -93,6 +96,7 @@ class _Child:
         self.output: collections.deque[bytes] = collections.deque(maxlen=64)
         self.loaded: dict[str, Loaded] = {}
         self.warm: set[str] = set()
+        self.interruptible = False  # it is at work, and has not been found to hang
         self.reader = threading.Thread(target=self._drain, daemon=True)
         self.reader.start()
 
@@ -109,12 +113,17 @@ class _Child:
             self.channel.settimeout(START_UP)
             send(self.channel, message)
             started = since = time.monotonic()
+            self.interruptible = True
             while self.process.poll() is None:
-                if time.monotonic() > min(since, started + COMPILATION) + limit + grace:
+                if since > started + COMPILATION:
+                    raise Died(f"was still compiling after {COMPILATION / 60:g} minutes", Status.UNAVAILABLE)
+                if time.monotonic() > since + limit + grace:
+                    self.interruptible = False
                     extra = f", nor in {grace:.3g} s more for a first call" if grace else ""
                     raise Died(f"hung: no answer in {limit:.3g} s{extra}{self._last_output()}", Status.TIMED_OUT)
                 if select.select([self.channel], [], [], 0.1)[0]:
                     if (mark := self.channel.recv(1)) == REPLY:
+                        self.interruptible = False
                         return receive(self.channel)
                     if not mark:
                         break
@@ -132,6 +141,11 @@ class _Child:
         return f"; its last output: {text}" if text else ""
 
     def kill(self) -> None:
+        """End it, and whatever it started. A build that is killed outright would leave its lock behind."""
+        if self.interruptible:
+            with contextlib.suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired, KeyboardInterrupt):
+                os.killpg(self.process.pid, signal.SIGINT)
+                self.process.wait(UNWINDING)
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
@@ -142,8 +156,9 @@ class _Child:
 class Worker:
     """One child at a time, of one interpreter. The next starts when it is first needed."""
 
-    def __init__(self, python: str = "") -> None:
-        self.python, self.lock, self.grace = python, threading.RLock(), FIRST_CALL
+    def __init__(self, python: str = "", variables: Variables = ()) -> None:
+        self.python, self.variables, self.lock, self.grace = python, variables, threading.RLock(), FIRST_CALL
+        self._unbuilt: dict[str, Loaded] = {}  # kernels whose compilation did not end, and is not tried again
         self._child: _Child | None = None
         self._spare: _Child | None = None
 
@@ -151,7 +166,7 @@ class Worker:
         if self._child and self._child.process.poll() is not None:
             self.renew()
         if not self._child:
-            self._child, self._spare = self._spare or _Child(self.python), None
+            self._child, self._spare = self._spare or _Child(self.python, self.variables), None
         return self._child
 
     def _ask(self, message: tuple[object, ...], limit: float, grace: float = 0) -> Any:
@@ -175,6 +190,8 @@ class Worker:
     def load(self, shipment: Shipment) -> Loaded:
         """Open the kernel in the current child, unless that has it already."""
         with self.lock:
+            if shipment.key in self._unbuilt:
+                return self._unbuilt[shipment.key]
             try:
                 known = self._current().loaded
                 if shipment.key not in known:
@@ -182,7 +199,13 @@ class Worker:
                     known[shipment.key] = self._ask(message, START_UP)
                 return known[shipment.key]
             except Died as death:
-                return Loaded(problem=f"the process {death}")
+                return self._lost(shipment, death)
+
+    def _lost(self, shipment: Shipment, death: Died) -> Loaded:
+        lost = Loaded(problem=f"the process {death}")
+        if death.status is Status.UNAVAILABLE:
+            self._unbuilt[shipment.key] = lost
+        return lost
 
     def call(self, shipment: Shipment, request: Request, timeout: float) -> Result:
         """One call. A child that it leaves dead, hung or unusable is ended."""
@@ -197,7 +220,7 @@ class Worker:
             except Died as death:
                 if first and death.status is Status.TIMED_OUT and self.grace == FIRST_CALL:
                     self.grace = 1  # it has never answered, and waiting did not help
-                return Result(death.status, f"the process {death}")
+                return Result(death.status, self._lost(shipment, death).problem)
             if first:
                 child.warm.add(shipment.key)
                 self.grace = 1 + 2 * (time.monotonic() - started)
@@ -207,7 +230,7 @@ class Worker:
 
     def prepare(self) -> None:
         """Start the next child now, so that it is ready when this one has to go."""
-        self._spare = self._spare or _Child(self.python)
+        self._spare = self._spare or _Child(self.python, self.variables)
 
     def renew(self) -> None:
         """End the current child."""
@@ -226,9 +249,9 @@ _POOL: dict[tuple[str, ...], Worker] = {}
 os.register_at_fork(after_in_child=_POOL.clear)
 
 
-def pooled(python: str, pool: str) -> Worker:
+def pooled(python: str, pool: str, variables: Variables = ()) -> Worker:
     """One worker for each interpreter and name, kept until `release` or exit."""
-    return _POOL.setdefault((python, pool), Worker(python))
+    return _POOL.setdefault((python, pool), Worker(python, variables))
 
 
 @atexit.register

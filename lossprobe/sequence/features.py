@@ -122,6 +122,7 @@ UNEQUAL_LENGTHS = Feature(
     "every sample at full length",
     on_case(_even),
     decisive=False,
+    unwritten=True,
     misleading=True,
 )
 BLANK_NOT_LAST = Feature(
@@ -203,6 +204,7 @@ FEATURES = (
         "spare padding",
         "the padding cut off",
         on_case(_trimmed),
+        unwritten=True,
         misleading=True,
         dispensable=True,
         cosmetic=True,

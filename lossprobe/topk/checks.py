@@ -34,6 +34,7 @@ CHECKS = Checks(
     plain=plain,
     smallest={"rows": 1, "k": 2, "experts": 8},
     fit=fit,
+    repeatable={"rows": 16385, "k": 2, "experts": 257},
     features=FEATURES,
     settings=(NOT_RENORMALISED,),
     explanations=EXPLANATIONS,

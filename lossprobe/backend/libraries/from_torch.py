@@ -20,9 +20,13 @@ def torch_native(
     """torch's CTC loss with cuDNN off."""
     import torch
 
-    with torch.backends.cudnn.flags(enabled=False):
+    # Not cudnn.flags(), which reads every other setting too, and raises once fp32_precision has been set.
+    enabled, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
+    try:
         arguments = log_probs, targets, input_lengths, target_lengths, blank
         return torch.nn.functional.ctc_loss(*arguments, reduction=reduction, zero_infinity=zero_infinity)
+    finally:
+        torch.backends.cudnn.enabled = enabled
 
 
 def torch_cudnn(
@@ -39,8 +43,11 @@ def torch_cudnn(
 
     # Only concatenated int32 targets reach cuDNN.
     targets = torch.cat([row[:length] for row, length in zip(targets, target_lengths.tolist())])
-    with torch.backends.cudnn.flags(enabled=True):
+    enabled, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, True
+    try:
         return torch.nn.CTCLoss(blank, reduction, zero_infinity)(log_probs, targets, input_lengths, target_lengths)
+    finally:
+        torch.backends.cudnn.enabled = enabled
 
 
 def torch_topk(gating: Tensor, k: int, renormalize: bool) -> tuple[Tensor, Tensor]:

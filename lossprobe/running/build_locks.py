@@ -1,0 +1,37 @@
+"""torch's extension builder, up to 2.11 at least, waits for ever for a lock file that a killed build left behind."""
+
+from __future__ import annotations
+
+import glob
+import os
+import time
+from typing import Any
+
+
+def give_up_on_abandoned_locks() -> None:
+    """Make that wait an ImportError. The lock is not removed, since another machine may share the folder."""
+    from torch.utils.file_baton import FileBaton
+
+    if os.path.isdir("/proc/self/fd"):
+        FileBaton.wait = _wait  # type: ignore[method-assign, assignment]
+
+
+def _wait(baton: Any) -> None:
+    path, was_held = baton.lock_file_path, True
+    while os.path.exists(path):
+        held = _is_open(path)
+        if not (held or was_held):  # twice, because a builder closes the file before it removes it
+            raise ImportError(f"no process here holds torch's build lock {path}; delete it, and run again")
+        was_held = held
+        time.sleep(0.5 if held else 0.05)
+
+
+def _is_open(path: str) -> bool:
+    return os.path.realpath(path) in map(_target, glob.glob("/proc/[0-9]*/fd/*"))
+
+
+def _target(descriptor: str) -> str:
+    try:
+        return os.readlink(descriptor)
+    except OSError:  # it has been closed
+        return ""

@@ -1,0 +1,113 @@
+"""What an exception says about a kernel. Only this file reads the words of an error.
+
+Each library spells a GPU error in its own way: "an illegal memory access" in torch, CUDA_ERROR_ILLEGAL_ADDRESS in
+numba, cudaErrorIllegalAddress in CuPy. So the patterns ignore case and separators, and the device has the last word.
+"""
+
+from __future__ import annotations
+
+import re
+
+from ..core.result import Status
+from .devices import settle
+
+
+def _any_of(*phrases: str) -> re.Pattern[str]:
+    return re.compile("|".join(phrase.replace(" ", "[ _]?") for phrase in phrases), re.IGNORECASE)
+
+
+_UNINTENDED = (LookupError, ArithmeticError, AttributeError, NameError, RecursionError, SystemError, SystemExit)
+_OUT_OF_MEMORY = _any_of(
+    "out of memory",
+    "can't allocate memory",
+    "resource exhausted",
+    "bad_alloc",
+    "status alloc failed",
+    "error memory allocation",
+)
+_OTHER_GPU = _any_of(
+    "no kernel image",
+    "no binary for gpu",
+    "invalid device function",
+    "unsupported ptx version",
+    "ptx was compiled with an unsupported toolchain",
+    "status arch mismatch",
+    r"requires \.target sm_",
+)
+_POISONED = _any_of(  # after these, only a new process can use the device
+    "illegal (memory access|address|instruction)",
+    "misaligned address",
+    "device-side assert",
+    "cuda error (assert|hardware stack|invalid pc|invalid address space|launch timeout)",
+    "launch (failed|failure|timed out)",
+    "cu(dnn|blas) status (execution failed|internal error)",
+    "acl stream synchronize failed",
+    "internal assert",
+)
+_GPU_RUNTIME = _any_of(r"\b(cuda|hip) (api |driver |runtime )?error", r"triton error \[", r"\bAcceleratorError")
+_BAD_KEYWORD = _any_of(
+    "unexpected keyword", "invalid keyword", "multiple values for", "incompatible function arguments"
+)
+_NEEDS_DETACHING = _any_of("requires? grad")
+
+
+def ending(error: BaseException, device: str) -> tuple[Status, str]:
+    """How a call that raised this ended, and the message to show."""
+    message = _spelt(error)
+    status = _status(error, message)
+    if status is not Status.DIED and (damage := _damage(device)):
+        return Status.DIED, f"{message}; after that, the device no longer works ({damage})"
+    if status is Status.OUT_OF_MEMORY:
+        return status, f"out of memory: {message}"
+    if status is Status.UNAVAILABLE and _OTHER_GPU.search(message):
+        return status, f"it was not built for this GPU: {message}"
+    return status, message
+
+
+def is_device_error(message: str) -> bool:
+    """Whether a GPU's runtime raised this. Which library meets such an error first is a matter of chance."""
+    return bool(_POISONED.search(message) or _GPU_RUNTIME.search(message)) and not _blameless(message)
+
+
+def needs_detaching(error: Exception) -> bool:
+    """Whether the kernel hands its input to numpy, CuPy or numba, which take no tensor that has a graph."""
+    return isinstance(error, (RuntimeError, BufferError)) and bool(_NEEDS_DETACHING.search(str(error)))
+
+
+def rejected_option(error: BaseException, options: list[str]) -> str:
+    """Python and pybind11 both name an unexpected keyword in a TypeError."""
+    if not (isinstance(error, TypeError) and _BAD_KEYWORD.search(str(error))):
+        return ""
+    named = [name for name in options if re.search(rf"\b{re.escape(name)}\b", str(error))]
+    return named[-1] if named else ""
+
+
+def _spelt(error: BaseException) -> str:
+    return f"{type(error).__name__}: {str(error).strip()[:1000]}".rstrip(": ")
+
+
+def _status(error: BaseException, message: str) -> Status:
+    if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(message):
+        return Status.OUT_OF_MEMORY
+    if isinstance(error, ImportError) or _OTHER_GPU.search(message):
+        return Status.UNAVAILABLE
+    if _POISONED.search(message):
+        return Status.DIED
+    if isinstance(error, _UNINTENDED) or _GPU_RUNTIME.search(message):  # a launch that fails is no refusal
+        return Status.BROKE
+    return Status.REFUSED
+
+
+def _blameless(message: str) -> bool:
+    return bool(_OUT_OF_MEMORY.search(message) or _OTHER_GPU.search(message))
+
+
+def _damage(device: str) -> str:
+    """Why the device no longer works, or "". It is tried twice, since a launch that failed is reported just once."""
+    for _ in range(2):
+        try:
+            settle(device)
+            return ""
+        except Exception as error:
+            message = _spelt(error)
+    return "" if _blameless(message) else message.splitlines()[0]

@@ -1,0 +1,57 @@
+"""Reading what a kernel returns: tensors, arrays, lists of numbers, or anything that speaks DLPack."""
+
+from __future__ import annotations
+
+import re
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from ..core.arrays import Array
+
+
+def listed(torch: ModuleType | None, returned: Any) -> list[Any]:
+    """What was returned, as a list of outputs. A list of numbers is one output: the losses."""
+    if not isinstance(returned, (tuple, list)) or not returned:
+        return [returned]
+    items = [item for item in returned if item is not None] or [None]
+    if not all(isinstance(item, (int, float)) or getattr(item, "shape", None) == () for item in items):
+        return items
+    if torch and all(map(torch.is_tensor, items)):
+        return [torch.stack(items)]
+    return [[float(item) for item in items]]  # type: ignore[arg-type]
+
+
+def needs_dlpack(output: Any) -> bool:
+    """Whether it speaks DLPack and numpy cannot read it, as with CuPy's arrays."""
+    if hasattr(output, "detach") or not (hasattr(output, "__dlpack__") or type(output).__name__ == "PyCapsule"):
+        return False
+    try:
+        return np.asarray(output).dtype == object
+    except (TypeError, RuntimeError):
+        return True
+
+
+def from_dlpack(output: Any) -> Any:
+    """An array of another library as a tensor. This function is pasted into reproducers."""
+    import torch
+
+    if not hasattr(output, "__dlpack__") and type(output).__name__ != "PyCapsule":
+        return output
+    if min(getattr(output, "strides", None) or [0]) < 0:  # torch cannot view a reversed array
+        output = output.copy()
+    return output if torch.is_tensor(output) else torch.from_dlpack(output)
+
+
+def as_array(output: Any) -> tuple[Array, str]:
+    """An output on the CPU, halves widened, and the name of the dtype that it had."""
+    dtype = re.sub(r"^torch\.|<dtype: '|'>", "", str(getattr(output, "dtype", "float64")))
+    if hasattr(output, "detach"):
+        output = output.detach().cpu()
+        output = (output.float() if dtype == "bfloat16" else output).numpy()
+    array = np.asarray(output, np.float32 if dtype in ("float16", "bfloat16") else None)
+    if array.dtype.kind not in "fiu":
+        raise TypeError(f"got {type(output).__name__}")
+    return array, dtype
