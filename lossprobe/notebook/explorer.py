@@ -13,8 +13,8 @@ import pandas as pd
 from markupsafe import escape
 from matplotlib.figure import Figure
 
-from ..backend.builtin import built_in
-from ..backend.resolve import Given
+from ..backend.builtin import built_in, chosen_device
+from ..backend.resolve import Given, resolve
 from ..core.arrays import SPACING
 from ..core.privacy import scrub
 from ..operations import operation, operation_names
@@ -70,7 +70,9 @@ class Explorer:
         op = operation(self._op.value)
         ours, own = [backend.name for backend in built_in(op)], list(self._kernels.get(op.name, {}))
         self._backends.options = ours + own
-        self._backends.value = ours[:1] + own
+        kind = chosen_device(self._device).partition(":")[0]
+        on_device = [backend.name for backend in built_in(op) if backend.device == kind]
+        self._backends.value = (on_device or ours)[:1] + own
         self._distribution.options, self._distribution.value = op.distributions, "softmax"
         self._part.options = [output.name for output in op.outputs]
         self._part.value = max(op.outputs, key=lambda output: output.gradient).name
@@ -108,6 +110,10 @@ class Explorer:
     def _kernel(self, cell: Cell) -> Given:
         return self._kernels.get(cell[0], {}).get(cell[1], cell[1])
 
+    def _device_of(self, cell: Cell) -> str:
+        """A backend that is tied to another device was chosen on purpose, so it runs there with no warning."""
+        return resolve(operation(cell[0]), self._kernel(cell)).device_for(self._device)
+
     def _draw(self) -> Callable[[], str]:
         op, part, names = operation(self._op.value), self._part.value, self._backends.value
         sizes = {box.description: _numbers(box.description, box.value) for box in self._sizes.children}
@@ -122,7 +128,7 @@ class Explorer:
             for name, group in itertools.groupby(fresh, lambda cell: cell[1]):
                 self._status.value, wanted = f"Running {escape(name)}…", list(group)
                 cases = [partial(op.generate, **dict(cell[2])) for cell in wanted]
-                table = compare(cases, {name: self._kernel(wanted[0])}, device=self._device)
+                table = compare(cases, {name: self._kernel(wanted[0])}, device=self._device_of(wanted[0]))
                 self._rows.update(zip(wanted, table.to_dict("records")))
             self.table, (x, y) = pd.DataFrame([self._rows[cell] for cell in cells]), list(sizes)[:2]
             title = f"{op.title} on {fixed['distribution']} input in {fixed['dtype']}: is the {part} within its budget?"
@@ -146,7 +152,7 @@ class Explorer:
     def _report(self, cell: Cell) -> Report:
         if cell not in self._reports:
             case = operation(cell[0]).generate(**dict(cell[2]))
-            self._reports[cell] = check(cell[0], self._kernel(cell), self._device, case.dtype, case)
+            self._reports[cell] = check(cell[0], self._kernel(cell), self._device_of(cell), case.dtype, case)
         return self._reports[cell]
 
     def _inspect(self) -> Callable[[], str]:
@@ -154,7 +160,8 @@ class Explorer:
 
         def work() -> str:
             if cell not in self._details:
-                trial = run(operation(cell[0]).generate(**dict(cell[2])), self._kernel(cell), device=self._device)
+                case = operation(cell[0]).generate(**dict(cell[2]))
+                trial = run(case, self._kernel(cell), device=self._device_of(cell))
                 said = [f"{trial.verdict}: {trial.detail or 'inside the budget'}"]
                 if trial.failed:
                     said += [f"{finding.cause}: {finding.summary}" for finding in self._report(cell).findings]
