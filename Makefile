@@ -22,8 +22,7 @@ test:
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 gpu-check:
-	$(SETUP) gpu
-	$(BIN)/python -m pytest -m gpu --require-gpu tests/test_gpu.py tests/test_examples.py $(ARGS)
+	@$(PYTHON) -m scripts.gpu_check $(ARGS)
 
 lint:
 	$(SETUP) lint

@@ -1,7 +1,9 @@
 """What `make gpu-check` runs. None of it needs Jupyter."""
 
+import gpu_kernels
 import numpy as np
 import pytest
+import torch
 
 import lossprobe as lp
 from lossprobe.shipped import ROOT
@@ -49,3 +51,55 @@ def test_the_triton_example_through_a_child():
     kernels = [f"{ROOT}/examples/topk_triton.py:{name}" for name in ("topk_softmax", "planted_row_fault")]
     table = lp.compare(lp.topk.generate(), ["torch-cuda", *kernels], device="cuda")
     assert table.verdict.tolist() == ["match", "match", "wrong"], table.detail.tolist()
+
+
+def confirmed(report, folder):
+    return [script.read_text().startswith("# This is a reproducer") for script in report.save(folder).glob("repro_*")]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("shape", [(3, 8), (300, 1000), (3000, 2000)])
+def test_an_output_that_is_never_written_holds_nan_whatever_ran_before(shape, dtype):
+    case = lp.topk.generate(*shape, shape[1], dtype=dtype)
+    for _ in range(2):
+        assert lp.run(case, "torch-cuda", isolate=False).verdict == "match"
+        trial = lp.run(case, gpu_kernels.unwritten, device="cuda", isolate=False)
+        assert np.isnan(trial.outputs[0]).all()
+
+
+def test_the_script_for_unwritten_memory_fails_in_a_fresh_process(tmp_path):
+    padded = lp.ctc.generate(ragged=True)
+    report = lp.check("ctc", gpu_kernels.unwritten_padding, "cuda", cases=padded, isolate=False)
+    assert [finding.cause for finding in report.findings] == ["padding"] and confirmed(report, tmp_path) == [True]
+
+
+def test_cupy_arrays_are_read_even_when_reversed():
+    pytest.importorskip("cupy")
+    assert lp.check("topk", gpu_kernels.in_cupy, "cuda", cases=[], isolate=False).ok
+
+
+def test_each_kind_of_gpu_error_gets_its_verdict():
+    pytest.importorskip("cupy")
+    kernels = [gpu_kernels.too_many_threads, gpu_kernels.greedy, gpu_kernels.illegal_address]
+    cases = [lp.topk.generate(experts=count, k=2) for count in (17, 8)]
+    table = lp.compare(cases, kernels, device="cuda")
+    assert table.verdict.tolist() == ["crash", "inconclusive", "crash", *["match"] * 3], table.detail.tolist()
+
+
+def test_an_extension_for_another_gpu_is_not_run_even_if_it_never_checks_its_launch(tmp_path):
+    kernel = gpu_kernels.built_for_another_gpu(tmp_path)
+    trial = lp.run(lp.topk.generate(), kernel, device="cuda", isolate=False)
+    assert trial.verdict == "not-run" and "not built for this GPU" in trial.detail
+
+
+def test_a_device_side_assert_has_a_reproducer(tmp_path):
+    report = lp.check("topk", gpu_kernels.index_out_of_range, "cuda", cases=[])
+    assert "crashes" in report.headline and confirmed(report, tmp_path) == [True]
+
+
+def test_over_two_to_the_31_elements():
+    if torch.cuda.mem_get_info()[0] < 10 * 2**30:
+        pytest.skip("the GPU has under 10 GiB free")
+    triton = f"{ROOT}/examples/topk_triton.py:topk_softmax"
+    report = lp.check("topk", triton, "cuda", "float16", cases=[], huge=True)
+    assert report.probes.verdict.tolist() == ["match"] * 4, report.headline
