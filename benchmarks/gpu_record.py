@@ -23,6 +23,7 @@ from lossprobe.backend.subject import DIRT
 from lossprobe.core.call import Call
 from lossprobe.core.case import Case
 from lossprobe.core.privacy import scrub
+from lossprobe.running.build_locks import give_up_on_abandoned_locks
 from lossprobe.running.devices import describe
 from lossprobe.shipped import ROOT
 
@@ -190,6 +191,7 @@ def markdown(rows: list[Row]) -> list[str]:
 
 def main(path: Path, sections: tuple[Section, ...] = SECTIONS) -> int:
     """Write the page, section by section, so that an interrupt keeps what is done. Returns 1 if a section broke."""
+    give_up_on_abandoned_locks()  # the examples are built in this process
     path.parent.mkdir(parents=True, exist_ok=True)
     blocks, status, started = [f"# GPU record of {datetime.date.today()}"], 0, time.monotonic()
     for section in sections:

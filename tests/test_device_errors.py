@@ -15,8 +15,10 @@ from torch.utils.dlpack import to_dlpack
 
 import lossprobe as lp
 from lossprobe.core import arrays
+from lossprobe.core.kernel import Named
 from lossprobe.publish.confirm import confirm
 from lossprobe.running import devices
+from lossprobe.shipped import ROOT
 
 
 def raising(error, above=0):
@@ -45,6 +47,10 @@ def raising(error, above=0):
         (CudaAPIError("[209] Call to cuModuleLoadDataEx results in CUDA_ERROR_NO_BINARY_FOR_GPU"), "not-run", False),
         (CudaAPIError("[222] Call to cuLinkAddData results in CUDA_ERROR_UNSUPPORTED_PTX_VERSION"), "not-run", False),
         (RuntimeError("HIP error: invalid device function"), "not-run", False),
+        (RuntimeError("Triton Error [CUDA]: device kernel image is invalid"), "not-run", False),
+        (CudaAPIError("cudaErrorInsufficientDriver: CUDA driver version is insufficient"), "not-run", False),
+        (CudaAPIError("[100] Call to cuInit results in CUDA_ERROR_NO_DEVICE"), "not-run", False),
+        (ValueError("needs contiguous input, to avoid an illegal address"), "refused", False),
         (RuntimeError("cuDNN error: CUDNN_STATUS_NOT_SUPPORTED"), "refused", False),
         (RuntimeError("gating must be a CUDA tensor"), "refused", False),
     ],
@@ -73,6 +79,7 @@ def test_any_error_that_leaves_the_device_broken_is_a_crash_and_costs_one_row():
     [
         ("torch.AcceleratorError: CUDA error: an illegal memory access was encountered\nSearch for it", True),
         ("CudaAPIError: CUDA_ERROR_ILLEGAL_ADDRESS\nException ignored in: __del__\nOSError: gone", True),
+        ("Exception ignored in: __del__\nTraceback:\n  File\nOSError: early\ntorch.AcceleratorError: CUDA error", True),
         ("torch.AcceleratorError: CUDA error: out of memory", False),
         ("ModuleNotFoundError: No module named 'mine'", False),
     ],
@@ -99,6 +106,24 @@ def test_any_dlpack_output_is_read_by_the_judge_and_by_a_reproducer(op, export):
     bench.run_script(report, report.findings[0], exporting(1))
     with pytest.raises(AssertionError):
         bench.run_script(report, report.findings[0], exporting(1.5))
+
+
+@pytest.mark.parametrize("export", [DeviceArray, to_dlpack])
+def test_a_packed_kernel_may_return_dlpack_too(export):
+    example = Named(f"{ROOT}/examples/rnnt_packed.py", "rnnt_loss")
+    kernel = lp.rnnt.packed(lambda *given: [export(each) for each in example(*given)])
+    trial = lp.run(lp.rnnt.generate(ragged=True), kernel, isolate=False)
+    assert trial.verdict == "match" and not trial.forward_only
+
+
+def test_a_backward_pass_that_raises_is_not_taken_for_a_kernel_that_wants_no_graph():
+    def planted(x, *rest):
+        loss = kernels.ctc(x, *rest)
+        if x.requires_grad:
+            loss.register_hook(lambda _: torch.autograd.grad(torch.ones(()), x))
+        return loss
+
+    assert not bench.check("ctc", planted, bench.probes_of("ctc")).ok
 
 
 def test_a_dlpack_output_keeps_its_dtype():

@@ -62,6 +62,26 @@ def test_one_wrong_element_shows_in_any_copy(row):
     assert not check("topk", planted).ok
 
 
+def test_a_harmless_difference_hides_no_wrong_copy():
+    def planted(gating, *rest):
+        weights, ids = kernels.topk(gating, *rest)
+        if gating.numel() > LIMIT:
+            weights[20_000], ids[20_000] = weights[20_000].flip(0), ids[20_000].flip(0)
+            weights[-1] *= 1.01
+        return weights, ids
+
+    assert not check("topk", planted).ok
+
+
+def test_outputs_for_only_one_copy_are_wrong():
+    report = check("topk", lambda gating, *rest: kernels.topk(gating[:16385], *rest))
+    assert report.headline.startswith("FAILED: The output has the wrong shape")
+
+
+def test_a_harmless_write_to_the_input_is_not_accused():
+    assert check("ctc", lambda x, *rest: kernels.ctc(x.clamp_(min=-1e4), *rest)).ok
+
+
 def test_a_crash_at_another_size_is_not_blamed_on_an_offset():
     def planted(gating, *rest):
         if len(gating) > 40_000:

@@ -50,6 +50,15 @@ def test_the_core_names_no_operation(layer):
         assert not {"ctc", "rnnt", "topk", "sequence"} & set(imported_layers(path)), path
 
 
+def test_what_a_child_imports_is_python_3_8():
+    code = "import sys, lossprobe.running.child; print(*map(repr, sys.modules.values()))"
+    modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    files = [path for path in MODULES if str(path) in modules]
+    assert PACKAGE / "running" / "invoke.py" in files
+    for file in [*files, *PACKAGE.glob("backend/libraries/*.py"), *PACKAGE.glob("*/adapters.py")]:
+        ast.parse(file.read_text(), feature_version=(3, 8))
+
+
 def test_the_results_are_exported_and_typed():
     report = lp.check("topk", lambda *_: None, cases=[], isolate=False)
     assert isinstance(report, lp.Report) and isinstance(report.findings[0], lp.Finding)

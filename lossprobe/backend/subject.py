@@ -127,8 +127,9 @@ class Subject:
         if instead := self._other_kernel(call, result):
             return replace(Trial.not_run(call, Obstacle.OTHER_KERNEL, instead), result=result)
         trial = Trial.of(call, result, terms, exact)
-        if result.farthest and not trial.failed:
-            trial = Trial.of(call, replace(result.farthest, earlier=result.earlier), terms, trial.exact)
+        for other in result.other_copies:
+            if not trial.failed:
+                trial = trial.with_result(replace(other, earlier=result.earlier))
         if trial.failed:
             trial = self._without_unheeded_options(trial)
         return trial.remarked(f"Once, and not again: {result.earlier.message}") if result.earlier else trial

@@ -42,7 +42,8 @@ def _resident() -> int:
     held = process.memory_info().rss
     for child in process.children(recursive=True):
         with contextlib.suppress(psutil.Error):  # it has just ended
-            held += child.memory_info().rss
+            memory = child.memory_info()
+            held += memory.rss - getattr(memory, "shared", 0)  # torch's libraries are in memory only once
     return held
 
 

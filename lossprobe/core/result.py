@@ -43,7 +43,7 @@ class Result:
     detached: bool = False  # the input did not require a gradient
     dlpack: bool = False  # an output could be read only through DLPack
     copy: int = 0  # which copy of a repeated batch these outputs are of
-    farthest: Result | None = None  # the copy that differs most from this first one
+    other_copies: tuple[Result, ...] = ()  # those that are judged beside this first one
     earlier: Result | None = None  # a fatal end of this same call, which a fresh process did not repeat
 
     @property

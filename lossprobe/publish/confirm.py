@@ -13,6 +13,9 @@ from ..core.verdict import Symptom
 from ..running.errors import is_device_error
 from ..running.worker import INSIDE_CHILD
 
+# What destructors print, as when the device is gone.
+_IGNORED = re.compile(r"^Exception ignored.*\n(?:Traceback.*\n)?(?:[ \t].*\n)*.*", re.MULTILINE)
+
 
 def confirm(subject: Subject, trial: Trial, path: Path) -> str:
     """What the script is, in words. It is a reproducer only if it fails, and in the way that the trial did."""
@@ -28,8 +31,7 @@ def confirm(subject: Subject, trial: Trial, path: Path) -> str:
         )
     except subprocess.TimeoutExpired:
         return "unconfirmed: it did not finish"
-    before_exit = done.stderr.partition("\nException ignored")[0]  # destructors complain of a device that is gone
-    raised = ["", *re.findall(r"^[\w.]*(?:Error|Exception)\b.*", before_exit, re.MULTILINE)][-1]
+    raised = ["", *re.findall(r"^[\w.]*(?:Error|Exception)\b.*", _IGNORED.sub("", done.stderr), re.MULTILINE)][-1]
     if done.returncode and _fails_alike(trial, raised):
         return "a reproducer: it was run, and fails"
     if raised:

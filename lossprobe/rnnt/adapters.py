@@ -24,9 +24,13 @@ def packed(function: Kernel) -> Kernel:
         flat = torch.cat([logits[n, :t, : u + 1].flatten(0, 1) for n, (t, u) in enumerate(lengths)])
         targets = targets[:, : max(u for _, u in lengths)].contiguous()
         out = function(flat, targets, logit_lengths, target_lengths, blank, **options)
-        if not isinstance(out, (tuple, list)) or len(out) != 2 or getattr(out[1], "shape", None) != flat.shape:
+        if not isinstance(out, (tuple, list)) or len(out) != 2:
             return out
-        blocks = torch.as_tensor(out[1]).detach().cpu().split([t * (u + 1) for t, u in lengths])
+        only_dlpack = hasattr(out[1], "__dlpack__") and not hasattr(out[1], "shape")
+        given = torch.from_dlpack(out[1]) if only_dlpack or type(out[1]).__name__ == "PyCapsule" else out[1]
+        if getattr(given, "shape", None) != flat.shape:
+            return out[0], given
+        blocks = torch.as_tensor(given).detach().split([t * (u + 1) for t, u in lengths])
         grad = blocks[0].new_zeros(logits.shape)
         for n, (t, u) in enumerate(lengths):
             grad[n, :t, : u + 1] = blocks[n].reshape(t, u + 1, logits.shape[3])

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 if TYPE_CHECKING:
     from torch import Tensor
 
@@ -26,25 +28,32 @@ class Copies:
             return tensor
         return torch.cat([tensor] * self.count, self.input_axes[name])
 
+    def misfit(self, outputs: list[Any]) -> str:
+        """Why the outputs cannot be cut into copies, or "". A scalar passes, as a reduced loss."""
+        total = self.count * self.samples
+        for output, axis in zip(outputs, self.output_axes):
+            shape = list(np.shape(output))
+            if shape and shape[axis : axis + 1] != [total]:
+                return f"an output has shape {shape}, for a batch of {total:,}"
+        return ""
+
     def cut(self, outputs: list[Any], copy: int) -> list[Any]:
-        """The part of each output that belongs to one copy. One of an unexpected shape stays whole."""
+        """The part of each output that belongs to one copy."""
+        start = copy * self.samples
+        return [
+            output[(slice(None),) * axis + (slice(start, start + self.samples),)] if np.shape(output) else output
+            for output, axis in zip(outputs, self.output_axes)
+        ]
+
+    def telling(self, outputs: list[Any]) -> list[int]:
+        """The copies to judge: the first, the last two, and for each output the one that is farthest from the first."""
         import torch
 
-        parts = list(map(torch.as_tensor, outputs))
-        for position, (part, axis) in enumerate(zip(parts, self.output_axes)):
-            if part.shape[axis : axis + 1] == (self.count * self.samples,):
-                parts[position] = part.detach().narrow(axis, copy * self.samples, self.samples)
-        return parts
-
-    def farthest(self, outputs: list[Any]) -> int:
-        """The copy that differs most from the first, in any element. A NaN differs from everything."""
-        import torch
-
-        outputs = list(map(torch.as_tensor, outputs))
-        first = [part.double() for part in self.cut(outputs, 0)]
-
-        def distance(copy: int) -> float:
-            gaps = [(part - base).abs().max() for part, base in zip(self.cut(outputs, copy), first)]
-            return max(gap.nan_to_num(float("inf")).item() for gap in gaps)
-
-        return max(range(self.count), key=distance)
+        tensors = [torch.as_tensor(output).detach() for output in outputs]
+        first = [part.to(torch.promote_types(part.dtype, torch.float32)) for part in self.cut(tensors, 0)]
+        gaps = [
+            [(part - base).abs().max().item() for part, base in zip(self.cut(tensors, copy), first)]
+            for copy in range(self.count)
+        ]
+        farthest = np.argmax(gaps, axis=0).tolist()  # a NaN counts as the greatest
+        return sorted({0, self.count - 2, self.count - 1, *farthest})

@@ -1,7 +1,8 @@
 """What an exception says about a kernel. Only this file reads the words of an error.
 
 Each library spells a GPU error in its own way: "an illegal memory access" in torch, CUDA_ERROR_ILLEGAL_ADDRESS in
-numba, cudaErrorIllegalAddress in CuPy. So the patterns ignore case and separators, and the device has the last word.
+numba, cudaErrorIllegalAddress in CuPy. So the patterns ignore case and separators. Where the words
+show no damage, the device itself is tried.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ def _any_of(*phrases: str) -> re.Pattern[str]:
 
 
 _UNINTENDED = (LookupError, ArithmeticError, AttributeError, NameError, RecursionError, SystemError, SystemExit)
+_DELIBERATE = (ValueError, TypeError, NotImplementedError)
 _OUT_OF_MEMORY = _any_of(
     "out of memory",
     "can't allocate memory",
@@ -29,10 +31,20 @@ _OTHER_GPU = _any_of(
     "no kernel image",
     "no binary for gpu",
     "invalid device function",
+    "kernel image is invalid",
+    "error invalid (image|kernel image|ptx)",
+    "ptx jit compilation failed",
     "unsupported ptx version",
     "ptx was compiled with an unsupported toolchain",
     "status arch mismatch",
     r"requires \.target sm_",
+)
+_NO_GPU = _any_of(
+    "insufficient driver",
+    "driver version is insufficient",
+    "error (no device|devices? unavailable|stub library|system driver mismatch|jit compiler not found)",
+    "no cuda-capable device",
+    "busy or unavailable",
 )
 _POISONED = _any_of(  # after these, only a new process can use the device
     "illegal (memory access|address|instruction)",
@@ -48,7 +60,7 @@ _GPU_RUNTIME = _any_of(r"\b(cuda|hip) (api |driver |runtime )?error", r"triton e
 _BAD_KEYWORD = _any_of(
     "unexpected keyword", "invalid keyword", "multiple values for", "incompatible function arguments"
 )
-_NEEDS_DETACHING = _any_of("requires? grad")
+_NEEDS_DETACHING = re.compile("(?<!leaf Variable that )requires grad|tensors that require gradient")
 
 
 def ending(error: BaseException, device: str) -> tuple[Status, str]:
@@ -89,8 +101,10 @@ def _spelt(error: BaseException) -> str:
 def _status(error: BaseException, message: str) -> Status:
     if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(message):
         return Status.OUT_OF_MEMORY
-    if isinstance(error, ImportError) or _OTHER_GPU.search(message):
+    if isinstance(error, ImportError) or _OTHER_GPU.search(message) or _NO_GPU.search(message):
         return Status.UNAVAILABLE
+    if isinstance(error, _DELIBERATE) and not _GPU_RUNTIME.search(message):
+        return Status.REFUSED
     if _POISONED.search(message):
         return Status.DIED
     if isinstance(error, _UNINTENDED) or _GPU_RUNTIME.search(message):  # a launch that fails is no refusal
@@ -99,7 +113,7 @@ def _status(error: BaseException, message: str) -> Status:
 
 
 def _blameless(message: str) -> bool:
-    return bool(_OUT_OF_MEMORY.search(message) or _OTHER_GPU.search(message))
+    return any(pattern.search(message) for pattern in (_OUT_OF_MEMORY, _OTHER_GPU, _NO_GPU))
 
 
 def _damage(device: str) -> str:

@@ -79,9 +79,8 @@ def _call(kernel: Kernel, request: Request) -> Result:
             if request.dirt is not None:
                 name, scores = next(iter(request.arguments.items()))
                 dirty(torch, request.device, scores, request.dtypes[name], request.dirt)
-            with (
-                torch.autograd.profiler.profile() if torch and request.profile else contextlib.nullcontext() as profiler
-            ):
+            watching = torch.autograd.profiler.profile() if torch and request.profile else contextlib.nullcontext()
+            with watching as profiler:
                 synchronize(request.device)
                 started = time.perf_counter()
                 returned = listed(torch, kernel(*arguments, **variants, **request.options))
@@ -109,15 +108,18 @@ def _call(kernel: Kernel, request: Request) -> Result:
 
 
 def _with_outputs(result: Result, outputs: list[Any], copies: Copies | None) -> Result:
-    """Of many copies, only the first and the one farthest from it leave the device."""
+    """Of many copies, only a few leave the device."""
     if any(map(needs_dlpack, outputs)):
         result, outputs = replace(result, dlpack=True), list(map(from_dlpack, outputs))
-    if copies:
-        copy = copies.farthest(outputs)
-        farthest = _with_outputs(replace(result, copy=copy), copies.cut(outputs, copy), None)
-        result, outputs = replace(result, farthest=farthest), copies.cut(outputs, 0)
-    arrays, dtypes = zip(*map(as_array, outputs))
-    return replace(result, outputs=arrays, dtypes=dtypes)
+    if copies is None:
+        arrays, dtypes = zip(*map(as_array, outputs))
+        return replace(result, outputs=arrays, dtypes=dtypes)
+    if problem := copies.misfit(outputs):
+        return Result(Status.UNREADABLE, problem)
+    first, *others = (
+        _with_outputs(replace(result, copy=copy), copies.cut(outputs, copy), None) for copy in copies.telling(outputs)
+    )
+    return replace(first, other_copies=tuple(others))
 
 
 def _fresh_inputs(torch: ModuleType | None, request: Request) -> tuple[dict[str, Any], Tensor | None]:
