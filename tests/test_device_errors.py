@@ -1,5 +1,6 @@
 """What a GPU's errors, arrays and leftover memory come to. test_gpu.py has the same on real hardware."""
 
+import random
 import subprocess
 import sys
 from unittest import mock
@@ -17,7 +18,7 @@ import lossprobe as lp
 from lossprobe.core import arrays
 from lossprobe.core.kernel import Named
 from lossprobe.publish.confirm import confirm
-from lossprobe.running import devices
+from lossprobe.running import devices, dirt
 from lossprobe.shipped import ROOT
 
 
@@ -149,6 +150,34 @@ def test_every_call_on_an_accelerator_finds_dirty_memory():
         return toy.block, ids
 
     assert lp.compare([lp.topk.generate()] * 2, lazy, device="toy").verdict.tolist() == ["match", "wrong"]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_every_free_block_of_a_best_fit_cache_is_claimed(seed):
+    """A model of torch's CUDA allocator: two pools, each of which splits its smallest block that fits."""
+    rng, mib = random.Random(seed), 2**20
+    free = {
+        "small": [512 * rng.randint(1, 4096) for _ in range(9)],
+        "large": [mib * rng.randint(2, 99) for _ in range(5)],
+    }
+    segments = [
+        {"device": 0, "stream": stream, "segment_type": pool, "blocks": [{"size": size, "state": state}]}
+        for pool, sizes in free.items()
+        for size in sizes
+        for stream, state in ((0, "inactive"), (0, "active_allocated"), (7, "inactive"))
+    ]
+
+    def empty(size, **_):
+        pool = free["small" if size <= mib else "large"]
+        best = min(block for block in pool if block >= size)
+        pool[pool.index(best)] -= size
+
+    model = mock.Mock(empty=empty)
+    model.cuda.configure_mock(memory_snapshot=lambda: segments, current_device=lambda: 0)
+    model.cuda.get_allocator_backend.return_value = "native"
+    model.cuda.current_stream.return_value.cuda_stream = 0
+    dirt._cached_blocks(model, "cuda")
+    assert not any(free["small"] + free["large"])
 
 
 def test_a_gradient_that_is_unwritten_in_the_padding_is_named_for_that_and_hides_no_other_fault():

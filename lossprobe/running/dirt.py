@@ -42,7 +42,7 @@ def _likely_sizes(shape: tuple[int, ...]) -> list[int]:
 
 def _cached_blocks(torch: ModuleType, device: str) -> list[Tensor]:
     """Every free block of torch's CUDA cache, as bytes. It hands out the best fit, so the largest are taken first."""
-    if torch.cuda.get_allocator_backend() != "native":
+    if getattr(torch.cuda, "get_allocator_backend", lambda: "native")() != "native":  # torch 1 has no other
         return []
     here = torch.cuda.current_device(), torch.cuda.current_stream().cuda_stream
     sizes = []
