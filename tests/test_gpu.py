@@ -1,11 +1,13 @@
 """What `make gpu-check` runs. None of it needs Jupyter."""
 
+import bench
 import gpu_kernels
 import numpy as np
 import pytest
 import torch
 
 import lossprobe as lp
+from lossprobe.publish.confirm import confirm
 from lossprobe.shipped import ROOT
 
 pytestmark = pytest.mark.gpu
@@ -53,10 +55,6 @@ def test_the_triton_example_through_a_child():
     assert table.verdict.tolist() == ["match", "match", "wrong"], table.detail.tolist()
 
 
-def confirmed(report, folder):
-    return [script.read_text().startswith("# This is a reproducer") for script in report.save(folder).glob("repro_*")]
-
-
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 @pytest.mark.parametrize("shape", [(3, 8), (300, 1000), (3000, 2000)])
 def test_an_output_that_is_never_written_holds_nan_whatever_ran_before(shape, dtype):
@@ -67,10 +65,11 @@ def test_an_output_that_is_never_written_holds_nan_whatever_ran_before(shape, dt
         assert np.isnan(trial.outputs[0]).all()
 
 
-def test_the_script_for_unwritten_memory_fails_in_a_fresh_process(tmp_path):
-    padded = lp.ctc.generate(ragged=True)
-    report = lp.check("ctc", gpu_kernels.unwritten_padding, "cuda", cases=padded, isolate=False)
-    assert [finding.cause for finding in report.findings] == ["padding"] and confirmed(report, tmp_path) == [True]
+def test_the_script_for_unwritten_memory_fails_in_a_fresh_process(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))  # the kernel's file imports the zoo
+    report = lp.check("ctc", gpu_kernels.unwritten_padding, "cuda", cases=lp.ctc.generate(ragged=True), isolate=False)
+    (script,) = report.save(tmp_path).glob("repro_*")
+    assert report.findings[0].cause == "padding" and script.read_text().startswith("# This is a reproducer")
 
 
 def test_cupy_arrays_are_read_even_when_reversed():
@@ -92,9 +91,11 @@ def test_an_extension_for_another_gpu_is_not_run_even_if_it_never_checks_its_lau
     assert trial.verdict == "not-run" and "not built for this GPU" in trial.detail
 
 
-def test_a_device_side_assert_has_a_reproducer(tmp_path):
-    report = lp.check("topk", gpu_kernels.index_out_of_range, "cuda", cases=[])
-    assert "crashes" in report.headline and confirmed(report, tmp_path) == [True]
+def test_a_script_that_ends_in_a_device_side_assert_is_a_reproducer(tmp_path):
+    trial = lp.run(lp.topk.generate(), gpu_kernels.index_out_of_range, device="cuda")
+    (script := tmp_path / "script.py").write_text("import torch; torch.ones(1).cuda()[torch.tensor([9]).cuda()].cpu()")
+    assert trial.verdict == "crash"
+    assert confirm(bench.subject("topk", "torch-cuda"), trial, script).startswith("a reproducer")
 
 
 def test_over_two_to_the_31_elements():

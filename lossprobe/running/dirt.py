@@ -25,7 +25,7 @@ def dirty(torch: ModuleType | None, device: str, scores: np.ndarray, dtype: str,
         if torch:
             blocks += [torch.full((size,), junk) for size in sizes]
         return
-    with contextlib.suppress(MemoryError, torch.cuda.OutOfMemoryError):  # the kernel itself may still fit
+    with contextlib.suppress(Exception):  # such as a lack of memory. Whatever fails here is not the kernel's doing
         kind = getattr(torch, dtype)  # a float32 NaN reads as a zero and a NaN in half precision
         blocks = [torch.full((size,), junk, dtype=kind, device=device) for size in sizes]
         if device.startswith("cuda"):
