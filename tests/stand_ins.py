@@ -13,6 +13,11 @@ def like_cudnn(log_probs, targets, input_lengths, target_lengths, blank):
     return loss.detach() * (target_lengths > 0), torch.where(padded, torch.randn_like(grad), grad)
 
 
+def too_steep(*arguments):
+    """Planted: the gradient is half as large again, on any device."""
+    return kernels.scale_gradient(kernels.ctc(*arguments), 1.5)
+
+
 class DeviceArray:
     """As CuPy's arrays are to numpy: they speak DLPack, and refuse to be converted."""
 

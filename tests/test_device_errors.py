@@ -152,6 +152,13 @@ def test_every_call_on_an_accelerator_finds_dirty_memory():
     assert lp.compare([lp.topk.generate()] * 2, lazy, device="toy").verdict.tolist() == ["match", "wrong"]
 
 
+@pytest.mark.toy
+def test_a_script_for_an_accelerator_dirties_its_memory_and_reproduces(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", f"{ROOT}:{ROOT}/tests")
+    (script,) = lp.check("ctc", stand_ins.too_steep, "toy", cases=[]).save(tmp_path).glob("repro_*")
+    assert script.read_text().startswith("# This is a reproducer") and "NaN in freed memory" in script.read_text()
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_every_free_block_of_a_best_fit_cache_is_claimed(seed):
     """A model of torch's CUDA allocator: two pools, each of which splits its smallest block that fits."""

@@ -131,11 +131,9 @@ def _inputs(case: Case, case_file: str, device: str, with_graph: bool) -> Iterat
     _, *tensors = case.dtypes
     for dtype in dict.fromkeys(case.dtypes[name] for name in tensors):
         alike = [name for name in tensors if case.dtypes[name] == dtype]
-        listed, options = ", ".join(alike), f"dtype=torch.{dtype}{placed}"
-        made = (
-            f"(torch.tensor(v, {options}) for v in ({listed}))" if alike[1:] else f"torch.tensor({listed}, {options})"
-        )
-        yield f"{listed} = {made}"
+        listed, moved = ", ".join(alike), "" if device == "cpu" else f".to({device!r})"
+        made = f"torch.tensor({'v' if alike[1:] else listed}, dtype=torch.{dtype}){moved}"
+        yield f"{listed} = ({made} for v in ({listed}))" if alike[1:] else f"{listed} = {made}"
 
 
 def _call(trial: Trial, options: dict[str, object], first: str) -> str:
