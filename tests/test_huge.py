@@ -82,7 +82,9 @@ def test_a_harmless_write_to_the_input_is_not_accused():
     assert check("ctc", lambda x, *rest: kernels.ctc(x.clamp_(min=-1e4), *rest)).ok
 
 
-def test_a_crash_at_another_size_is_not_blamed_on_an_offset():
+def test_a_crash_at_another_size_is_not_blamed_on_an_offset(monkeypatch):
+    monkeypatch.setattr(huge, "OVERFLOW", 2 * LIMIT)
+
     def planted(gating, *rest):
         if len(gating) > 40_000:
             raise bench.Dies

@@ -37,6 +37,6 @@ def find_overflow(experiments: Experiments, failed: Trial, alone: Trial) -> tupl
     good, bad = bisect(answer_at, 1, failed.call.copies, guess=(OVERFLOW - 1) // size)
     right = "right" if failed.failure.numerical else "runs correctly"
     said = f"{failed.failure.complaint} on an input of {bad * size:,} elements, and {right} on {good * size:,}."
-    if good * size <= OVERFLOW <= bad * size and bad - good <= 2:
-        said += " Between them lies 2**31, where a 32-bit offset overflows."
+    if all(abs(copies * size - OVERFLOW) <= 2 * size for copies in (good, bad)):
+        said += " That is at 2**31, where a 32-bit offset overflows."
     return trials[bad], said
