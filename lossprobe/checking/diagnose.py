@@ -98,8 +98,7 @@ def feature_explanation(feature: Feature) -> Explanation:
         if not experiments.cures(trial, without):
             return ""
         present = trial.call.layout.value if feature is STRIDES else feature.present
-        right = "right" if trial.failure.numerical else "runs correctly"
-        return f"{trial.failure.complaint} with {present}, and {right} with {feature.absent}."
+        return f"{trial.failure.complaint} with {present}, and {trial.failure.relief} with {feature.absent}."
 
     return Explanation(feature.cause, comes_and_goes)
 
@@ -123,7 +122,7 @@ def _of_copies(experiments: Experiments, trial: Trial) -> Diagnosis:
     if not alone.right:
         said = f"{trial.failure.complaint} on {trial.call.copies:,} copies of a batch that gets no verdict alone."
         return Diagnosis(Cause.UNEXPLAINED, trial, said, shrinkable=False)
-    return Diagnosis(Cause.SIZE_THRESHOLD, *find_overflow(experiments, trial, alone), shrinkable=False)
+    return Diagnosis(Cause.SIZE_THRESHOLD, *find_overflow(experiments, trial), shrinkable=False)
 
 
 @dataclass(frozen=True)

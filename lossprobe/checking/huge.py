@@ -25,9 +25,9 @@ def huge_probe(op: Operation, seed: int) -> Probe:
     return Probe("huge", "over 2**31 elements", make, damaging=True, requested=True)
 
 
-def find_overflow(experiments: Experiments, failed: Trial, alone: Trial) -> tuple[Trial, str]:
-    """The failure with the fewest copies, and a sentence on it, given that one copy `alone` is right."""
-    trials, size = {1: alone, failed.call.copies: failed}, failed.call.case.values.size
+def find_overflow(experiments: Experiments, failed: Trial) -> tuple[Trial, str]:
+    """The failure with the fewest copies, and a sentence on it, given that one copy alone is right."""
+    trials, size = {failed.call.copies: failed}, failed.call.case.values.size
 
     def answer_at(copies: int) -> Answer:
         trials[copies] = experiments.run(replace(failed.call, copies=copies))
@@ -35,8 +35,8 @@ def find_overflow(experiments: Experiments, failed: Trial, alone: Trial) -> tupl
         return experiments.answer(failed, trials[copies])
 
     good, bad = bisect(answer_at, 1, failed.call.copies, guess=(OVERFLOW - 1) // size)
-    right = "right" if failed.failure.numerical else "runs correctly"
-    said = f"{failed.failure.complaint} on an input of {bad * size:,} elements, and {right} on {good * size:,}."
+    failure = failed.failure
+    said = f"{failure.complaint} on an input of {bad * size:,} elements, and {failure.relief} on {good * size:,}."
     if all(abs(copies * size - OVERFLOW) <= 2 * size for copies in (good, bad)):
         said += " That is at 2**31, where a 32-bit offset overflows."
     return trials[bad], said

@@ -129,6 +129,11 @@ class Failure:
             return f"The {self.output.noun} {self.output.verb} wrong"
         return _COMPLAINTS[self.symptom]
 
+    @property
+    def relief(self) -> str:
+        """What that sentence goes on to say, after "and", of a call that does not fail."""
+        return "right" if self.numerical else "runs correctly"
+
 
 _COMPLAINTS = {
     Symptom.SHAPE: "The output has the wrong shape or type",

@@ -47,6 +47,7 @@ def script(record: Record, finding: Finding, case_file: str) -> Script:
         definitions.append(function_source(from_dlpack))
     with_graph = op.differentiable and not any(outcome.detached for outcome in walk(record.outcomes))
     mutated = names[trial.result.mutated[0]] if trial.failure.symptom is Symptom.MUTATION else ""
+    may_crash = bool(finding._labels) or trial.verdict is Verdict.CRASH
     body = html.fill(
         "reproducer.jinja",
         definitions=definitions,
@@ -55,9 +56,7 @@ def script(record: Record, finding: Finding, case_file: str) -> Script:
         many=_repeated("x.detach()", call.case.batch_axis, call.copies) if call.copies > 1 else "",
         outputs={output.name: _one_copy(trial, output) for output in op.outputs},
         dlpack=trial.result.dlpack,
-        accelerator=subject.device
-        if subject.device != "cpu" and (finding._labels or trial.verdict is Verdict.CRASH)
-        else "",
+        accelerator=subject.device if subject.device != "cpu" and may_crash else "",
         differentiable=op.differentiable,
         upstream=trial.result.weights if trial.parts else call.weights,
         derived=op.require_checks().script.strip().splitlines() if trial.failure.numerical else [],
