@@ -15,8 +15,10 @@ if TYPE_CHECKING:
     from . import plots as plots
     from . import rnnt as rnnt
     from . import topk as topk
+    from .backend.adapt import adapt as adapt
     from .backend.listing import backends as backends
     from .checking.findings import Finding as Finding
+    from .core.operation import diagnose as diagnose
     from .core.operation import reference as reference
     from .core.trial import Trial as Trial
     from .core.verdict import Cause as Cause
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
     from .sweep import run as run
     from .verify import assert_correct as assert_correct
     from .verify import check as check
+    from .watching.watcher import watch as watch
 
 __version__ = "0.1.0"
 
@@ -38,15 +41,18 @@ _HOMES = {
     "Report": "publish.report",
     "Trial": "core.trial",
     "Verdict": "core.verdict",
+    "adapt": "backend.adapt",
     "assert_correct": "verify",
     "backends": "backend.listing",
     "check": "verify",
     "compare": "sweep",
+    "diagnose": "core.operation",
     "explore": "notebook.explorer",
     "load": "storage.loading",
     "reference": "core.operation",
     "run": "sweep",
     "save": "storage.own_format",
+    "watch": "watching.watcher",
 }
 __all__ = list(_HOMES)
 

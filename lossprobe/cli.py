@@ -1,13 +1,12 @@
 """The `lossprobe` command. Each subcommand imports what it needs, so `check` works without Jupyter."""
 
 import argparse
-import ast
 import json
+import re
 import sys
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from . import __version__
 
@@ -39,13 +38,24 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--packed", action="store_true", help="the kernel takes its logits packed into two axes")
     check.add_argument("--strict", action="store_true", help="let hazards, such as -inf masks, fail the check")
     check.add_argument("--huge", action="store_true", help="also probe an input of over 2**31 elements")
+    check.add_argument(
+        "--supports",
+        type=_pairs,
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="NAME=VALUES",
+        help="the sizes and settings that it was built for, as in experts=64,128 k=1..8 renormalize=true",
+    )
     check.add_argument("--out", type=_path, metavar="DIR", help="write the bug report here")
     check.add_argument("--json", action="store_true", help="print JSON instead of text")
     check.add_argument("--timeout", type=float, default=60, metavar="SECONDS", help="for one call; default: 60")
     check.add_argument("--seed", type=int, default=0)
     own = check.add_argument_group("your own batch")
-    own.add_argument("--case", type=Path, metavar="FILE", help="from torch.save, numpy.savez or lossprobe.save")
-    own.add_argument("--layout", choices=("batch-first", "time-first"), help="where the shapes cannot tell")
+    own.add_argument("--case", type=Path, metavar="FILE", help="from torch.save, numpy.savez, safetensors or lossprobe")
+    own.add_argument(
+        "--layout", choices=("batch-first", "time-first", "time-last"), help="where the shapes cannot tell"
+    )
     own.add_argument(
         "--key", type=_pair, action="append", default=[], metavar="ARGUMENT=KEY", help="the file's name for it"
     )
@@ -63,14 +73,14 @@ def _pair(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not equals:
         raise argparse.ArgumentTypeError(f"{text!r} has no =")
-    return name, value
+    return name.strip(), value
 
 
-def _literal(text: str) -> Any:
-    try:
-        return ast.literal_eval(text.capitalize())
-    except (ValueError, SyntaxError):
-        raise ValueError(f"{text!r} is not a number, a list, True, False or None") from None
+def _pairs(text: str) -> list[tuple[str, str]]:
+    """One NAME=VALUES or several, or a dict as a report writes it for Python."""
+    if "{" in text:
+        text = re.sub(r"^supports=|[{}\"']", "", text).replace(":", "=")
+    return [_pair(part.strip()) for part in re.split(r"[,; ]+(?=\w+\s*=)", text.strip())]
 
 
 def _report(arguments: argparse.Namespace) -> int:
@@ -81,6 +91,7 @@ def _report(arguments: argparse.Namespace) -> int:
 
 def _check(arguments: argparse.Namespace) -> int:
     from .core.kernel import adapted
+    from .core.supports import read_value
     from .operations import operation
     from .storage.loading import load
     from .verify import check
@@ -97,7 +108,7 @@ def _check(arguments: argparse.Namespace) -> int:
         arguments.out.mkdir(parents=True, exist_ok=True)  # find out now if it cannot be written
     case = None
     if arguments.case:
-        values = {name: _literal(text) for name, text in arguments.set}
+        values = {name: read_value(text) for name, text in arguments.set}
         case = load(arguments.case, arguments.op, layout=arguments.layout, keys=dict(arguments.key), **values)
     report = check(
         arguments.op,
@@ -109,6 +120,7 @@ def _check(arguments: argparse.Namespace) -> int:
         timeout=arguments.timeout,
         seed=arguments.seed,
         huge=arguments.huge,
+        supports={name: values for pairs in arguments.supports for name, values in pairs},
     )
     try:
         folder = arguments.out and report.save(arguments.out)

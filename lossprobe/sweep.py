@@ -59,7 +59,7 @@ def run(
     setup = set_up(case.operation, resolve(case.operation, backend), device, options, isolate, timeout)
     try:
         check_arguments(case.operation, [setup], device)
-        return setup.start().run(Call(case, weights=upstream, label=invalid_label))
+        return _in_either_integers(setup.start(), Call(case, weights=upstream, label=invalid_label))
     finally:
         setup.close()
 
@@ -171,14 +171,26 @@ def _operation_and_source(given: Source) -> tuple[Operation, Source]:
 
 def _trial(subject: Subject, case: Case, exact: Exact | None) -> Trial:
     frameless = case.hazard is Hazard.NO_FRAMES  # a kernel may then read stray memory, which can look right once
-    trial = subject.run(Call(case, repeats=8 if frameless else 1), exact)
+    trial = _in_either_integers(subject, Call(case, repeats=8 if frameless else 1), exact)
     if trial.obstacle is Obstacle.REFUSED and (trimmed := case.trim()) is not case:
-        again = subject.run(Call(trimmed))
+        again = _in_either_integers(subject, Call(trimmed))
         if again.obstacle is not Obstacle.REFUSED:
             trial = again.remarked("run without the spare padding, which it refused")
     if trial.failed and frameless:
         subject.hazard_runner.restart()
     return trial
+
+
+def _in_either_integers(subject: Subject, call: Call, exact: Exact | None = None) -> Trial:
+    """In the case's own integer types. A kernel need only take those of its signature, so those get a second try."""
+    trial, usual = subject.run(call, exact), subject.in_its_integers(call)
+    if usual is None or call.label is not None or not (trial.failed or trial.obstacle is Obstacle.REFUSED):
+        return trial
+    again = subject.run(usual, exact)
+    if again.verdict is trial.verdict:
+        return trial
+    taken = " and ".join(dict.fromkeys(subject.signature.integers.values()))
+    return again.remarked(f"run with {taken} integers, since the case's own got the verdict {trial.verdict}")
 
 
 def _here(tasks: Iterator[_Task]) -> Generator[list[Row], None, None]:

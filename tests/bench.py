@@ -14,6 +14,7 @@ from lossprobe.checking.screen import Screen
 from lossprobe.core.call import Call
 from lossprobe.core.checks import Probe, Role
 from lossprobe.core.result import Result, Status
+from lossprobe.core.supports import read_supports
 from lossprobe.operations import operation
 from lossprobe.publish.reproducer import script
 
@@ -91,10 +92,10 @@ def probes_of(op, *groups):
     return [each for each in all_probes(op) if each.group in ("basic", *groups)]
 
 
-def report(subject, probes=None, cases=(), dtype=None, strict=False):
+def report(subject, probes=None, cases=(), dtype=None, strict=False, supports=None):
     """`lp.check` of a subject on these probes, by default the small ones."""
     probes = small_probes(subject.op.name) if probes is None else probes
-    return lp.Report(run_check(subject, probes, cases, dtype, strict, 0))
+    return lp.Report(run_check(subject, probes, cases, dtype, strict, 0, read_supports(subject.op, supports)))
 
 
 def check(op, kernel, probes=None, **settings):
@@ -119,5 +120,5 @@ def run_script(report, finding, kernel, folder=None):
     if folder:
         lp.save(finding.case, folder / "case.npz")
     text = re.sub(r"(?m)^kernel = .*", "", script(report._record, finding, "case.npz").text)
-    assert "import lossprobe" not in text and text.count("\n") < 40
+    assert "import lossprobe" not in text and text.count("\n") < 50
     exec(text, {"kernel": kernel, "__file__": f"{folder}/repro.py"})

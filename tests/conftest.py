@@ -49,6 +49,13 @@ def needs(backends):
     return skip_without
 
 
+@pytest.fixture
+def transformers(monkeypatch):
+    """It would take the tests' own `kernels` for the package of that name."""
+    monkeypatch.setitem(sys.modules, "kernels", None)
+    return pytest.importorskip("transformers")
+
+
 @pytest.fixture(scope="session")
 def numpy_only(tmp_path_factory):
     """Another environment, which holds nothing but numpy."""

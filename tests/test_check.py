@@ -45,8 +45,9 @@ def test_state_kept_between_calls_is_seen_by_a_fresh_process(light):
 @pytest.mark.parametrize(
     ("kernel", "checked", "words"),
     [
-        (lambda gating: gating, False, "must take the arguments (gating, k, renormalize)"),
-        (lambda *_: int("no"), False, "refused"),
+        (lambda a, b, c, d: a, False, "must take the arguments (gating, k, renormalize)"),
+        (lambda gating: gating, False, "wrong under every usual signature"),
+        (lambda *_: int("no"), False, "invalid literal"),
         ("os:nothing_here", False, "os has no nothing_here"),
         (lambda gating, *_: gating, True, "expected (weights, ids)"),
         (lambda *_: "text", True, "did not return tensors"),

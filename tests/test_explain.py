@@ -148,7 +148,7 @@ def test_state_kept_between_calls_is_not_blamed_on_a_feature():
 
 def test_a_kernel_that_never_works_has_its_error_in_the_headline():
     report = bench.check("topk", lambda *_: {}["typo"])
-    assert "even on the plainest input: KeyError: 'typo'" in report.headline and "Ruled out" not in str(report)
+    assert report.headline.startswith("NOT CHECKED") and "KeyError: 'typo'" in report.headline and not report.findings
 
 
 def test_a_kernel_that_never_works_is_not_accused_of_accepting_labels():

@@ -45,7 +45,7 @@ def test_a_variant_reaches_the_kernel_only_when_set_and_in_its_own_dtype(softmax
         return full(logits, **variants)
 
     table = lp.compare([softmax.generate(), varied(softmax)], [plain, full], isolate=False)
-    assert table.verdict.tolist() == ["match", "match", "not-run", "match"] and "bias, temperature" in table.detail[2]
+    assert table.verdict.tolist() == ["match", "match", "not-run", "match"] and "(bias) by name" in table.detail[2]
     assert lp.run(varied(softmax).take([2, 0]), watching, dtype="float64").verdict == "match"
 
 

@@ -11,7 +11,7 @@ import lossprobe as lp
 
 PACKAGE = Path(lp.__file__).parent
 HELPER = ["shipped", "core", "sequence", "ctc rnnt topk", "operations", "running", "backend", "table", "sweep"]
-UPPER = ["storage", "checking", "publish", "verify", "notebook", "plots", "cli page report", "__main__"]
+UPPER = ["storage", "checking watching", "publish", "verify", "notebook", "plots", "cli page report", "__main__"]
 HEIGHT = {name: height for height, names in enumerate(HELPER + UPPER) for name in names.split()}
 MODULES = sorted(set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"})
 

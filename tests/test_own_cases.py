@@ -79,7 +79,7 @@ def test_a_loss_beyond_float32s_range_is_rightly_infinite_and_the_mask_is_named(
     scores = torch.zeros(6, 2, 4).index_fill(2, torch.tensor([3]), torch.finfo().min).log_softmax(2)
     case = lp.ctc.Case(scores, [[3, 1, 3], [1, 2, 1]], [6, 6], [3, 3])
     report = check("ctc", kernels.ctc, cases=[case])
-    assert report.ok and report.advice == ("The target of sample 0 uses class 3, which is masked out.",)
+    assert report.ok and report.advice[0].startswith("The target of sample 0 uses class 3, which is masked out.")
     assert not check("ctc", kernels.ctc, cases=[case.take([0])]).checked
 
 
@@ -241,8 +241,8 @@ def test_a_fault_in_half_precision_alone_is_found_on_a_half_batch():
 
 
 def test_a_dtype_that_is_refused_only_at_the_batchs_size_is_widened_too():
-    kernel = kernels.refusing(lambda x, *_: x.dtype == torch.float16 and x.shape[1] % 2)
-    report = check("topk", kernel, cases=[lp.topk.generate(experts=33, dtype="float16")])
+    kernel = kernels.refusing(lambda x, *_: x.dtype == torch.float16 and len(x) > 30)
+    report = check("topk", kernel, cases=[lp.topk.generate(33, dtype="float16")])
     assert report.ok and "with the batch in float32, it is right" in first_sentence(report)
 
 

@@ -14,10 +14,13 @@ from hypothesis import strategies as st
 
 import lossprobe as lp
 from lossprobe.checking.diagnose import Diagnosis
+from lossprobe.checking.own_settings import at_own_settings
 from lossprobe.core.checks import Reach, Role
+from lossprobe.core.domain import Domain
 
 PROBES = [each for each in bench.small_probes("topk") if each.group in ("basic", "ties", "range", "hazard: magnitudes")]
 OWN = [lp.topk.Case(rows, 1) for rows in ([[-1e4, 100, 3, 2]], [[1, 2], [np.nan, np.nan]], [[3e4, 1]], [[1, 2, 3]])]
+PROBES = at_own_settings(PROBES, OWN, Domain())  # as the check will make them
 INPUTS = [each.make().case for each in PROBES] + OWN
 
 

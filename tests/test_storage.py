@@ -174,7 +174,7 @@ def test_extras_that_cannot_be_arguments_are_ignored(tmp_path):
     ("saved", "words", "settled"),
     [
         ({"lp": X, "y": Y, "lengths": LABELS}, "unless that is lengths", {"keys": {"target_lengths": "lengths"}}),
-        ({"lp": X, "y": Y, "tl": LABELS, "mask": torch.ones(3, 9) > 0}, "input_lengths=None", {"input_lengths": None}),
+        ({"lp": X, "y": Y, "tl": LABELS, "keep": torch.ones(3, 9) > 0}, "input_lengths=None", {"input_lengths": None}),
         (CLEAN | {"ctc_blank": 0}, "--key blank=", {"keys": {"blank": "ctc_blank"}}),
         ({"lp": X, "y": (Y - 1).where(USED, 0), "blank_token_id": 4}, "label or padding", {"target_lengths": LABELS}),
     ],

@@ -12,6 +12,7 @@ import pytest
 
 import lossprobe as lp
 from benchmarks.zoo import HONEST, PLANTED
+from benchmarks.zoo.disguises import CURED, DISGUISES
 from benchmarks.zoo.entry import attach, inside
 
 MENDED = {entry.op: entry.kernel for entry in reversed(HONEST)}  # the ones that the faults were planted in
@@ -21,7 +22,10 @@ RELEASED = json.loads((Path(__file__).parent / "data" / "release" / "zoo.json").
 def test_the_zoo_is_large_and_covers_every_cause():
     assert len(PLANTED) >= 40 and len(HONEST) >= 12
     conventions = {"hidden-softmax", "reduction", "zero-infinity", "sentinel"}
-    assert {entry.cause for entry in PLANTED} == set(lp.Cause) - conventions - {"unexplained"}
+    assert {entry.cause for entry in PLANTED} == set(lp.Cause) - conventions - {
+        "unexplained",
+        "integer-type",
+    }  # own cases only
     assert set(RELEASED) <= {entry.name for entry in (*PLANTED, *HONEST)}
 
 
@@ -44,13 +48,35 @@ def just_past_a_power_of_two(probe):
     return probe.axis and (int(probe.name.rpartition(" ")[2].replace(",", "")) - 1).bit_count() == 1
 
 
-@pytest.mark.parametrize("entry", [*PLANTED, *HONEST], ids=lambda entry: entry.name)
-def test_a_kernel_keeps_its_verdict_and_causes_and_its_script_fails_until_it_is_mended(entry, tmp_path):
+def checked(entry, kernel):
     probes = bench.small_probes(entry.op)
     if entry.cause == "size-threshold" or entry.op == "topk":
         probes = [each for each in bench.all_probes(entry.op) if each in probes or just_past_a_power_of_two(each)]
-    simulated = bench.subject(entry.op, entry.kernel, seconds=lambda x: 0.001)  # these check their labels and lengths
-    report = bench.report(simulated, probes, strict=entry.hazard)
+    simulated = bench.subject(entry.op, kernel, seconds=lambda x: 0.001)  # these check their labels and lengths
+    return bench.report(simulated, probes, strict=entry.hazard)
+
+
+@pytest.mark.parametrize(
+    ("entry", "disguise"),
+    [(entry, DISGUISES[entry.op][number % 3]) for number, entry in enumerate(PLANTED)],
+    ids=lambda each: getattr(each, "name", None),
+)
+def test_another_signature_hides_no_fault(entry, disguise, tmp_path):
+    """Each kernel gets one of the disguises. `python -m benchmarks.signatures` gives it all of them."""
+    report = checked(entry, disguise(entry.kernel))
+    if (entry.name, disguise) in CURED:
+        assert report.ok
+        return
+    assert report.checked and not report.ok
+    finding = next(each for each in report.findings if each.verdict == "wrong" and each.hazard == entry.hazard)
+    with pytest.raises(AssertionError, match="observed|overwritten|accepted"):
+        bench.run_script(report, finding, disguise(entry.kernel), tmp_path)
+    bench.run_script(report, finding, disguise(mended(entry, finding)), tmp_path)
+
+
+@pytest.mark.parametrize("entry", [*PLANTED, *HONEST], ids=lambda entry: entry.name)
+def test_a_kernel_keeps_its_verdict_and_causes_and_its_script_fails_until_it_is_mended(entry, tmp_path):
+    report = checked(entry, entry.kernel)
     found = [[finding.verdict, finding.cause, finding.hazard] for finding in report.findings]
     assert {"ok": report.ok, "findings": found} == RELEASED[entry.name]
     assert report.checked and report.ok == (entry.cause is None)

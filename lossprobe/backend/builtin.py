@@ -1,7 +1,7 @@
 """What a backend is, and the built-in ones."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from .. import ctc, rnnt, topk
@@ -25,6 +25,7 @@ class Backend:
     route: str = ""  # the torch kernel that must be seen to run
     dispatch_rule: Callable[[Any], str] | None = None  # predicts from a case why that kernel will not
     adapter: Callable[[Kernel], Kernel] | None = None  # gives `kernel` our signature
+    stated: Mapping[str, Any] = field(default_factory=dict)  # the keywords of `adapt`
     variables: Variables = ()  # for its child's environment
 
     def device_for(self, asked: object) -> str:

@@ -10,6 +10,7 @@ from pathlib import Path
 from .. import shipped
 from ..core.kernel import Adapted, Kernel, Named
 from ..core.operation import Operation
+from ..core.signature import Stated
 from .builtin import Backend, built_in
 
 Given = str | Kernel | Backend
@@ -22,6 +23,10 @@ def resolve(op: Operation, given: Given) -> Backend:
         return given
     if isinstance(given, str):
         given = Named.parse(given)
+    if isinstance(given, Stated):
+        if given.op != op.name:
+            raise ValueError(f"the kernel was adapted for {given.op}, not for {op.name}")
+        return replace(resolve(op, given.kernel), stated=given.keywords)
     if isinstance(given, Adapted):
         inner = resolve(op, given.kernel)
         return replace(inner, name=inner.name.rpartition(":")[2], adapter=given.adapter)

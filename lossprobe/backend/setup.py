@@ -12,10 +12,11 @@ from ..core.operation import Operation
 from ..core.privacy import scrub
 from ..running.child import Loaded
 from ..running.devices import Environment, describe
+from ..running.parameters import parameters_of
 from ..running.runner import InChild, InProcess, Runner, refuse_inside_child
 from ..running.shipping import pack, pack_by_file
-from ..running.signatures import keywords
 from ..running.worker import Shipment, release
+from .adapt import options_of, signature_of
 from .builtin import AUTO, Backend, built_in
 from .subject import Subject
 
@@ -37,7 +38,7 @@ class Setup:
     def start(self) -> Subject:
         """Find the device, load the kernel, and see which options it takes."""
         backend = self.backend
-        here = InProcess(backend.kernel, backend.adapter, _positional(self.op))
+        here = InProcess(backend.kernel, backend.adapter)
         runner: Runner = here if self.child is None or (self.trusted and self.device == "cpu") else self.child
         environment = self._describe(runner)
         loaded = Loaded() if environment.problem else here.load() if backend.library else runner.load()
@@ -45,6 +46,7 @@ class Setup:
             self.close()
             return replace(self, child=None, notice=_in_place_notice(backend, loaded.problem)).start()
         problem = f"the kernel could not be loaded: {loaded.problem}" if loaded.problem else environment.problem
+        stated = {**(loaded.stated or {}), **backend.stated}
         return Subject(
             op=self.op,
             backend=backend,
@@ -54,7 +56,10 @@ class Setup:
             facts={name: scrub(value) for name, value in environment.facts.items()},
             problem=scrub(problem),
             notice=self.notice,
-            keywords=loaded.keywords,
+            parameters=loaded.parameters,
+            stated=stated,
+            unwrapped=loaded.stated is not None,
+            signature=signature_of(self.op, stated, loaded.parameters),
             asked=dict(self.options),
             timeout=self.timeout,
             warmup=self.warmup,
@@ -116,7 +121,7 @@ def set_up(
     adapter = pack_by_file(backend.adapter) if backend.adapter else None
     shared = backend.library and not isolate and not adapter
     key = f"{op.name} {backend.kernel.__name__}" if shared else backend.name
-    shipment = Shipment(key, parcel, adapter, _positional(op))
+    shipment = Shipment(key, parcel, adapter)
     child = InChild(shipment, backend.python, backend.library if shared else uuid.uuid4().hex, backend.variables)
     return replace(setup, child=child, trusted=isolate is None and backend.library == "torch" and not backend.python)
 
@@ -126,7 +131,9 @@ def check_arguments(op: Operation, setups: Sequence[Setup], device: object) -> N
     if str(device or "cpu") not in ("cpu", AUTO, *(setup.device for setup in setups)):
         tied = ", ".join(f"{setup.backend.name} runs on {setup.backend.device}" for setup in setups)
         warnings.warn(f"nothing runs on device {str(device)!r}: {tied}", stacklevel=3)
-    known = {name for backend in built_in(op) for name in keywords(backend.kernel, _positional(op)).names}
+    if fields := [each.name for each in op.case.declared() if each.variant and each.name in setups[0].options]:
+        raise ValueError(f"{fields[0]} is a field of the case, not an option; set it there, or in `supports`")
+    known = {name for backend in built_in(op) for name in options_of(op, parameters_of(backend.kernel)).names}
     unknown = set(setups[0].options) - known
     if not unknown:
         return
@@ -135,10 +142,6 @@ def check_arguments(op: Operation, setups: Sequence[Setup], device: object) -> N
         if not any(subject.problem or subject.keywords.may_take(name) for subject in subjects):
             taken = ", ".join(sorted(known.union(*(subject.keywords.names for subject in subjects)))) or "none"
             raise ValueError(f"no {op.name} backend takes the option {name!r}; they take {taken}")
-
-
-def _positional(op: Operation) -> int:
-    return sum(not declared.variant for declared in op.case.declared())
 
 
 def _is_at_hand(backend: Backend) -> bool:

@@ -2,19 +2,24 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from ..core.call import Call
+from ..core.case import Case
 from ..core.judge import Exact, Terms
 from ..core.operation import Operation
 from ..core.result import Result, Status
+from ..core.signature import Signature
 from ..core.trial import Trial
 from ..core.verdict import Obstacle
 from ..running.copies import Copies
 from ..running.invoke import Request
+from ..running.parameters import Keywords, Parameters
 from ..running.runner import Runner
-from ..running.signatures import Keywords
+from .adapt import options_of
 from .builtin import Backend
 
 _PLAIN_TERMS = Terms()
@@ -33,7 +38,10 @@ class Subject:
     facts: dict[str, str]  # versions and hardware
     problem: str  # why it cannot run at all
     notice: str
-    keywords: Keywords
+    parameters: Parameters
+    stated: dict[str, Any]  # the keywords of `adapt`
+    unwrapped: bool  # its file holds what `adapt` returned, and the function inside that is called
+    signature: Signature  # as documented or stated, until a check finds out better
     asked: dict[str, object]  # the options that the user gave
     timeout: float
     warmup: int
@@ -46,11 +54,30 @@ class Subject:
         """Of a built-in backend's library."""
         return self.facts.get(self.backend.library, "")
 
+    @cached_property
+    def keywords(self) -> Keywords:
+        return options_of(self.op, self.parameters)
+
+    def takes(self, keyword: str) -> bool:
+        return self.keywords.may_take(keyword) and keyword not in self.rejected
+
+    def variants(self, case: Case) -> dict[str, Any]:
+        """Those that the kernel gets. A setting that it does not take is built into it."""
+        return {name: value for name, value in case.variants.items() if self.takes(name) or name in case.dtypes}
+
+    def dtypes(self, case: Case) -> dict[str, str]:
+        """Of each tensor that the kernel gets. Integers are as the user held them, unless `adapt` states others."""
+        return {**case.dtypes, **self.signature.integers, **({} if "integers" in self.stated else case.held.integers)}
+
+    def in_its_integers(self, call: Call) -> Call | None:
+        """The call with the integer types of the kernel's signature; None if it has those already."""
+        bare = call.case.held_as(replace(call.case.held, integers={}))
+        return None if self.dtypes(bare) == self.dtypes(call.case) else call.on(bare)
+
     @property
     def options(self) -> dict[str, object]:
         """Those that the kernel gets."""
-        taken = [name for name in self.asked if self.keywords.may_take(name) and name not in self.rejected]
-        return {name: self.asked[name] for name in taken}
+        return {name: value for name, value in self.asked.items() if self.takes(name)}
 
     @property
     def ignored(self) -> list[str]:
@@ -74,6 +101,7 @@ class Subject:
         profile: look for torch's kernel with the profiler, which is slow but sees through a wrapper.
         """
         runner = self.hazard_runner if call.hazard else self.runner
+        terms = self.as_stated(terms)
         if self.problem:
             return Trial.not_run(call, Obstacle.UNAVAILABLE, self.problem)
         if call.label is not None and not runner.isolated:
@@ -93,6 +121,11 @@ class Subject:
             exact = trial.exact
         return trial
 
+    def as_stated(self, terms: Terms) -> Terms:
+        """With the conventions that `adapt` promises."""
+        chosen = self.op.choices.chosen(self.stated)
+        return replace(terms, stated=frozenset(choice.convention for choice in chosen if choice.convention))
+
     def _request(self, call: Call, dirt: int | None, profile: bool) -> Request:
         case, arguments = call.case, call.case.arguments
         if dirt is None and self.device != "cpu":  # its allocator would hand back the last call's right answer
@@ -102,8 +135,9 @@ class Subject:
             labels[0, 0] = call.label
         return Request(
             arguments,
-            case.variants,
-            dict(case.dtypes),
+            self.variants(case),
+            self.dtypes(case),
+            self.signature,
             self.device,
             gradient=self.op.differentiable and call.label is None,  # to accept the label is the fault; backward harms
             layout=call.layout,
@@ -119,7 +153,9 @@ class Subject:
         result = runner.call(replace(request, options=self.options), timeout)
         if result.rejected and result.rejected not in self.keywords.names and not self.has_answered:
             self.rejected.add(result.rejected)
-            return self._send(runner, request, timeout)
+            variants = {name: value for name, value in request.variants.items() if name != result.rejected}
+            if result.rejected not in request.dtypes:
+                return self._send(runner, replace(request, variants=variants), timeout)
         self.has_answered |= result.status is Status.ANSWERED
         return result
 

@@ -2,18 +2,20 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
 from ..backend.subject import Subject
 from ..core.arrays import TooLarge, require_memory
 from ..core.call import Call
-from ..core.case import reaches
+from ..core.case import Case, reaches
 from ..core.checks import Checks, Feature
+from ..core.domain import Domain, Outside
 from ..core.judge import Terms
 from ..core.result import Status
 from ..core.trial import Trial
-from ..core.verdict import Obstacle, Symptom
+from ..core.verdict import Cause, Obstacle, Symptom
 from .pace import Pace
 
 _HUNGRY = 2**24  # bytes. On a case that needs more, SIGKILL is taken for the out-of-memory killer
@@ -30,10 +32,31 @@ class Caller:
     refuses: list[Feature] = field(default_factory=list)
     hung: list[Call] = field(default_factory=list)
     profile: bool = True  # until an answer shows that the route can be seen without
+    domain: Domain = Domain()  # that our own inputs keep to
+    declared: Domain = Domain()  # the part of it that the user gave, in which a refusal is a failure
+    answered: Case | None = None  # an input that it takes
 
     @property
     def checks(self) -> Checks:
-        return self.subject.op.require_checks()
+        """The operation's, within the domain, and with the one feature that depends on the kernel's signature."""
+        checks, domain = self.subject.op.require_checks(), self.domain
+        return replace(
+            checks,
+            smallest=domain.snapped(checks.smallest),
+            fit=lambda sizes: domain.snapped(checks.fit(domain.snapped(sizes))),
+            features=(self._own_integers, *(each for each in checks.features if not domain.fixes(each.setting))),
+            settings=tuple(each for each in checks.settings if not domain.fixes(each.setting)),
+        )
+
+    @cached_property
+    def _own_integers(self) -> Feature:
+        taken = " and ".join(dict.fromkeys(self.subject.signature.integers.values()))
+        present, remove = "the integer types of your batch", self.subject.in_its_integers
+        return Feature(Cause.INTEGER_TYPE, present, f"{taken} integers", remove, dispensable=True, cosmetic=True)
+
+    def may_change(self, call: Call, changed: Call) -> bool:
+        """A second try must not leave the domain."""
+        return set(self.domain.strays(changed.case)) <= set(self.domain.strays(call.case))
 
     def run(self, call: Call, retry: bool = False) -> Trial:
         """One judged call. To run out of time or memory on a case that is large for this kernel accuses nobody."""
@@ -67,11 +90,11 @@ class Caller:
         if trial.obstacle is not Obstacle.REFUSED:
             return trial
         accepted, dropped = drop(call, [*self.checks.cosmetic_features, *self.refuses])
-        return self.run(accepted) if dropped else trial
+        return self.run(accepted) if dropped and self.may_change(call, accepted) else trial
 
     def _may_reduce(self, trial: Trial) -> bool:
         """Whether a sample's outputs may depend on the size of its batch."""
-        return bool(self.checks.steady - self.terms.barred) or not trial.outputs[0].ndim
+        return bool(self.checks.steady - self.terms.barred) or trial.outputs[0].size < trial.call.case.batch_size
 
     def _hangs_like(self, call: Call) -> list[Call]:
         """A hang on a hazard says nothing about ordinary input."""
@@ -90,7 +113,10 @@ class Caller:
         if any(reaches(case.sizes, earlier.case.sizes) for earlier in self._hangs_like(call)):
             return True
         for sizes in self.pace.steps_towards(case):
-            step = self.subject.op.plain_case(sizes, dtype=case.dtype)
+            try:
+                step = self.domain.moved(Call(self.subject.op.plain_case(sizes, dtype=case.dtype))).case
+            except (Outside, TooLarge):
+                continue
             result = self.subject.run(drop(Call(step), self.refuses)[0], retry=False, timeout=limit).result
             if result.status is Status.TIMED_OUT:
                 return self.pace.is_ample(limit, step)

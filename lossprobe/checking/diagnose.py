@@ -10,6 +10,7 @@ from ..core.verdict import Cause, Symptom
 from . import models
 from .experiments import Experiments
 from .huge import find_overflow
+from .refusal import locate_refusal
 from .shrink import drop_samples, shrink
 from .sizes import Boundary, find_boundary
 
@@ -50,6 +51,8 @@ class Diagnosis:
         """One limit on a product shows on several axes, and one overrun in several ways, but seldom both at once."""
         if self.boundary and other.boundary:
             return self.boundary.axis == other.boundary.axis or self.trial.failure == other.trial.failure
+        if (self.trial.failure.symptom is Symptom.REFUSAL) != (other.trial.failure.symptom is Symptom.REFUSAL):
+            return False
         return self.cause is other.cause and self.trial.call.copies == other.trial.call.copies
 
 
@@ -57,6 +60,8 @@ def diagnose(experiments: Experiments, trial: Trial) -> Diagnosis:
     """Ask in turn: is it evident, does it repeat, does it need a size, and which feature or wrong model explains it?"""
     if evident := _evident(trial):
         return evident
+    if trial.failure.symptom is Symptom.REFUSAL:
+        return Diagnosis(*locate_refusal(experiments, trial), Reach.ANY_INPUT, shrinkable=False)
     if trial.call.copies > 1:
         return _of_copies(experiments, trial)
     noise = _repeat(experiments, trial)

@@ -3,10 +3,11 @@
 import time
 from dataclasses import dataclass, field
 
-from ..core.arrays import HALVES
+from ..core.arrays import HALVES, TooLarge
 from ..core.call import Call
-from ..core.case import Sizes
+from ..core.case import Case, Sizes
 from ..core.checks import Answer, Checks
+from ..core.domain import Domain, Outside
 from ..core.measure import CLEARLY
 from ..core.result import Status
 from ..core.trial import Trial
@@ -27,8 +28,13 @@ class Ledger:
     everywhere: set[Failure] = field(default_factory=set)  # the ways in which the kernel fails on any input
     clock_fired: bool = False  # an experiment timed out, or met the backstop
 
-    def experiments(self, dtype: str, calls: int) -> "Experiments":
-        return Experiments(self, dtype, calls, time.monotonic() + BACKSTOP)
+    def experiments(self, dtype: str, calls: int, like: Case | None = None) -> "Experiments":
+        """They keep to the caller's domain, and to the variant of the case that they are about."""
+        variants = {name: value for name, value in like.variants.items() if name in like.settings} if like else {}
+        return Experiments(self, dtype, calls, time.monotonic() + BACKSTOP, self.caller.domain | Domain.at(variants))
+
+    def about(self, trial: Trial, calls: int) -> "Experiments":
+        return self.experiments(trial.call.case.dtype, calls, trial.call.case)
 
 
 @dataclass
@@ -39,6 +45,7 @@ class Experiments:
     dtype: str
     calls_left: int
     deadline: float
+    domain: Domain
     unanswered: int = 0  # how many have said nothing
 
     @property
@@ -52,7 +59,12 @@ class Experiments:
         return self.calls_left <= 0
 
     def run(self, call: Call) -> Trial:
-        """Call the kernel in the dtype of the failure, and judge it. A death is not confirmed."""
+        """Call the kernel in the dtype of the failure and inside the domain, and judge it. A death is not confirmed."""
+        try:
+            call = self.domain.moved(call)
+        except (Outside, TooLarge) as error:
+            self.unanswered += 1
+            return Trial.not_run(call, Obstacle.OUTSIDE, str(error))
         if self.spent:
             trial = Trial.not_run(call, Obstacle.SKIPPED, "no calls were left")
         else:

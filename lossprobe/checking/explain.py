@@ -1,4 +1,4 @@
-"""The second step of a check: one fault for each cause, however many probes hit it. It only labels failures."""
+"""The third step of a check: one fault for each cause, however many probes hit it. It only labels failures."""
 
 import itertools
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from ..core.case import Hazard
 from ..core.checks import Answer, Feature, Reach, Role
 from ..core.trial import Trial
-from ..core.verdict import Cause
+from ..core.verdict import Cause, Symptom
 from .caller import is_costly
 from .diagnose import Diagnosis, diagnose
 from .experiments import DIAGNOSING, Experiments, Ledger
@@ -87,7 +87,7 @@ class _Explainer:
     def place(self, outcome: Outcome) -> None:
         """Put a failure with the fault that accounts for it, diagnosing a new one if none does."""
         trial = trial_of(self.ledger, outcome)
-        experiments = self.ledger.experiments(trial.call.case.dtype, DIAGNOSING)
+        experiments = self.ledger.about(trial, DIAGNOSING)
         fault, answer, trial = self._attribute(experiments, trial, self._eligible(outcome))
         if fault and answer is Answer.UNKNOWN and outcome.role is Role.ORDINARY:
             fault.untested.append(outcome)
@@ -112,7 +112,7 @@ class _Explainer:
         for fault in faults:
             if fault.covers(trial):
                 return fault, Answer.CURED, trial
-        if trial.call.label is not None or trial.call.copies > 1:
+        if trial.call.label is not None or trial.call.copies > 1 or trial.failure.symptom is Symptom.REFUSAL:
             return None, Answer.PERSISTS, trial
         for fault in faults:
             for feature in self._features_of(fault.diagnosis.cause):
@@ -155,7 +155,7 @@ class _Explainer:
         ]:
             trial = fault.diagnosis.trial
             others = [each for each in self._eligible(fault.outcomes[0]) if each is not fault]
-            experiments = self.ledger.experiments(trial.call.case.dtype, DIAGNOSING)
+            experiments = self.ledger.about(trial, DIAGNOSING)
             owner, answer, _ = self._attribute(experiments, trial, others)
             if owner and answer is Answer.CURED:
                 owner.outcomes += fault.outcomes

@@ -47,10 +47,9 @@ def fault_findings(ledger: Ledger, faults: Sequence[Fault]) -> list[Finding]:
 
 def _of_fault(ledger: Ledger, fault: Fault, other_causes: set[Cause]) -> Finding:
     found, needed = fault.diagnosis, []
-    dtype = found.trial.call.case.dtype
     if found.shrinkable:
-        found = minimise(ledger.experiments(dtype, SHRINKING), found, other_causes)
-        needed = _also_needed(ledger.experiments(dtype, SHRINKING), found)
+        found = minimise(ledger.about(found.trial, SHRINKING), found, other_causes)
+        needed = _also_needed(ledger.about(found.trial, SHRINKING), found)
     if found.trial.call.hazard is Hazard.NO_FRAMES:  # the experiments may have damaged the process
         ledger.caller.subject.runner.restart()
     trial, evidence = found.trial, tuple(dict.fromkeys(_evidence(fault, found, needed)))
@@ -148,6 +147,6 @@ def _of_convention(ledger: Ledger, cause: Cause, outcome: Outcome) -> Finding:
         return other.right and other.conventions.get(cause) == said and not other.call.hazard
 
     start = replace(start, call=replace(start.call, repeats=1))
-    trial = shrink(ledger.experiments(start.call.case.dtype, SHRINKING // 2), start, holds)
+    trial = shrink(ledger.about(start, SHRINKING // 2), start, holds)
     summary = f"{said[0].upper()}{said[1:]}; allowing for that, it is right."
     return Finding(Verdict.CONVENTION, cause, False, summary, (), trial.call.case, trial)

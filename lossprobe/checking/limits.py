@@ -144,7 +144,8 @@ class _Search:
         def answer_at(size: int) -> Answer:
             return self._answer({**sizes, axis: size})
 
-        good, bad = bisect(answer_at, needed[axis], sizes[axis], guess=(needed[axis] + sizes[axis]) // 2)
+        among = self.experiments.domain.allowed.get(axis)
+        good, bad = bisect(answer_at, needed[axis], sizes[axis], (needed[axis] + sizes[axis]) // 2, among)
         further = [size for size in self._sizes_taken(axis) if (size - bad) * (bad - good) > 0]
         self.edges.append(edge := _Edge(axis, good, bad, scattered=bool(further) and not others))
         what = self._describe(edge)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..core.arrays import HALVES, Array, log_softmax, own_roundoff
+from ..core.arrays import HALVES, Array, log_softmax, own_roundoff, rounded
 from ..core.call import Call
 from ..core.case import Case
 from ..core.checks import Experimenter, Explanation, Rank, Reach
@@ -79,9 +79,26 @@ def low_precision(experiments: Experimenter, trial: Trial) -> str:
         coarser = replace(trial.terms, roundoff=own_roundoff(dtype))
         fits = not any(Trial.of(run.call, run.result, coarser, run.exact).failed for run in runs)
         if fits and (erratic or (unbiased and dtype != "bfloat16")):
-            budget = f"sums that are kept in {dtype}" if case.dtype in HALVES else dtype
-            return f"{trial.failure.complaint} by an error that behaves like rounding and fits the budget of {budget}."
+            rounding = _what_is_rounded(runs, name, dtype)
+            return f"{trial.failure.complaint} by an error that behaves like rounding: {rounding}."
     return ""
+
+
+def _what_is_rounded(runs: list[Trial], name: str, fitting: str) -> str:
+    """The input, the output, or something in between, given the finest dtype whose budget the errors fit."""
+    own = runs[0].call.case.dtype
+    for dtype in reversed([each for each in _COARSER[own] if each != own]):
+        inputs = [run.call.case.with_values(rounded(run.call.case.values, dtype)) for run in runs]
+        if not any(run.as_answer_to(run.call.on(case)).parts[name].outside for run, case in zip(runs, inputs)):
+            return f"it is right for its input rounded to {dtype}"
+        outputs = [run.parts[name].observed for run in runs]
+        if own not in HALVES and all(np.array_equal(rounded(each, dtype), each, equal_nan=True) for each in outputs):
+            noun = next(each.noun for each in runs[0].call.case.operation.outputs if each.name == name)
+            return f"every value of the {noun} is a {dtype} number, so at least the last step is rounded to that"
+    if own in HALVES:
+        return f"a sum or another intermediate seems to be kept in {fitting}, where float32 is usual"
+    coarse = "float16 or bfloat16" if fitting == "float16" else fitting  # one rounding to either fits a sum's budget
+    return f"a sum or another intermediate seems to be rounded to {coarse}"
 
 
 def _nudged(case: Case, rng: np.random.Generator, size: float) -> Case:

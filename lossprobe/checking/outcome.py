@@ -41,7 +41,7 @@ class Outcome:
     @staticmethod
     def of(probe: Probe, trial: Trial) -> "Outcome":
         case, result = trial.call.case, trial.result
-        interesting = trial.verdict in (*FAILURES, Verdict.CONVENTION, Verdict.REFUSED)
+        interesting = trial.verdict in (*FAILURES, Verdict.CONVENTION, Verdict.REFUSED) or probe.role is Role.OWN
         return Outcome(
             probe,
             trial.verdict,

@@ -7,8 +7,11 @@ from functools import partial
 
 from ..core.call import Call
 from ..core.case import Case, Hazard
-from ..core.checks import Feature, Probe, Role
+from ..core.checks import Advice, Feature, Habits, Probe, Role
+from ..core.domain import Domain, Outside
+from ..core.trial import Trial
 from ..core.verdict import Cause, Obstacle
+from .caller import Caller
 from .outcome import Outcome
 from .screen import Screen
 
@@ -39,9 +42,12 @@ class OwnCase:
     """One of the user's cases, and how it came out."""
 
     case: Case  # as it was given
+    ran: Case  # as the kernel needs it
+    change: str  # between the two, in a sentence, if nothing is amiss with it
+    built_in: dict[str, object]  # the kernel's own settings, where they differ from the case's
     choice: DtypeChoice
     outcome: Outcome
-    advice: tuple[str, ...]  # what is amiss with the call, for this kernel
+    advice: tuple[Advice, ...]  # for this kernel
 
 
 def _in_usual_dtype(call: Call) -> Call | None:
@@ -55,6 +61,12 @@ _OWN_DTYPE = Feature(
     _in_usual_dtype,
     dispensable=True,
 )
+
+
+def likely_dtypes(cases: Sequence[Case], requested: str | None) -> list[str]:
+    """Those in which the kernel may be tried before its signature is known, in order."""
+    own = [case.dtype for case in cases[:1] if case.typed]
+    return [requested] if requested else list(dict.fromkeys([*own, USUAL_DTYPE]))
 
 
 def choose_dtypes(screen: Screen, cases: Sequence[Case], requested: str | None, basic: Probe) -> list[DtypeChoice]:
@@ -77,20 +89,27 @@ def _try_dtype(screen: Screen, dtype: str, basic: Probe) -> DtypeChoice:
     return DtypeChoice(USUAL_DTYPE, DtypeReason.REFUSED, usual, outcome.detail)
 
 
-def screen_own(screen: Screen, cases: Sequence[Case], choices: Sequence[DtypeChoice], seed: int) -> list[OwnCase]:
+def screen_own(
+    screen: Screen, cases: Sequence[Case], choices: Sequence[DtypeChoice], built_in: Domain, seed: int
+) -> list[OwnCase]:
     """Each case as it was given, and then its twin. Hazards go last, since they may damage the process."""
     order = sorted(range(len(cases)), key=lambda index: bool(cases[index].hazard))
-    screened = {index: _screen_one(screen, f"case {index}", cases[index], choices[index], seed) for index in order}
+    screened = {
+        index: _screen_one(screen, f"case {index}", cases[index], choices[index], built_in, seed) for index in order
+    }
     return [screened[index] for index in range(len(cases))]
 
 
-def _screen_one(screen: Screen, name: str, case: Case, choice: DtypeChoice, seed: int) -> OwnCase:
+def _screen_one(screen: Screen, name: str, given: Case, choice: DtypeChoice, built_in: Domain, seed: int) -> OwnCase:
     """A refused case is tried again only as the same problem, or with what is amiss put right.
 
     Its twin may lose any feature, and so shows what else the kernel refuses.
     """
-    checks, damaging = screen.caller.checks, case.hazard is Hazard.NO_FRAMES
-    advice = checks.advice(case) if checks.advice else []
+    caller, checks, damaging = screen.caller, screen.caller.checks, given.hazard is Hazard.NO_FRAMES
+    habits = Habits(caller.subject.signature.choices)
+    case, change = given.for_kernel(habits.choices)
+    case, differing = _at_settings_of_kernel(case, caller, built_in)
+    advice = checks.advice(case, habits) if checks.advice else []
     repairs = [feature for feature in checks.features if any(each.cause is feature.cause for each in advice)]
     widening = [] if choice.reason is DtypeReason.REQUESTED else [_OWN_DTYPE]
     probe = Probe("your cases", name, lambda: Call(case), Role.OWN, damaging=damaging)
@@ -100,8 +119,28 @@ def _screen_one(screen: Screen, name: str, case: Case, choice: DtypeChoice, seed
             "their low-loss twins", name, partial(_twin, checks.twin, case, seed), Role.TWIN, damaging=damaging
         )
         outcome = replace(outcome, twin=screen.run(twin, choice.dtype, [*widening, *checks.refusable]))
-    relevant = tuple(each.text for each in advice if each.moot_under not in outcome.final.conventions)
-    return OwnCase(case, choice, outcome, relevant)
+    if checks.advice and outcome.call and outcome.result:
+        advice = checks.advice(outcome.call.case, replace(habits, trial=_judged(outcome.final, caller)))
+    return OwnCase(given, case, change, differing, choice, outcome, tuple(advice))
+
+
+def _judged(outcome: Outcome, caller: Caller) -> Trial | None:
+    """The user's case with its outputs, unless a second try has mended what the advice is about."""
+    mended = any(not feature.cosmetic for feature in outcome.dropped)
+    if mended or not (outcome.call and outcome.result and outcome.result.outputs):
+        return None
+    return Trial.of(outcome.call, outcome.result, caller.terms)
+
+
+def _at_settings_of_kernel(case: Case, caller: Caller, built_in: Domain) -> tuple[Case, dict[str, object]]:
+    """A kernel cannot be told a setting that is built into it. A variant that the case leaves plain is as declared."""
+    plain = [each.name for each in case.declared() if each.variant and each.name not in case.variants]
+    declared = {name: caller.declared.allowed[name] for name in plain if name in caller.declared}
+    differing = {name: built_in.allowed[name][0] for name in built_in.strays(case) if name in case.settings}
+    try:
+        return (Domain(declared) | Domain.at(differing)).moved(Call(case)).case, differing
+    except Outside:
+        return case, differing
 
 
 def _twin(make: Callable[[Case, int], Case], case: Case, seed: int) -> Call:

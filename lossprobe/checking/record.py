@@ -1,21 +1,29 @@
-"""A whole check: screen, explain, shrink."""
+"""A whole check: discover, screen, explain, shrink."""
 
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from ..backend.subject import Subject
 from ..core.case import Case
-from ..core.checks import Probe
+from ..core.checks import Probe, Role
+from ..core.domain import Domain
 from ..core.judge import Terms
+from ..core.result import Status
 from .caller import Caller
+from .declared import declared_probes
+from .discover import Discovery, discover
 from .experiments import Ledger
 from .explain import explain, unexplained
 from .findings import Finding, convention_findings, fault_findings
 from .limits import Limit, as_one_limit, find_limits, refusals
-from .outcome import Outcome, Standing, standing
-from .own import USUAL_DTYPE, DtypeChoice, OwnCase, choose_dtypes, screen_own
+from .outcome import Outcome, Standing, standing, walk
+from .own import USUAL_DTYPE, DtypeChoice, OwnCase, choose_dtypes, likely_dtypes, screen_own
+from .own_settings import at_own_settings, needed_domain, usual_domain
 from .screen import Screen
+
+_NOTHING_DECLARED = Domain()
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +34,8 @@ class Record:
     dtype: str  # of the probes
     strict: bool
     seed: int
+    declared: Domain = field(default_factory=Domain)
+    discovery: Discovery | None = None  # None if the kernel could not be loaded
     outcomes: tuple[Outcome, ...] = ()
     own: tuple[OwnCase, ...] = ()
     findings: tuple[Finding, ...] = ()
@@ -38,30 +48,72 @@ class Record:
 
 
 def run_check(
-    subject: Subject, probes: Sequence[Probe], cases: Sequence[Case], dtype: str | None, strict: bool, seed: int
+    subject: Subject,
+    probes: Sequence[Probe],
+    cases: Sequence[Case],
+    dtype: str | None,
+    strict: bool,
+    seed: int,
+    declared: Domain = _NOTHING_DECLARED,
 ) -> Record:
     """Check a kernel on some probes, the first of which is a basic one, and on the user's cases."""
+    record = Record(subject, dtype or USUAL_DTYPE, strict, seed, declared)
     if subject.problem:
-        return Record(subject, dtype or USUAL_DTYPE, strict, seed)
-    screen = Screen(Caller(subject, terms=Terms(may_narrow=dtype is None)))
-    choices = choose_dtypes(screen, cases, dtype, probes[0])
-    dtype = choices[0].dtype if choices else dtype or USUAL_DTYPE
-    outcomes = _failed_trial_runs(choices) + screen.run_all(probes, dtype)
-    own = screen_own(screen, cases, choices, seed)
-    outcomes += [each.outcome for each in own]
+        return record
+    terms = subject.as_stated(Terms(may_narrow=dtype is None))
+    usual = usual_domain(cases[0], declared) if cases else Domain()
+    found = discover(subject, declared, usual, cases, likely_dtypes(cases, dtype), terms, seed)
+    subject.signature = found.signature
+    if found.blocks:
+        return replace(record, discovery=found)
 
-    ledger = Ledger(screen.caller)
-    limits = as_one_limit(refusals(outcomes))
-    try:
-        limits = find_limits(ledger, outcomes, dtype)
-        findings = fault_findings(ledger, explain(ledger, outcomes)) + convention_findings(ledger, outcomes)
-    except Exception as error:  # a fault of ours must not cost the user what was measured
-        warnings.warn(f"lossprobe broke down while it looked for causes: {error!r}", stacklevel=3)
-        findings = fault_findings(ledger, unexplained(ledger, outcomes))
-    return Record(subject, dtype, strict, seed, (*outcomes,), (*own,), (*findings,), (*limits,), ledger.clock_fired)
+    caller = Caller(subject, terms=terms, domain=declared | found.built_in, declared=declared, answered=found.answered)
+    if usual and all(name in found.domain for name in usual.allowed):
+        probes = at_own_settings(probes, cases, caller.domain)
+    screen = Screen(caller)
+    choices = choose_dtypes(screen, cases, dtype, probes[0])
+    dtype = choices[0].dtype if choices else record.dtype
+    outcomes = _failed_trial_runs(choices) + screen.run_all(_with_declared(probes, record), dtype)
+    own = screen_own(screen, cases, choices, found.built_in, seed)
+    outcomes += [*(each.outcome for each in own), *_failed_first_calls(found, outcomes)]
+    return _explained(replace(record, dtype=dtype, discovery=found, outcomes=(*outcomes,), own=(*own,)), caller)
+
+
+def _with_declared(probes: Sequence[Probe], record: Record) -> list[Probe]:
+    """They come before the hazards, and only in a check that goes beyond the basic probes."""
+    if not (record.declared and any(probe.role is Role.ORDINARY and not probe.requested for probe in probes)):
+        return list(probes)
+    at = next((index for index, probe in enumerate(probes) if probe.role is Role.HAZARD), len(probes))
+    return [*probes[:at], *declared_probes(record.subject.op, record.declared, record.seed), *probes[at:]]
 
 
 def _failed_trial_runs(choices: Sequence[DtypeChoice]) -> list[Outcome]:
-    """A call that was only meant to settle a dtype counts too if it fails, as a kernel's very first call may."""
+    """A call that was only meant to settle a dtype counts too if it fails."""
     runs = dict.fromkeys(choice.trial_run for choice in choices)
     return [run for run in runs if run and run.final.failed]
+
+
+def _failed_first_calls(found: Discovery, others: list[Outcome]) -> Iterator[Outcome]:
+    """So does one that was meant to settle the signature, as a kernel's very first call may, if no probe shows it.
+
+    A timeout or SIGKILL that no probe repeats may be the machine's doing.
+    """
+    if found.first_guess and not any(each.failed and each.role is not Role.HAZARD for each in walk(others)):
+        for number, trial in enumerate(found.trials, 1):
+            if trial.failed and trial.result.status not in (Status.TIMED_OUT, Status.KILLED):
+                yield Outcome.of(Probe("first calls", f"number {number}", partial(replace, trial.call)), trial)
+
+
+def _explained(record: Record, caller: Caller) -> Record:
+    """With its limits and findings, which change nothing in its standing."""
+    outcomes, ledger = record.outcomes, Ledger(caller)
+    limits = as_one_limit(refusals(outcomes))
+    try:
+        if any(each.failed or each.conventions for each in walk(outcomes)) or limits:
+            caller.domain = needed_domain(caller, [each.ran for each in record.own])
+        limits = find_limits(ledger, outcomes, record.dtype)
+        findings = fault_findings(ledger, explain(ledger, outcomes)) + convention_findings(ledger, outcomes)
+    except Exception as error:  # a fault of ours must not cost the user what was measured
+        warnings.warn(f"lossprobe broke down while it looked for causes: {error!r}", stacklevel=4)
+        findings = fault_findings(ledger, unexplained(ledger, outcomes))
+    return replace(record, findings=(*findings,), limits=(*limits,), clock_fired=ledger.clock_fired)

@@ -1,4 +1,4 @@
-"""The first step of a check: run the probes, and write down how each came out."""
+"""The second step of a check: run the probes, and write down how each came out."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -7,13 +7,16 @@ from ..core.arrays import TooLarge
 from ..core.call import Call
 from ..core.case import Sizes, reaches
 from ..core.checks import Feature, Probe, Role
+from ..core.domain import Outside
 from ..core.progress import progress
 from ..core.result import Status
 from ..core.trial import Trial
 from ..core.verdict import Obstacle, Verdict
 from .caller import Caller, drop
+from .declared import refused_for, reneged
 from .outcome import Outcome
 from .resolution import resolution
+from .sizes import counted
 
 _SMALL = 10_000  # values. Features that a kernel refuses show on probes up to this size, which come first
 _LOOK_AHEAD = 12  # probes. The next child starts this long before one that will end the current child
@@ -53,7 +56,9 @@ class Screen:
                 break
             if any(later.damaging for later in probes[index : index + _LOOK_AHEAD]):
                 self.caller.subject.runner.prepare()
-            outcomes.append(outcome := self.run(probe, dtype))
+            outcome = self.run(probe, dtype, turn=None if probe.role is Role.BASIC else index)
+            if outcome.obstacle is not Obstacle.OUTSIDE or probe.role is Role.BASIC or probe.requested:
+                outcomes.append(outcome)
             final = outcome.final
             callable_at_all |= final.right or (final.failed and not (final.result and final.result.fatal))
             if index + 1 == basic:
@@ -67,19 +72,42 @@ class Screen:
             shown = {cause for outcome in basic for cause in outcome.final.conventions}
             caller.terms = replace(caller.terms, barred=caller.checks.steady - shown)
 
-    def run(self, probe: Probe, dtype: str, may_drop: Sequence[Feature] | None = None) -> Outcome:
-        """One probe in `dtype`. If it is refused, it is tried again without some of `may_drop`, by default any."""
+    def run(
+        self, probe: Probe, dtype: str, may_drop: Sequence[Feature] | None = None, turn: int | None = None
+    ) -> Outcome:
+        """One probe in `dtype`. If it is refused, it is tried again without some of `may_drop`, by default any.
+
+        turn: which of the values that the domain lists it is moved to, if it is outside.
+        """
         try:
-            call = probe.make()
+            probe, call = self._inside(probe, turn)
             call = call.on(call.case.cast(dtype))
+        except Outside as error:
+            return Outcome(probe, Verdict.NOT_RUN, str(error), Obstacle.OUTSIDE)
         except TooLarge as error:
             return Outcome(probe, Verdict.NOT_RUN, str(error), Obstacle.TOO_LARGE)
         if reason := self._reason_to_skip(probe, call):
             return Outcome(probe, Verdict.NOT_RUN, reason, Obstacle.SKIPPED, call.case.sizes)
         outcome = self._measure(probe, call)
-        if outcome.obstacle is Obstacle.REFUSED and call.label is None:
-            return replace(outcome, second_try=self._second_try(probe, call, may_drop))
-        return outcome
+        if outcome.obstacle is not Obstacle.REFUSED or call.label is not None:
+            return outcome
+        second_try = self._second_try(probe, call, may_drop)
+        if not second_try and probe.role is not Role.HAZARD and outcome.result and refused_for(self.caller, call.case):
+            return Outcome.of(probe, reneged(Trial.of(call, outcome.result, self.caller.terms)))
+        return replace(outcome, second_try=second_try)
+
+    def _inside(self, probe: Probe, turn: int | None) -> tuple[Probe, Call]:
+        """The probe's call within the domain, and the probe under a name that says where it was moved to."""
+        call, domain = probe.make(), replace(self.caller.domain, turn=turn)
+        if probe.role in (Role.OWN, Role.TWIN) or not domain:
+            return probe, call
+        if set(domain.strays(call.case)) & {probe.axis, *probe.about}:
+            raise Outside("the kernel is not built for what this probe is about")
+        moved = domain.moved(call)
+        sizes = [counted(size, axis) for axis, size in moved.case.sizes.items() if size != call.case.sizes[axis]]
+        if sizes and not probe.requested:
+            probe = replace(probe, name=f"{probe.name} (moved to {', '.join(sizes)})")
+        return probe, moved
 
     def _reason_to_skip(self, probe: Probe, call: Call) -> str:
         if probe.damaging and not self.caller.subject.runner.isolated:
@@ -96,7 +124,7 @@ class Screen:
         trial = self.caller.run(call, retry=self._deadly is None)
         trial = self._count_stray(trial)
         if trial.right and not self._known_good:
-            self._known_good = call
+            self._known_good, self.caller.answered = call, self.caller.answered or call.case
         if probe.role is not Role.HAZARD:
             trial = self._count_breakdown(trial)
             self._remember_death(trial)
@@ -150,8 +178,9 @@ class Screen:
         if may_drop is None:
             explore = probe.role is not Role.HAZARD and call.case.values.size <= _SMALL
             may_drop = caller.checks.refusable if explore else caller.refuses
+        may_drop = [feature for feature in may_drop if feature.setting not in caller.declared]
         if probe.otherwise:
-            other = probe.otherwise()
+            other = self._inside(replace(probe, make=probe.otherwise), None)[1]
             other = other.on(other.case.cast(call.case.dtype))
             lost = tuple(each for each in caller.refuses if each.shows_in(call) and not each.shows_in(other))
             if lost and (outcome := self._try_without(probe, other, caller.refuses)):
@@ -182,5 +211,7 @@ class Screen:
     def _try_without(self, probe: Probe, call: Call, features: Sequence[Feature]) -> Outcome | None:
         """None if that is refused too."""
         changed, dropped = drop(call, features)
+        if not self.caller.may_change(call, changed):
+            return None
         outcome = self._measure(probe, changed)
         return None if outcome.obstacle is Obstacle.REFUSED else replace(outcome, dropped=dropped)

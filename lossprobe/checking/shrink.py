@@ -1,4 +1,4 @@
-"""The third step of a check: the simplest call that still fails in the same way."""
+"""The last step of a check: the simplest call that still fails in the same way."""
 
 from collections.abc import Callable, Iterator
 
@@ -47,7 +47,10 @@ def lower_sizes(trial: Trial) -> Iterator[Call]:
     for axis, size in case.sizes.items():
         for lower in sorted({1, 2, size // 2, size - 1}):
             if 0 < lower < size:
-                yield trial.call.on(case.operation.plain_case({**case.sizes, axis: lower}, case.plain_seed, case.dtype))
+                smaller = case.operation.plain_case(
+                    {**case.sizes, axis: lower}, case.plain_seed, case.dtype, case.settings
+                )
+                yield trial.call.on(smaller)
 
 
 def simplify(trial: Trial) -> Iterator[Call]:

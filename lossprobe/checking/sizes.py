@@ -1,7 +1,7 @@
 """Does a failure come and go with one size? Asked on low-loss inputs, so that large ones keep their power."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 
 from ..core.case import Sizes
@@ -23,6 +23,7 @@ class Boundary:
     bad: int
     trial: Trial  # at the bad size
     recovers_at: int | None  # the next size, if it is right again there
+    refuses_between: bool = False
 
     @property
     def sentence(self) -> str:
@@ -33,7 +34,7 @@ class Boundary:
             first = self.trial.call.case.operation.outputs[0]
             said = f"The {failure.output.noun} {failure.output.verb} right at {size} and wrong at {self.bad:,}"
             said += f"; the {first.noun} {first.verb} right at both." if failure.in_gradient else "."
-        if abs(self.bad - self.good) > 1:
+        if self.refuses_between:
             said += " It refuses the sizes between that were tried."
         if self.recovers_at:
             said += f" It is right again at {self.recovers_at:,}, so this may be no plain threshold."
@@ -47,11 +48,18 @@ def counted(size: int, axis: str) -> str:
     return f"{size:,} {'samples' if axis == 'batch' else axis}"
 
 
-def bisect(answer_at: Callable[[int], Answer], good: int, bad: int, guess: int) -> tuple[int, int]:
+def between(good: int, bad: int, among: Container[int] | None = None) -> set[int]:
+    """The sizes strictly between two, of those that are allowed."""
+    return {size for size in range(min(good, bad) + 1, max(good, bad)) if among is None or size in among}
+
+
+def bisect(
+    answer_at: Callable[[int], Answer], good: int, bad: int, guess: int, among: Container[int] | None = None
+) -> tuple[int, int]:
     """Bring a good and a bad size together, from either side. A size that gives no answer is stepped around."""
     silent: set[int] = set()
     while len(silent) <= _MOST_SILENT:
-        untried = set(range(min(good, bad) + 1, max(good, bad))) - silent
+        untried = between(good, bad, among) - silent
         if not untried:
             break
         size = min(untried, key=lambda each: (abs(each - guess), each))
@@ -116,10 +124,10 @@ class _Search:
     def _first_bad_edge(self, sizes: Sizes, axis: str, good: int) -> tuple[int, int]:
         """A fault may come and go at every tile, so go up by powers of two."""
         bad = sizes[axis]
-        for size in (2**power + 1 for power in range(2, 17)):
+        for size in (self.experiments.domain.nearest(axis, 2**power + 1) for power in range(2, 17)):
             if good < size < bad:
                 if self._at({**sizes, axis: size}).obstacle is Obstacle.REFUSED:  # it may take only round sizes
-                    size -= 1
+                    size = self.experiments.domain.nearest(axis, size - 1)
                 answer = self._answer({**sizes, axis: size})
                 if answer is Answer.CURED:
                     good = size
@@ -135,14 +143,16 @@ class _Search:
             persists = self.experiments.persists(self.failed, wrong)
             return persists and self.experiments.answer(wrong, right) is Answer.CURED
 
-        step = 1 if good < bad else -1
-        good, bad = bisect(lambda size: self._answer({**sizes, axis: size}), good, bad, guess=bad - step)
-        if good < _LEAST_GOOD or (abs(bad - good) > 1 and at(bad - step).obstacle is not Obstacle.REFUSED):
+        step, domain = 1 if good < bad else -1, self.experiments.domain
+        among = domain.allowed.get(axis)
+        good, bad = bisect(lambda size: self._answer({**sizes, axis: size}), good, bad, bad - step, among)
+        skipped = sorted(between(good, bad, among), key=lambda size: abs(size - bad))
+        if good < _LEAST_GOOD or (skipped and at(skipped[0]).obstacle is not Obstacle.REFUSED):
             return None
         if not all(is_cure(at(bad, seed), at(good, seed)) for seed in (0, 1)):
             return None
-        recovers = bad + step > 0 and is_cure(at(bad), at(bad + step))
-        return Boundary(axis, good, bad, at(bad), bad + step if recovers else None)
+        recovers = bad + step > 0 and domain.allows(axis, bad + step) and is_cure(at(bad), at(bad + step))
+        return Boundary(axis, good, bad, at(bad), bad + step if recovers else None, bool(skipped))
 
     def _among_round_sizes(self, sizes: Sizes) -> Boundary | None:
         """It is wrong at the smallest sizes, but perhaps not at round ones."""
@@ -151,10 +161,13 @@ class _Search:
             roomy = checks.fit({**sizes, axis: 64})
             if math.prod(roomy.values()) > 2**24:
                 continue
-            spared = [size for size in (4, 5, 8, 16, 32, 64) if self._at({**roomy, axis: size}).right]
+            allowed = [size for size in range(3, 66) if self.experiments.domain.allows(axis, size)]
+            spared = [
+                size for size in (4, 5, 8, 16, 32, 64) if size in allowed and self._at({**roomy, axis: size}).right
+            ]
             if len(spared) < 2:
                 continue
-            for good, bad in ((size, size + step) for size in spared for step in (-1, 1)):
+            for good, bad in ((size, size + step) for size in spared for step in (-1, 1) if size + step in allowed):
                 fails = self._answer({**roomy, axis: bad}) is Answer.PERSISTS
                 if fails and (found := self._between(roomy, axis, good, bad)):
                     return found

@@ -108,22 +108,34 @@ def as_array(name: str, data: Any) -> tuple[Array, str]:
         if hasattr(data, "detach"):
             data = data.detach().cpu()
             data = (data.float() if dtype == "bfloat16" else data).numpy()
-        elif isinstance(data, list | tuple) and data and hasattr(data[0], "detach"):
-            dtype = as_array(name, data[0])[1]
-            data = [as_array(name, item)[0] for item in data]
+        elif isinstance(data, list | tuple) and hasattr(_first(data), "detach"):
+            data, (dtype, *_) = zip(*(as_array(name, item) for item in data))
         array = np.asarray(data, np.float32 if dtype == "bfloat16" else None)
-    except (TypeError, ValueError, RuntimeError) as error:
+    except ValueError:
+        raise ValueError(f"{name} is not a rectangular array of numbers: its rows differ in length") from None
+    except (TypeError, RuntimeError) as error:
         raise ValueError(f"{name} is not a rectangular array of numbers: {error}") from None
     if array.dtype.kind not in "fiu":
         raise ValueError(f"{name} must hold real numbers, not {'text' if array.dtype.kind in 'SU' else array.dtype}")
     return array, dtype if dtype == "bfloat16" else array.dtype.name
 
 
-def has_float_dtype(data: object) -> bool:
-    """Whether `data` says how precise it is. Lists of Python numbers do not, and nor do integers."""
+def _first(data: object) -> object:
+    """The first thing in nested lists."""
     while isinstance(data, list | tuple) and data:
         data = data[0]
-    return "float" in str(getattr(data, "dtype", ""))
+    return data
+
+
+def has_float_dtype(data: object) -> bool:
+    """Whether `data` says how precise it is. Lists of Python numbers do not, and nor do integers."""
+    return "float" in str(getattr(_first(data), "dtype", ""))
+
+
+def integer_dtype(data: object) -> str:
+    """The name of the dtype of a tensor or array of whole numbers, or of a list of such. Otherwise ""."""
+    name = str(getattr(_first(data), "dtype", "")).removeprefix("torch.")
+    return name if name.removeprefix("u") in ("int8", "int16", "int32", "int64") else ""
 
 
 def floats(name: str, data: object, axes: tuple[str, ...], dtype: object) -> tuple[Array, str]:

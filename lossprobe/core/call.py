@@ -29,9 +29,8 @@ class Call:
     def fingerprint(self) -> int:
         """Equal for calls that hand a kernel the same things."""
         arrays = map(np.asarray, (self.case.arguments | self.case.variants).values())
-        return hash(
-            (self.layout, self.weights, self.label, self.copies, *((array.shape, array.tobytes()) for array in arrays))
-        )
+        manner = self.layout, self.weights, self.label, self.copies, *self.case.held.integers.items()
+        return hash((*manner, *((array.shape, array.tobytes()) for array in arrays)))
 
     def on(self, case: Case) -> "Call":
         """The same call on another case."""

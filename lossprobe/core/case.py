@@ -3,8 +3,10 @@
 Taking samples, casting, saving, loading, moving to a device and writing a reproducer all read the declarations.
 """
 
+import copy
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, MISSING, dataclass, field, replace
 from enum import Enum, StrEnum, auto
 from functools import cache, cached_property, partial
@@ -17,6 +19,7 @@ from .arrays import Array
 
 if TYPE_CHECKING:
     from .operation import Operation
+    from .saved import Saved
 
 HUGE = 1e4
 Sizes = dict[str, int]
@@ -51,6 +54,32 @@ class Field:
     convert: type = object  # of a setting
     default: object = field(default_factory=lambda: MISSING)
     name: str = ""
+    among: tuple[str, ...] = ()  # the words that a setting can be
+    spellings: Mapping[str, object] = field(default_factory=dict, hash=False)  # words for some of its values
+    last_resorts: tuple[str, ...] = ()  # entries of a saved batch that give it, if nothing else does
+    lookalikes: tuple[str, ...] = ()  # entries that may or may not be it
+    implied: bool = False  # other fields show it, so that its default is no guess
+
+    def is_called(self, name: str) -> bool:
+        """Whether a key or a parameter of this name usually holds it."""
+        return plain_name(name) in map(plain_name, (self.name, *self.aliases))
+
+    def read(self, given: Any) -> Any:
+        """The value of a setting."""
+        if isinstance(given, str):
+            given = self.spellings.get(given, given)
+        if self.convert is int:
+            return arrays.integer(self.name, given)
+        if self.convert is bool and (np.ndim(given) or given not in (True, False)):
+            raise ValueError(f"{self.name} must be True or False, not {given!r}")
+        if self.among and str(given) not in self.among:
+            raise ValueError(f"{self.name} must be one of {', '.join(self.among)}, not {given!r}")
+        return self.convert(given)
+
+
+def plain_name(key: str) -> str:
+    """Its last part, without letter case and punctuation."""
+    return re.sub(r"[^a-z0-9]", "", key.rpartition(".")[2].lower())
 
 
 def _declare(declared: Field) -> Any:
@@ -62,14 +91,14 @@ def scores(*axes: str, aliases: tuple[str, ...] = (), variant: bool = False) -> 
     return _declare(Field(Kind.SCORES, axes, aliases, variant, default=None if variant else MISSING))
 
 
-def integers(*axes: str, aliases: tuple[str, ...] = ()) -> Any:
-    """Declare a tensor of whole numbers."""
-    return _declare(Field(Kind.INTEGERS, axes, aliases))
+def integers(*axes: str, **naming: Any) -> Any:
+    """Declare a tensor of whole numbers. The keywords are those of `Field`."""
+    return _declare(Field(Kind.INTEGERS, axes, **naming))
 
 
-def setting(convert: type, default: object = MISSING, *, aliases: tuple[str, ...] = (), variant: bool = False) -> Any:
-    """Declare an int, bool, float or str."""
-    return _declare(Field(Kind.SETTING, (), aliases, variant, convert, default))
+def setting(convert: type, default: object = MISSING, **more: Any) -> Any:
+    """Declare an int, bool, float or str. The keywords are those of `Field`."""
+    return _declare(Field(Kind.SETTING, convert=convert, default=default, **more))
 
 
 class Params(Mapping[str, Any]):
@@ -91,6 +120,14 @@ class Params(Mapping[str, Any]):
         return repr(self._items)
 
 
+@dataclass(frozen=True)
+class Held:
+    """How the user held a batch, which the arrays of a case do not show. A generated case was held in no way."""
+
+    integers: Mapping[str, str] = field(default_factory=dict)  # the dtype of each integer tensor that had one
+    choices: Mapping[str, str] = field(default_factory=dict)  # as `adapt` words them: {"targets": "concatenated"}
+
+
 @dataclass(frozen=True, eq=False)
 class Case:
     """A frozen, validated copy of a kernel's arguments. Each operation subclasses it and declares those, in order."""
@@ -100,6 +137,7 @@ class Case:
     params: Mapping[str, Any] = field(default_factory=dict)  # columns of a table
     dtypes: Mapping[str, str] = field(init=False, repr=False)  # of every tensor
     typed: bool = field(init=False, repr=False)  # False for plain lists, which are float64 only for want of a dtype
+    held: Held = field(default=Held(), init=False, repr=False)
     recipe: partial[Self] | None = field(default=None, init=False, repr=False)  # the generator's call that made it
     plain_seed: int | None = field(default=None, init=False, repr=False)  # set by `Operation.plain_case`
 
@@ -109,6 +147,7 @@ class Case:
 
     def __post_init__(self) -> None:
         main, *others = self.declared()
+        self.assign(held=self.how_held())
         typed = bool(self.dtype) or arrays.has_float_dtype(self.values)
         values, dtype = arrays.floats(main.name, self.values, main.axes, self.dtype)
         dtypes = {main.name: dtype}
@@ -116,7 +155,7 @@ class Case:
         for declared in others:
             given = getattr(self, declared.name)
             if declared.kind is Kind.SETTING:
-                self.assign(**{declared.name: _read_setting(declared, given)})
+                self.assign(**{declared.name: declared.read(given)})
             elif given is not None or not declared.variant:
                 array, dtypes[declared.name] = self.read_tensor(declared, given)
                 self.assign(**{declared.name: array})
@@ -130,6 +169,11 @@ class Case:
         """Set fields of a case that is still being built."""
         for name, value in fields.items():
             object.__setattr__(self, name, value)
+
+    def how_held(self) -> Held:
+        """From the fields as they were given."""
+        names = [declared.name for declared in self.declared() if declared.kind is Kind.INTEGERS]
+        return Held({name: dtype for name in names if (dtype := arrays.integer_dtype(getattr(self, name)))})
 
     def read_tensor(self, declared: Field, given: object) -> tuple[Array, str]:
         """A read-only copy of one tensor, and its dtype. An axis that `values` has too must be as long as there."""
@@ -155,9 +199,9 @@ class Case:
         return tuple(replace(each.metadata["declared"], name=each.name) for each in fields)
 
     @classmethod
-    def from_saved(cls, entries: dict[str, Any], layout: str | None) -> Self:
-        """A case of what somebody saved, by field name. An entry that the file lacks is absent."""
-        return cls(**entries)
+    def from_saved(cls, saved: "Saved") -> Self:
+        """A case of what somebody saved."""
+        return cls(**saved.arguments)
 
     @property
     def op(self) -> str:
@@ -197,6 +241,15 @@ class Case:
         return dict(zip(self.axes, self.values.shape))
 
     @property
+    def settings(self) -> dict[str, Any]:
+        """All of them, whether or not they are at their default."""
+        return {each.name: getattr(self, each.name) for each in self.declared() if each.kind is Kind.SETTING}
+
+    def keeps_to(self, name: str, values: Sequence[Any]) -> bool:
+        """Whether a size or a setting is one of these."""
+        return (self.sizes | self.settings)[name] in values
+
+    @property
     def ragged(self) -> bool:
         """Whether the samples differ in length."""
         return False
@@ -225,7 +278,13 @@ class Case:
         """Another case, in the same dtypes. It has no `params`, since those describe this one."""
         other = replace(self, **{"params": {}, **fields})
         kept = {name: dtype for name, dtype in list(self.dtypes.items())[1:] if name in other.dtypes}
-        other.assign(dtypes=Params({**other.dtypes, **kept}), typed=self.typed)
+        other.assign(dtypes=Params({**other.dtypes, **kept}), typed=self.typed, held=self.held)
+        return other
+
+    def held_as(self, held: Held) -> Self:
+        """The same case, as if the user had held it so."""
+        other = copy.copy(self)
+        other.assign(held=held)
         return other
 
     def with_values(self, values: Array) -> Self:
@@ -249,6 +308,10 @@ class Case:
         taken = {each.name: getattr(self, each.name).take(chosen, each.axes.index(self.batch_name)) for each in batched}
         return self.changed(**taken)
 
+    def for_kernel(self, choices: Mapping[str, str]) -> tuple[Self, str]:
+        """The user's case as a kernel with these choices of signature needs it, and a sentence if that is a change."""
+        return self, ""
+
     def trim(self) -> Self:
         """The case without the padding that no sample needs; the very same object if it has none."""
         return self
@@ -264,11 +327,3 @@ def require_case(thing: object) -> Case:
     if not isinstance(thing, Case):
         raise ValueError(f"expected a Case, not {type(thing).__name__}")
     return thing
-
-
-def _read_setting(declared: Field, given: Any) -> object:
-    if declared.convert is int:
-        return arrays.integer(declared.name, given)
-    if declared.convert is bool and (np.ndim(given) or given not in (True, False)):
-        raise ValueError(f"{declared.name} must be True or False, not {given!r}")
-    return declared.convert(given)

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from .arrays import TooLarge
 from .call import Call
 from .case import Case, Sizes
+from .domain import Domain
 from .layouts import Layout
 from .trial import Trial
 from .verdict import Cause
@@ -32,6 +33,7 @@ class Probe:
     make: Callable[[], Call]
     role: Role = Role.ORDINARY
     axis: str = ""  # the size that it is about
+    about: tuple[str, ...] = ()  # further sizes and settings that it would be pointless to change
     otherwise: Callable[[], Call] | None = None  # its second try, where taking out a feature would make it too large
     damaging: bool = False  # may corrupt the process that runs it
     requested: bool = False  # the user asked for it, so the headline says if it got no answer
@@ -51,6 +53,7 @@ class Feature:
     misleading: bool = False  # shrinking must not bring it in, or the reader would blame it
     dispensable: bool = False  # a kernel may refuse it, and lose nothing that a caller needs
     cosmetic: bool = False  # the call is the same problem without it
+    setting: str = ""  # the one that it is a value of
 
     def shows_in(self, call: Call) -> bool:
         try:
@@ -135,11 +138,19 @@ class Explanation:
 
 @dataclass(frozen=True)
 class Advice:
-    """Something amiss with the user's own call."""
+    """Something amiss with the user's own call, or the answer to a question that it often raises."""
 
     text: str
-    cause: Cause  # a kernel may refuse the call, if it is right once the features of this cause are taken out
-    moot_under: Cause | None = None  # a convention of the kernel's under which nothing is amiss
+    cause: Cause | None = None  # a kernel may refuse the call, if it is right without the features of this cause
+    amiss: bool = True
+
+
+@dataclass(frozen=True)
+class Habits:
+    """What is known of the kernel that a call is meant for."""
+
+    choices: Mapping[str, str]  # of its signature, as in {"scores": "logits"}
+    trial: Trial | None = None  # of this very call, if it has run
 
 
 @dataclass(frozen=True)
@@ -156,10 +167,12 @@ class Checks:
     explanations: tuple[Explanation, ...] = ()
     passes: tuple[Callable[[Any], Iterator[Case]], ...] = ()  # simpler cases, for shrinking
     twin: Callable[[Any, int], Case] | None = None  # from a user's case and a seed
-    advice: Callable[[Any], list[Advice]] | None = None
+    advice: Callable[[Any, Habits | None], list[Advice]] | None = None  # with no habits, for torch's own kernel
+    conform: Callable[[Call, Domain], Call] | None = None  # moves the sizes, other than the batch, into a domain
+    model_sizes: tuple[str, ...] = ()  # those that a model fixes, as it does the settings
     steady: frozenset[Cause] = frozenset()  # conventions that the basic probes show, if a kernel has them at all
     forms: Mapping[str, str] = field(default_factory=dict)  # of the gradient, in words, if there are several
-    script: str = ""  # a reproducer's lines that derive, from the outputs, what the expectations name
+    script: Callable[[Any], str] | None = None  # a reproducer's lines that derive what the expectations name
     not_covered: tuple[str, ...] = ()
 
     @property

@@ -9,7 +9,7 @@ from typing import ParamSpec, TypeVar
 import numpy as np
 
 from .arrays import Array, integer, log_softmax, require_memory
-from .case import Case, Params
+from .case import Case, Held, Params
 
 COMMON = {"randn": 1.0, "softmax": 1.0, "dirichlet": 1.0, "uniform": 1.0}
 _P = ParamSpec("_P")
@@ -61,7 +61,7 @@ def generator(make: Callable[_P, _C]) -> Callable[_P, _C]:
             if parameter.annotation is int or (optional and params[name] is not None):
                 params[name] = integer(name, params[name])
         case = make(*bound.args, **bound.kwargs)
-        case.assign(params=Params(params), recipe=partial(generate, **params))
+        case.assign(params=Params(params), held=Held(), recipe=partial(generate, **params))
         return case
 
     return generate

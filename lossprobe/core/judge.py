@@ -20,6 +20,7 @@ class Terms:
 
     form: str = ""  # of the gradient, to name in a failure; any form is still right
     barred: frozenset[Cause] = frozenset()  # conventions that it is known not to have
+    stated: frozenset[Cause] = frozenset()  # conventions that its signature promises, and that it must then have
     may_narrow: bool = False  # it may answer float64 input in float32, and then gets that budget
     roundoff: float | None = None  # in place of the dtype's, to ask whether a coarser one would explain an error
 
@@ -86,6 +87,7 @@ _OBSTACLES = {
     Status.OUT_OF_MEMORY: Obstacle.OUT_OF_MEMORY,
     Status.UNAVAILABLE: Obstacle.UNAVAILABLE,
 }
+_SYMPTOMS = {Status.TIMED_OUT: Symptom.HANG, Status.RENEGED: Symptom.REFUSAL}
 _REMEDIES = {
     "float64": "shorter inputs",
     "float32": "float64",
@@ -101,8 +103,7 @@ def judge_ending(call: Call, result: Result) -> Judgement | None:
     if result.status is Status.UNREADABLE:
         return Judgement(Verdict.WRONG, result.message, Failure(Symptom.SHAPE))
     if result.status is not Status.ANSWERED:
-        symptom = Symptom.HANG if result.status is Status.TIMED_OUT else Symptom.CRASH
-        return Judgement(Verdict.CRASH, result.message, Failure(symptom))
+        return Judgement(Verdict.CRASH, result.message, Failure(_SYMPTOMS.get(result.status, Symptom.CRASH)))
     if call.label is not None:
         accepted = f"the label {call.label} was accepted, and gave {np.ravel(result.outputs[0])[:1]}"
         return Judgement(Verdict.WRONG, accepted, Failure(Symptom.ACCEPTED_LABEL))

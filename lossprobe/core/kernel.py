@@ -65,13 +65,18 @@ class Adapted:
         return self.adapter(self.kernel)(*arguments, **options)
 
 
-def adapted(kernel: Kernel | str, adapter: Callable[[Kernel], Kernel]) -> Adapted:
-    """A function, or the text that names one, behind an adapter."""
+def as_kernel(kernel: Kernel | str) -> Kernel:
+    """A function, from itself or from the text that names it."""
     if isinstance(kernel, str):
-        return Adapted(Named.parse(kernel), adapter)
+        return Named.parse(kernel)
     if not callable(kernel):
         raise ValueError(f"a kernel is a function or file.py:function, not {type(kernel).__name__}")
-    return Adapted(kernel, adapter)
+    return kernel
+
+
+def adapted(kernel: Kernel | str, adapter: Callable[[Kernel], Kernel]) -> Adapted:
+    """A function, or the text that names one, behind an adapter."""
+    return Adapted(as_kernel(kernel), adapter)
 
 
 def module_name(file: str) -> tuple[str, str]:

@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from .case import Case, Sizes, require_case
+from .case import Case, Held, Sizes, require_case
 from .checks import Checks
+from .choices import Choices
 from .judge import Exact
 from .kernel import Kernel
 from .verdict import Output
@@ -23,6 +24,7 @@ class Operation:
     reference: Callable[[Any], Exact]  # from a case of this operation
     outputs: tuple[Output, ...]  # in the order in which a kernel returns them
     checks: Checks | None = None  # without them it can be compared, but not checked
+    choices: Choices = Choices()  # other signatures than the documented one
 
     distributions: tuple[str, ...] = ()  # that the explorer offers
     grid: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # its sizes; the first two are its axes
@@ -45,11 +47,22 @@ class Operation:
             raise ValueError(f"{self.name} has no probes yet, so it can be compared but not checked")
         return self.checks
 
-    def plain_case(self, sizes: Sizes | None = None, seed: int = 0, dtype: str = "float64") -> Case:
+    def plain_case(
+        self,
+        sizes: Sizes | None = None,
+        seed: int = 0,
+        dtype: str = "float64",
+        settings: Mapping[str, Any] | None = None,
+    ) -> Case:
         """The low-loss case that a reproducer can remake in a few lines. Sizes that are not given are the smallest."""
         checks = self.require_checks()
-        case = self.case(*checks.plain(**checks.fit({**checks.smallest, **(sizes or {})}), seed=seed), dtype=dtype)
-        case.assign(plain_seed=seed)
+        sizes = checks.fit({**checks.smallest, **(sizes or {})})
+        given = {name: value for name, value in (settings or {}).items() if name not in sizes}
+        variants = {
+            each.name: given.pop(each.name) for each in self.case.declared() if each.variant and each.name in given
+        }
+        case = self.case(*checks.plain(**sizes, seed=seed, **given), **variants, dtype=dtype)
+        case.assign(plain_seed=seed, held=Held())
         return case
 
 
@@ -60,3 +73,9 @@ def reference(case: Case) -> Any:
     For top-k it has `weights`, `ids` and `weight_budget`, each [rows, k].
     """
     return require_case(case).operation.reference(case)
+
+
+def diagnose(case: Case) -> list[str]:
+    """What is amiss with a call, and what to change, in sentences; none for a healthy one. No kernel is run."""
+    checks = require_case(case).operation.checks
+    return [each.text for each in checks.advice(case, None) if each.amiss] if checks and checks.advice else []

@@ -1,6 +1,7 @@
 """What every operation's list of probes is made with."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 
 from .call import Call
@@ -13,11 +14,15 @@ _OTHER_SIZES = {6, 10, 12, 24, 48, 96, 100, 192, 384, 768, 1000}
 
 
 def group(
-    title: str, inputs: Mapping[str, Case | Call], role: Role = Role.ORDINARY, damaging: bool = False
+    title: str,
+    inputs: Mapping[str, Case | Call],
+    role: Role = Role.ORDINARY,
+    damaging: bool = False,
+    about: tuple[str, ...] = (),
 ) -> Iterator[Probe]:
     """Small probes, by name."""
     for name, given in inputs.items():
-        yield Probe(title, name, partial(_as_call, given), role, damaging=damaging)
+        yield Probe(title, name, partial(_as_call, given), role, about=about, damaging=damaging)
 
 
 def later(title: str, name: str, make: Callable[[], Case]) -> Probe:
@@ -40,7 +45,7 @@ def sizes_to_probe(op: Operation, limits: Sizes) -> Iterator[tuple[str, int]]:
 def model_probes(op: Operation, seed: int, models: Mapping[str, Sizes]) -> Iterator[Probe]:
     """The plain case at the shape of each model."""
     for name, sizes in models.items():
-        yield later("model shapes", name, partial(op.plain_case, sizes, seed))
+        yield replace(later("model shapes", name, partial(op.plain_case, sizes, seed)), about=tuple(sizes))
 
 
 def _as_call(given: Case | Call) -> Call:

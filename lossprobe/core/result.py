@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import TYPE_CHECKING
@@ -16,12 +17,30 @@ class Status(Enum):
     ANSWERED = auto()
     UNREADABLE = auto()  # it returned something other than tensors or arrays
     REFUSED = auto()  # it raised an ordinary error
+    RENEGED = auto()  # it refused a size or a setting that it was declared to support
     BROKE = auto()  # it raised an error that nobody raises on purpose, such as an IndexError
     DIED = auto()  # the process ended, or its device can no longer be used
     KILLED = auto()  # by SIGKILL, which is how a system that has run out of memory ends a process
     TIMED_OUT = auto()
     OUT_OF_MEMORY = auto()
     UNAVAILABLE = auto()  # it could not be loaded or called
+
+
+@dataclass(frozen=True)
+class Item:
+    """One of the things that a kernel returned, whatever it is for."""
+
+    shape: tuple[int, ...]
+    dtype: str  # for anything but a tensor or an array, the name of its type
+    has_graph: bool = False
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_float(self) -> bool:
+        return "float" in self.dtype
 
 
 @dataclass(frozen=True)
@@ -35,6 +54,8 @@ class Result:
     weights: tuple[float, ...] | None = None  # those that backward really got
     options: dict[str, object] = field(default_factory=dict)  # those that the kernel really got
     error: str = ""  # the name of the exception's class
+    traceback: str = ""  # of that exception, from the kernel down
+    items: tuple[Item, ...] = ()  # all that was returned
     rejected: str = ""  # the option that a TypeError named
     mutated: tuple[str, ...] = ()  # the arguments that were written to
     route: str = ""  # the torch kernel that was seen to run

@@ -48,6 +48,7 @@ class Cause(StrEnum):
     PRUNING = "pruning", "Widen the beam, or turn pruning off."
     NON_FINITE_INPUT = "non-finite-input", "Look for inf - inf and 0 * NaN; select rather than multiply by a mask."
     INVALID_LABELS = "invalid-labels", "Check the labels before using them as indices."
+    INTEGER_TYPE = "integer-type", "Check the dtype of the targets and lengths before reading their memory."
     UNEXPLAINED = "unexplained", "Step through the smallest case; the evidence lists what was ruled out."
     HIDDEN_SOFTMAX = "hidden-softmax", "The kernel normalises its input. Compare it on normalised input only."
     REDUCTION = "reduction", "The kernel sums or divides its losses. Ask it for one loss per sample."
@@ -72,14 +73,15 @@ class Obstacle(StrEnum):
     UNDEFINED = "undefined"  # no sample has an answer to compare with
     RUN_OUT = "run-out"  # of precision: the error is large, and yet inside the budget
     SKIPPED = "skipped"
+    OUTSIDE = "outside"  # the sizes and settings that the kernel was built for
 
     @property
     def verdict(self) -> Verdict:
         if self is Obstacle.REFUSED:
             return Verdict.REFUSED
-        if self in (Obstacle.UNAVAILABLE, Obstacle.OTHER_KERNEL, Obstacle.TOO_LARGE, Obstacle.SKIPPED):
-            return Verdict.NOT_RUN
-        return Verdict.INCONCLUSIVE
+        if self in (Obstacle.NONE, Obstacle.OUT_OF_MEMORY, Obstacle.OUT_OF_TIME, Obstacle.UNDEFINED, Obstacle.RUN_OUT):
+            return Verdict.INCONCLUSIVE
+        return Verdict.NOT_RUN
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,7 @@ class Symptom(Enum):
     ACCEPTED_LABEL = auto()
     CRASH = auto()
     HANG = auto()
+    REFUSAL = auto()  # of what it was declared to support
 
 
 @dataclass(frozen=True)
@@ -141,4 +144,5 @@ _COMPLAINTS = {
     Symptom.ACCEPTED_LABEL: "An invalid label is accepted",
     Symptom.CRASH: "The kernel crashes",
     Symptom.HANG: "The kernel hangs",
+    Symptom.REFUSAL: "The kernel refuses what it supports",
 }

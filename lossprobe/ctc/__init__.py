@@ -5,6 +5,7 @@ from ..sequence.exact import outputs
 from ..sequence.inputs import DISTRIBUTIONS
 from .case import Case
 from .checks import CHECKS
+from .choices import CHOICES
 from .dispatch import ROUTES, cudnn_obstacle
 from .inputs import generate, real_emissions
 from .reference import reference
@@ -25,6 +26,7 @@ OPERATION = Operation(
     reference=reference,
     outputs=outputs(Case.declared()[0].axes),
     checks=CHECKS,
+    choices=CHOICES,
     distributions=tuple(DISTRIBUTIONS),
     grid={"target_length": (4, 16, 30), "classes": (5, 50, 500), "frames": (63,), "batch": (2,)},
     routes=ROUTES,

@@ -20,9 +20,9 @@ class Case(SequenceCase):
 
     log_probs: Array = scores("frames", "batch", "classes", aliases=_NAMES + _VAGUE_NAMES)
     targets: Array = integers("batch", "labels", aliases=fields.TARGETS)
-    input_lengths: Array = integers("batch", aliases=fields.FRAMES)
-    target_lengths: Array = integers("batch", aliases=fields.LABELS)
-    blank: int = setting(int, 0, aliases=fields.BLANK)
+    input_lengths: Array = integers("batch", aliases=fields.FRAMES, last_resorts=fields.FRAME_MASKS)
+    target_lengths: Array = integers("batch", aliases=fields.LABELS, last_resorts=fields.LABEL_MASKS, implied=True)
+    blank: int = setting(int, 0, **fields.BLANK_NAMES)
 
     takes_log_probs = True
     has_columns = False

@@ -2,12 +2,13 @@
 
 from ..core.checks import Checks
 from ..core.verdict import Cause
-from ..sequence.advice import advice
+from ..sequence.conform import conform
 from ..sequence.exact import TRUE_FORM
 from ..sequence.explanations import EXPLANATIONS
 from ..sequence.features import FEATURES, SETTINGS
 from ..sequence.probes import sequence_probes
 from ..sequence.shrink import PASSES
+from .advice import advice
 from .case import Case
 from .inputs import fit, plain, twin
 from .reference import TORCH_FORM
@@ -32,6 +33,8 @@ CHECKS = Checks(
     passes=PASSES,
     twin=twin,
     advice=advice,
+    conform=conform,
+    model_sizes=("classes",),
     steady=frozenset({Cause.REDUCTION}),
     forms={
         TORCH_FORM: "torch's form: the derivative plus exp(log_probs), which is right only through a log-softmax",

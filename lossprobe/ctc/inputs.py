@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from ..core.arrays import Array, log_softmax
-from ..core.case import Sizes
+from ..core.case import Held, Sizes
 from ..core.distributions import COMMON, draw, generator, parse, start
 from ..sequence.inputs import DISTRIBUTIONS, draw_lengths, draw_targets, follow_alignment
 from .case import Case
@@ -63,10 +63,11 @@ def real_emissions() -> list[Case]:
         values = np.split(saved["log_probs"], np.cumsum(saved["input_lengths"])[:-1])
         targets = np.split(saved["targets"], np.cumsum(saved["target_lengths"])[:-1])
         transcripts, origin = saved["transcripts"].tolist(), str(saved["origin"])
-    return [
+    cases = [
         Case(x[:, None], y, np.array([len(x)]), np.array([len(y)]), params={"transcript": text, "origin": origin})
         for x, y, text in zip(values, targets, transcripts)
     ]
+    return [case.held_as(Held()) for case in cases]
 
 
 def twin(case: Case, seed: int) -> Case:
@@ -79,7 +80,7 @@ def twin(case: Case, seed: int) -> Case:
     return case.edit(scores, renormalise=True)
 
 
-def plain(batch: int, classes: int, labels: int, frames: int, seed: int) -> tuple[object, ...]:
+def plain(batch: int, classes: int, labels: int, frames: int, seed: int, blank: int = 0) -> tuple[object, ...]:
     """The arguments of a case whose loss is near 1. This function is pasted into reproducers."""
     rng = np.random.RandomState(seed)  # one alignment is raised, and it ends on the last class
     steps = rng.randint(1, max(classes - 1, 2), (batch, labels)).cumsum(1)
@@ -87,7 +88,8 @@ def plain(batch: int, classes: int, labels: int, frames: int, seed: int) -> tupl
     path = np.zeros((frames, batch), int)
     path[np.arange(1, labels + 1) * frames // labels - 1] = targets.T
     x = rng.randn(frames, batch, classes) + (np.arange(classes) == path[..., None]) * (1 + np.log(frames * classes))
-    return x - np.log(np.exp(x).sum(-1, keepdims=True)), targets, np.full(batch, frames), np.full(batch, labels), 0
+    x = np.roll(x - np.log(np.exp(x).sum(-1, keepdims=True)), blank, -1)
+    return x, (targets + blank) % classes, np.full(batch, frames), np.full(batch, labels), blank % classes
 
 
 def fit(sizes: Sizes) -> Sizes:

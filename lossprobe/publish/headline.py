@@ -7,8 +7,10 @@ from ..checking.outcome import Outcome, Standing, failures, unanswered, walk
 from ..checking.own import DtypeReason
 from ..checking.record import Record
 from ..core.checks import Role
+from ..core.result import Status
 from ..core.verdict import Cause, Obstacle
-from .wording import cause_label, changes, first_line, joined, own_name, tally
+from .calling import called, is_unknown, unknown_sentence, was_worked_out
+from .wording import advice, cause_label, changes, first_line, joined, own_name, tally
 
 _SHORTFALLS = {
     Obstacle.OUT_OF_TIME: "ran out of time",
@@ -23,13 +25,15 @@ def headline(record: Record) -> str:
     name = f"{subject.backend.name} ({subject.op.title}, {record.dtype}, {subject.device})"
     if subject.problem:
         return f"NOT CHECKED: {name}: {subject.problem}"
-    limits, advice = list(_limits(record)), [text for own in record.own for text in own.advice][:1]
+    if is_unknown(record):
+        return f"NOT CHECKED: {unknown_sentence(record)}"
+    limits, amiss = list(_limits(record)), list(advice(record))[:1]
     if record.standing is Standing.FAILED:
         said = [f"FAILED: {_fault(record)}", *_causes(record), *limits]
     elif record.standing is Standing.NOT_CHECKED:
-        said = [f"NOT CHECKED: {_silence(record)}", *advice, *limits]
-    elif advice:
-        said = [f"CHECK YOUR CALL: {advice[0]}", *limits, "No fault was found in the kernel."]
+        said = [f"NOT CHECKED: {_silence(record)}", *amiss, *limits]
+    elif amiss:
+        said = [f"CHECK YOUR CALL: {amiss[0]}", *limits, "No fault was found in the kernel."]
     elif limits:
         said = [f"LIMITED: {limits[0]}", *limits[1:], "No fault was found in what it answered."]
     else:
@@ -64,6 +68,8 @@ def _fault(record: Record) -> str:
     summary = finding.summary.rstrip(".") if finding else f'The kernel fails on "{outcome.probe.name}"'
     if outcome.role is Role.OWN:
         changed = f" with {changes(outcome)}" if outcome.dropped else ""
+        if outcome.result and outcome.result.status is Status.RENEGED:
+            return f"{summary}. It refuses {own_name(record, outcome)} for that."
         return f"{summary}; on {own_name(record, outcome)}{changed}, {first_line(outcome.detail)}."
     if outcome.role is Role.TWIN:
         return f"{summary}. Only the low-loss twin of {own_name(record, outcome)} shows it."
@@ -129,6 +135,9 @@ def _caveats(record: Record) -> Iterator[str]:
         if own.outcome.twin and own.outcome.twin.final.right and not own.outcome.answered:
             yield f"The kernel is right on the low-loss twin of {own_name(record, own.outcome)}."
             break
+    if was_worked_out(record):
+        yield called(record)
+    yield from dict.fromkeys(own.change for own in record.own if own.change)
     recast = {own.case.dtype: own.choice for own in record.own if own.case.typed and own.case.dtype != own.choice.dtype}
     for given, choice in recast.items():
         why = "as you asked" if choice.reason is DtypeReason.REQUESTED else f"since the kernel refuses {given}"

@@ -11,7 +11,7 @@ ISSUE_LIMIT = 65_536  # characters in the body of a GitHub issue
 
 def issue(report: Report, entries: list[Entry]) -> str:
     """Scripts, and then whole findings, are left to the attachment where they do not fit."""
-    head = ["### Describe the bug", _text(report.headline), *map(_text, report._remarks[:12])]
+    head = ["### Describe the bug", _text(report.headline), *map(_remark, report._remarks[:12])]
     tail = [
         "### Why the expected values are right",
         _text(f"{report._record.subject.op.definition} {BUDGET}"),
@@ -44,6 +44,10 @@ def _section(number: int, entry: Entry) -> list[str]:
         rows = [f"| {' | '.join(map(_text, each.cells))} |" for each in entry.expectations]
         section.append("\n".join(["| element | observed | expected | tolerance |", "|---|--:|--:|--:|", *rows]))
     return [*section, _text(f"{entry.file}, in the attached report.zip, is {entry.status}.")]
+
+
+def _remark(text: str) -> str:
+    return _fenced(text) if "\n" in text else _text(text)
 
 
 def _text(text: str) -> str:

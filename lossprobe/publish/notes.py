@@ -12,6 +12,7 @@ from ..checking.record import Record
 from ..core.case import Case, Kind
 from ..core.checks import Role
 from ..core.verdict import Obstacle, Verdict
+from .calling import calling_notes, integer_words
 from .wording import changes, first_line, joined, own_name, tally
 
 _MOST_CASES, _MOST_LENGTHS = 5, 16  # that are spelt out
@@ -31,12 +32,15 @@ def notes(record: Record) -> Iterator[str]:
     for own in record.own[:_MOST_CASES]:
         name = own_name(record, own.outcome).capitalize()
         reason = _DTYPE_REASONS[own.choice.reason].format(given=own.case.dtype, refusal=first_line(own.choice.refusal))
-        yield f"{name} was read as {_reading(own.case)}. It ran as {own.choice.dtype}, {reason}.{_integers(own.case)}"
+        yield f"{name} was read as {_reading(own.case)}. It ran as {own.choice.dtype}, {reason}.{_passed(record, own)}"
+        yield from (each.text for each in own.advice if not each.amiss)
         yield from _power(own)
+    yield from calling_notes(record)
     if subject.ignored and not subject.problem:
         yield f"The kernel does not take {joined(subject.ignored)}, so it was judged without."
+    normalises = any(choice.convention for choice in subject.op.choices.chosen(subject.signature.choices))
     for form, words in subject.op.require_checks().forms.items():
-        if any(outcome.form == form for outcome in outcomes if outcome.role is Role.BASIC):
+        if not normalises and any(outcome.form == form for outcome in outcomes if outcome.role is Role.BASIC):
             yield f"Its gradient was accepted in {words}."
     for limit in record.limits:
         if limit.dispensable:
@@ -61,8 +65,15 @@ def _reading(case: Case) -> str:
     return ", ".join(said)
 
 
-def _integers(case: Case) -> str:
-    return f" Its {case.label_field} were passed padded, and its integers as int32." if case.label_field else ""
+def _passed(record: Record, own: OwnCase) -> str:
+    subject, case = record.subject, own.ran
+    if not case.label_field:
+        return ""
+    types = {name: dtype for name, dtype in subject.dtypes(case).items() if name in subject.signature.integers}
+    said = f"{subject.signature.choices.get(case.label_field, 'padded')} {case.label_field} and {integer_words(types)}"
+    if case.held.integers and all(types[name] == dtype for name, dtype in case.held.integers.items()):
+        said += ", the types that it had"
+    return f" It was passed with {said}."
 
 
 def _power(own: OwnCase) -> Iterator[str]:
@@ -118,6 +129,8 @@ def not_covered(record: Record) -> Iterator[str]:
         yield "upstream gradients: no backward pass of the kernel's ran with them"
     if not any(each.role is Role.ORDINARY for each in outcomes):
         yield "every probe but the basic ones"
+    if record.declared or (record.discovery and record.discovery.built_in):
+        yield "sizes and settings other than those that are declared or built in"
     dtypes = dict.fromkeys([record.dtype, *(own.choice.dtype for own in record.own)])
     yield f"any dtype but {joined(dtypes)}, and any device but {record.subject.device}"
     if not any(each.probe.requested for each in outcomes):

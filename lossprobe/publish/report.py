@@ -2,6 +2,7 @@
 
 import os
 import platform
+import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +13,7 @@ from ..checking.record import Record
 from ..core.privacy import scrub
 from . import notes
 from .headline import headline
-from .wording import cause_label, smallest_case
+from .wording import advice, cause_label, smallest_case
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -51,18 +52,18 @@ class Report:
     @property
     def advice(self) -> tuple[str, ...]:
         """What is amiss with your own cases."""
-        return tuple(text for own in self._record.own for text in own.advice)
+        return tuple(advice(self._record))
 
     @property
     def notes(self) -> tuple[str, ...]:
         """How your cases were run, how small an error they could show, and what was assumed."""
-        return tuple(notes.notes(self._record))
+        return tuple(map(scrub, notes.notes(self._record)))
 
     @property
     def _remarks(self) -> tuple[str, ...]:
-        """What is shown under the headline, which has the first advice itself unless the kernel failed."""
-        failed = self._record.standing is Standing.FAILED
-        return *(self.advice if failed else self.advice[1:]), *self.notes
+        """What is shown under the headline, which may have the first advice itself."""
+        headline = self.headline
+        return *(text for text in self.advice if scrub(text) not in headline), *self.notes
 
     @property
     def covered(self) -> dict[str, str]:
@@ -106,7 +107,7 @@ class Report:
         return save(self, Path(folder).expanduser())
 
     def __str__(self) -> str:
-        lines = [self.headline, *(f"  {remark}" for remark in self._remarks)]
+        lines = [self.headline, *(textwrap.indent(remark, "  ") for remark in self._remarks)]
         for finding in self.findings:
             lines += ["", f"{finding.verdict}: {cause_label(finding)}"]
             lines += [f"  {line}" for line in (finding.summary, *finding.evidence, smallest_case(finding))]

@@ -5,16 +5,18 @@ import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..backend.subject import copies_of
+from ..backend.subject import Subject, copies_of
 from ..checking.findings import Finding
 from ..checking.outcome import walk
 from ..checking.record import Record
 from ..checking.shrink import LITERAL
 from ..core.arrays import HALVES
 from ..core.case import Case, Hazard
+from ..core.kernel import Kernel
 from ..core.layouts import VIEWS
 from ..core.privacy import scrub
 from ..core.result import Status
+from ..core.signature import Signature
 from ..core.trial import Trial
 from ..core.verdict import Cause, Output, Symptom, Verdict
 from ..running.outputs import from_dlpack
@@ -36,35 +38,41 @@ class Script:
 def script(record: Record, finding: Finding, case_file: str) -> Script:
     """It fails while the fault is there, asserting the very expectations that the report's table shows."""
     subject, trial = record.subject, finding._trial
-    op, call, names = subject.op, trial.call, _variables(trial.call.case)
+    op, call = subject.op, trial.call
     kernel = kernel_source(subject.backend)
     definitions = kernel or [_TEMPLATE_LINE]
+    if subject.unwrapped and kernel:
+        definitions.append("kernel = kernel.kernel  # the function inside lp.adapt")
     if adapter := subject.backend.adapter:
         definitions += [function_source(adapter), f"kernel = {adapter.__name__}(kernel)"]
+    definitions += map(function_source, _translations(subject.signature, trial))
     if call.layout in VIEWS:
         definitions.append(function_source(VIEWS[call.layout][1]))
     if trial.result.dlpack:
         definitions.append(function_source(from_dlpack))
     with_graph = op.differentiable and not any(outcome.detached for outcome in walk(record.outcomes))
-    mutated = names[trial.result.mutated[0]] if trial.failure.symptom is Symptom.MUTATION else ""
+    mutated = trial.result.mutated[0] if trial.failure.symptom is Symptom.MUTATION else ""
+    passed, derive = _passed(subject.signature, trial), op.require_checks().script
     may_crash = bool(finding._labels) or trial.verdict is Verdict.CRASH
     body = html.fill(
         "reproducer.jinja",
         definitions=definitions,
-        inputs=[*_dirt(call.case, subject.device), *_inputs(call.case, case_file, subject.device, with_graph)],
-        call=_call(trial, subject.options, "given" if mutated == "x" else "x.clone()"),
+        inputs=[*_dirt(call.case, subject.device), *_inputs(subject, call.case, case_file, with_graph)],
+        call=_call(subject, call.case, passed | ({mutated: "given"} if mutated else {})),
+        reading=list(_reading(subject.signature, trial)),
+        reshaped=_reshaped(trial),
         many=_repeated("x.detach()", call.case.batch_axis, call.copies) if call.copies > 1 else "",
         outputs={output.name: _one_copy(trial, output) for output in op.outputs},
         dlpack=trial.result.dlpack,
         accelerator=subject.device if subject.device != "cpu" and may_crash else "",
         differentiable=op.differentiable,
         upstream=trial.result.weights if trial.parts else call.weights,
-        derived=op.require_checks().script.strip().splitlines() if trial.failure.numerical else [],
+        derived=derive(call.case).strip().splitlines() if derive and trial.failure.numerical else [],
         expectations=trial.judgement.expectations,
         form=op.require_checks().forms.get(trial.form, "") if trial.failure.in_gradient else "",
         labels=finding._labels,
         label_field=call.case.label_field,
-        mutated=mutated,
+        mutated=passed.get(mutated, ""),
         may_refuse=trial.verdict is not Verdict.CRASH
         and (finding.cause is Cause.STRIDES or call.hazard is Hazard.NO_FRAMES),
         may_exit=trial.result.status is Status.BROKE,
@@ -104,13 +112,21 @@ def _dirt(case: Case, device: str) -> Iterator[str]:
         yield f"[{junk} for n in {sizes} * 4]  # leaves NaN in freed memory"
 
 
-def _inputs(case: Case, case_file: str, device: str, with_graph: bool) -> Iterator[str]:
+def _inputs(subject: Subject, case: Case, case_file: str, with_graph: bool) -> Iterator[str]:
     """Remade from a seed, spelt out, or read from the case's file; then put on the device."""
-    names, given = _variables(case), case.arguments | case.variants
+    names, given, device, dtypes = (
+        _variables(case),
+        case.arguments | case.variants,
+        subject.device,
+        subject.dtypes(case),
+    )
     if case.plain_seed is not None and case.values.size > 100:
-        sizes = ", ".join(f"{name}={size}" for name, size in case.sizes.items())
+        defaults = {each.name: each.default for each in case.declared() if not each.variant}
+        settings = {name: value for name, value in case.settings.items() if defaults.get(name, value) != value}
+        sizes = ", ".join(f"{name}={size}" for name, size in (case.sizes | settings).items())
         yield function_source(case.operation.require_checks().plain, "inputs")
-        yield f"{', '.join(names.values())} = inputs({sizes}, seed={case.plain_seed})"
+        yield f"{', '.join(names[name] for name in case.arguments)} = inputs({sizes}, seed={case.plain_seed})"
+        yield from (f"{name} = {value!r}" for name, value in case.variants.items())
     elif case.values.size > LITERAL:
         yield f"saved = np.load(os.path.join(os.path.dirname(__file__), {case_file!r}))  # too large to spell out"
         for name, value in given.items():
@@ -127,27 +143,74 @@ def _inputs(case: Case, case_file: str, device: str, with_graph: bool) -> Iterat
     graph = ", requires_grad=True" if with_graph else ""
     exact = f"np.array(x, {case.values.dtype.name!r})"
     yield f"x = torch.tensor({exact}, dtype=torch.{case.dtype}{placed}{graph})  # [{', '.join(case.axes)}]"
-    _, *tensors = case.dtypes
-    for dtype in dict.fromkeys(case.dtypes[name] for name in tensors):
-        alike = [name for name in tensors if case.dtypes[name] == dtype]
+    _, *tensors = dtypes
+    for dtype in dict.fromkeys(dtypes[name] for name in tensors):
+        alike = [name for name in tensors if dtypes[name] == dtype]
         listed, moved = ", ".join(alike), "" if device == "cpu" else f".to({device!r})"
         made = f"torch.tensor({'v' if alike[1:] else listed}, dtype=torch.{dtype}){moved}"
         yield f"{listed} = ({made} for v in ({listed}))" if alike[1:] else f"{listed} = {made}"
 
 
-def _call(trial: Trial, options: dict[str, object], first: str) -> str:
-    case = trial.call.case
-    arguments = [first, *list(case.arguments)[1:]]
-    if trial.call.copies > 1:
-        axes, (_, *others) = copies_of(trial.call).input_axes, case.arguments
-        repeated = {name: _repeated(name, axis, trial.call.copies) for name, axis in axes.items()}
-        arguments = ["many", *(repeated.get(name, name) for name in others)]
-    if trial.call.layout in VIEWS:
-        position, lay_out = VIEWS[trial.call.layout]
-        arguments[position] = f"{lay_out.__name__}({arguments[position]})"
-    arguments += [f"{name}={name}" for name in case.variants]
-    arguments += [f"{name}={value!r}" for name, value in options.items()]
+def _passed(signature: Signature, trial: Trial) -> dict[str, str]:
+    """The expression for each argument, in the form that the kernel takes."""
+    call, (scores, *_) = trial.call, trial.call.case.arguments
+    passed = _variables(call.case) | {scores: "x.clone()"}
+    if call.copies > 1:
+        passed |= {name: _repeated(name, axis, call.copies) for name, axis in copies_of(call).input_axes.items()}
+        passed[scores] = "many"
+    for step in signature.steps:
+        passed[step.reads[0]] = f"{step.function.__name__}({', '.join(passed[name] for name in step.reads)})"
+    if call.layout in VIEWS:
+        position, lay_out = VIEWS[call.layout]
+        name = list(passed)[position]
+        passed[name] = f"{lay_out.__name__}({passed[name]})"
+    return passed
+
+
+def _call(subject: Subject, case: Case, passed: dict[str, str]) -> str:
+    signature = subject.signature
+    arguments = [passed[name] for name in signature.positional]
+    arguments += [f"{theirs}={passed[ours]}" for ours, theirs in signature.by_name.items()]
+    arguments += [f"{name}={passed[name]}" for name in subject.variants(case)]
+    arguments += [f"{name}={value!r}" for name, value in subject.options.items()]
     return f"kernel({', '.join(arguments)})"
+
+
+def _returns_gradient(signature: Signature, trial: Trial) -> bool:
+    """Whether the kernel returned one itself, which is then in its own form."""
+    return len(signature.picks or [item for item in trial.result.items if item.shape]) == 2
+
+
+def _translations(signature: Signature, trial: Trial) -> Iterator[Kernel]:
+    """The functions that `_passed` and `_reading` name."""
+    for step in signature.steps:
+        yield step.function
+        if step.back and _returns_gradient(signature, trial):
+            yield step.back
+    if signature.reader and signature.reader.function:
+        yield signature.reader.function
+
+
+def _reading(signature: Signature, trial: Trial) -> Iterator[str]:
+    """The lines that turn `out` into what the documented signature returns."""
+    if reader := signature.reader:
+        yield "out = list(out.values()) if isinstance(out, dict) else out if isinstance(out, (tuple, list)) else [out]"
+        yield f"out = {', '.join(f'out[{position}]' for position in signature.picks)}  # {', '.join(reader.names)}"
+        if reader.function:
+            yield f"out = {reader.function.__name__}({', '.join(['*map(torch.as_tensor, out)', *reader.reads])})"
+    for step in reversed(signature.steps):
+        if step.back and _returns_gradient(signature, trial):
+            scores = "many" if trial.call.copies > 1 else "x"
+            yield f"out = out[0], {step.back.__name__}(torch.as_tensor(out[1]), {scores})"
+
+
+def _reshaped(trial: Trial) -> dict[str, tuple[int, ...]]:
+    """The outputs that were judged in another shape than they came in, as a reduced loss of shape [1] is."""
+    given = zip(trial.call.case.operation.outputs, trial.outputs)
+    judged = {
+        output.name: (array.shape, trial.parts[output.name].observed.shape) for output, array in given if trial.parts
+    }
+    return {name: shape for name, (came_in, shape) in judged.items() if came_in != shape}
 
 
 def _repeated(tensor: str, axis: int, copies: int) -> str:

@@ -4,6 +4,7 @@ import pandas as pd
 
 from ..core.privacy import scrub
 from ..core.verdict import FAILURES, RIGHT, Verdict
+from .wording import first_line
 
 _FORMULA = ("=", "+", "-", "@", "\t", "\r")  # a spreadsheet takes text that starts so for one
 
@@ -27,12 +28,15 @@ def summary(table: pd.DataFrame, subject: str = "") -> str:
 
     subject: the backend that the reader came for. If it was not judged, the others' results are no answer.
     """
-    rows = table[table.against == "reference"]
+    rows = table[table.against == "reference"].reset_index(drop=True)
     right, failing = rows[rows.verdict.isin(RIGHT)], rows[rows.verdict.isin(FAILURES)]
     hazards, failed = failing[failing.hazard.eq(True)], failing[failing.hazard.ne(True)]
     unjudged = rows[~rows.backend.isin({*right.backend, *failed.backend})]
     if len(own := unjudged[unjudged.backend == subject]):
         return f"NOT CHECKED: `{subject}` got no verdict ({own.verdict.iloc[0]}): {own.detail.iloc[0].rstrip('.')}."
+
+    if rows.case.nunique() == 1 and rows.backend.is_unique and len(right) + len(failing):
+        return _of_one_case(rows)
 
     said = []
     if len(failed):
@@ -57,8 +61,28 @@ def summary(table: pd.DataFrame, subject: str = "") -> str:
     return " ".join(said)
 
 
-def _names(rows: pd.DataFrame) -> str:
-    return ", ".join(f"`{name}`" for name in rows.backend.unique())
+def _of_one_case(rows: pd.DataFrame) -> str:
+    """Who is right on one input, and where the others are not."""
+    right, failing = rows[rows.verdict.isin(RIGHT)], rows[rows.verdict.isin(FAILURES)]
+    clauses = [f"{_names(right, ' and ')} {'are' if len(right) > 1 else 'is'} right"] if len(right) else []
+    for row in failing.itertuples():
+        verb = "crashes" if row.verdict == Verdict.CRASH else "is wrong"
+        clauses.append(f"`{row.backend}` {verb}: {first_line(str(row.detail))}")
+    said = ["; ".join(clauses)]
+    conventions = right[right.verdict == Verdict.CONVENTION]
+    if len(right) > 1 and not len(failing):
+        apart = (
+            "by a convention" if conventions.cause.nunique() + (len(conventions) < len(right)) > 1 else "by rounding"
+        )
+        said[0] += f": they differ only {apart}"
+    said += [f"For `{row.backend}`, {first_line(str(row.detail))}" for row in conventions.itertuples()]
+    for row in rows.drop([*right.index, *failing.index]).itertuples():
+        said.append(f"`{row.backend}` got no verdict ({row.verdict}): {first_line(str(row.detail))}")
+    return ". ".join(said) + "."
+
+
+def _names(rows: pd.DataFrame, separator: str = ", ") -> str:
+    return separator.join(f"`{name}`" for name in rows.backend.unique())
 
 
 def as_csv(table: pd.DataFrame) -> str:

@@ -1,11 +1,14 @@
 """Small pieces of a report's sentences."""
 
 import collections
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from ..checking.findings import Finding
 from ..checking.outcome import Outcome
 from ..checking.record import Record
+from ..checking.sizes import counted
+from ..core.case import Field
 from ..core.verdict import Verdict
 
 
@@ -24,6 +27,33 @@ def joined(items: Iterable[str]) -> str:
     """As in "a, b and c"."""
     *others, last = items
     return f"{', '.join(others)} and {last}" if others else last
+
+
+def setting_words(name: str, values: Sequence[Any], setting: Field | None) -> str:
+    """As in "8 experts", "k = 1 to 8" or "the blank last". `setting` is None for a size."""
+    if len(values) == 1 and setting is None:
+        return counted(values[0], name)
+    spelt = {value: word for word, value in setting.spellings.items()} if setting else {}
+    if len(values) == 1 and values[0] in spelt:
+        return f"the {name} {spelt[values[0]]}"
+    if isinstance(values, range) and len(values) > 2:
+        return f"{name} = {values[0]:,} to {values[-1]:,}" + (f" in steps of {values.step}" if values.step > 1 else "")
+    return f"{name} = {' or '.join(map(str, values))}"
+
+
+def advice(record: Record) -> Iterator[str]:
+    """What is amiss with the user's own cases."""
+    settings = {each.name: each for each in record.subject.op.case.declared()}
+    for own in record.own:
+        for name, value in own.built_in.items():
+            theirs, mine = setting_words(name, [value], settings[name]), getattr(own.case, name)
+            yield (
+                f"The kernel has {theirs} built in, but {own_name(record, own.outcome)} has {name} = {mine}. It was "
+                f"changed to match, for this check. Mend the kernel's setting, or load the batch with its true {name}."
+            )
+        if strays := record.declared.strays(own.ran):
+            yield f"{own_name(record, own.outcome).capitalize()} is outside `supports` in its {joined(strays)}."
+        yield from (each.text for each in own.advice if each.amiss)
 
 
 def cause_label(finding: Finding) -> str:

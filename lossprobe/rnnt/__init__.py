@@ -7,6 +7,7 @@ from ..sequence.inputs import DISTRIBUTIONS
 from . import adapters
 from .case import Case
 from .checks import CHECKS
+from .choices import CHOICES
 from .inputs import generate
 from .reference import reference
 
@@ -32,6 +33,7 @@ OPERATION = Operation(
     reference=reference,
     outputs=outputs(Case.declared()[0].axes),
     checks=CHECKS,
+    choices=CHOICES,
     distributions=tuple(DISTRIBUTIONS),
     grid={"target_length": (2, 8, 32), "classes": (5, 50, 500), "frames": (40,), "batch": (2,)},
     adapters={"packed": adapters.packed},

@@ -16,14 +16,14 @@ def packed(function: Kernel) -> Kernel:
     """Adapt a kernel whose logits are [sum of T*(U+1), V]: each sample's unpadded block, time-major, end to end."""
 
     def kernel(
-        logits: Tensor, targets: Tensor, logit_lengths: Tensor, target_lengths: Tensor, blank: int, **options: object
+        logits: Tensor, targets: Tensor, logit_lengths: Tensor, target_lengths: Tensor, *rest: object, **options: object
     ) -> object:
         import torch
 
         lengths = list(zip(logit_lengths.tolist(), target_lengths.tolist()))
         flat = torch.cat([logits[n, :t, : u + 1].flatten(0, 1) for n, (t, u) in enumerate(lengths)])
         targets = targets[:, : max(u for _, u in lengths)].contiguous()
-        out = function(flat, targets, logit_lengths, target_lengths, blank, **options)
+        out = function(flat, targets, logit_lengths, target_lengths, *rest, **options)
         if not isinstance(out, (tuple, list)) or len(out) != 2:
             return out
         only_dlpack = hasattr(out[1], "__dlpack__") and not hasattr(out[1], "shape")

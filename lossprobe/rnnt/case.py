@@ -32,9 +32,9 @@ class Case(SequenceCase):
 
     logits: Array = scores("batch", "frames", "labels + 1", "classes", aliases=_NAMES)
     targets: Array = integers("batch", "labels", aliases=fields.TARGETS)
-    logit_lengths: Array = integers("batch", aliases=fields.FRAMES)
-    target_lengths: Array = integers("batch", aliases=fields.LABELS)
-    blank: int = setting(int, 0, aliases=fields.BLANK)
+    logit_lengths: Array = integers("batch", aliases=fields.FRAMES, last_resorts=fields.FRAME_MASKS)
+    target_lengths: Array = integers("batch", aliases=fields.LABELS, last_resorts=fields.LABEL_MASKS, implied=True)
+    blank: int = setting(int, 0, **fields.BLANK_NAMES)
 
     takes_log_probs = False
     has_columns = True

@@ -3,6 +3,7 @@
 from ..core.checks import Checks
 from ..core.verdict import Cause
 from ..sequence.advice import advice
+from ..sequence.conform import conform
 from ..sequence.explanations import EXPLANATIONS
 from ..sequence.features import FEATURES, SETTINGS
 from ..sequence.probes import sequence_probes
@@ -29,6 +30,8 @@ CHECKS = Checks(
     passes=PASSES,
     twin=twin,
     advice=advice,
+    conform=conform,
+    model_sizes=("classes",),
     steady=frozenset({Cause.REDUCTION}),
     not_covered=("gradient clamping and FastEmit",),
 )

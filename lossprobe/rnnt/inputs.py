@@ -64,7 +64,7 @@ def twin(case: Case, seed: int) -> Case:
     return case.edit(scores)
 
 
-def plain(batch: int, classes: int, labels: int, frames: int, seed: int) -> tuple[object, ...]:
+def plain(batch: int, classes: int, labels: int, frames: int, seed: int, blank: int = 0) -> tuple[object, ...]:
     """The arguments of a case whose loss is near 1. This function is pasted into reproducers."""
     rng = np.random.RandomState(seed)  # one alignment is raised, and it ends on the last class
     steps = rng.randint(1, max(classes - 1, 2), (batch, labels)).cumsum(1)
@@ -73,7 +73,8 @@ def plain(batch: int, classes: int, labels: int, frames: int, seed: int) -> tupl
     times = np.arange(1, labels + 1) * (frames - 1) // labels
     x[np.arange(batch)[:, None], times, np.arange(labels), targets] += peak
     x[:, np.arange(frames), np.searchsorted(times, np.arange(frames), "right"), 0] += peak
-    return x, targets, np.full(batch, frames), np.full(batch, labels), 0
+    x = np.roll(x, blank, -1)
+    return x, (targets + blank) % classes, np.full(batch, frames), np.full(batch, labels), blank % classes
 
 
 def fit(sizes: Sizes) -> Sizes:

@@ -13,17 +13,19 @@ import sys
 import threading
 import time
 import traceback
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..core.kernel import Kernel
+from ..core.kernel import Kernel, Named
+from ..core.signature import Stated
 from .build_locks import give_up_on_abandoned_locks
 from .devices import describe
 from .invoke import invoke
+from .parameters import Parameters, parameters_of
 from .shipping import Parcel, unpack
-from .signatures import Keywords, keywords
 
 if TYPE_CHECKING:
     from ..core.arrays import Array
@@ -39,8 +41,21 @@ _COMPILERS = re.compile(
 class Loaded:
     """What came of loading a kernel."""
 
-    keywords: Keywords = Keywords()
+    parameters: Parameters = Parameters()
+    stated: Mapping[str, Any] | None = None  # the keywords of `adapt`, if its file went through that
     problem: str = ""
+
+
+def opened(kernel: Kernel) -> tuple[Kernel, Loaded]:
+    """The function itself, and what there is to know of it."""
+    if isinstance(kernel, Named):
+        return opened(kernel.load())
+    if isinstance(kernel, Stated):
+        function, loaded = opened(kernel.kernel)
+        return function, replace(loaded, stated=dict(kernel.keywords))
+    if not callable(kernel):
+        return kernel, Loaded(problem=f"it is a {type(kernel).__name__}, not a function")
+    return kernel, Loaded(parameters_of(kernel))
 
 
 def _reduce_array(array: Array) -> tuple[Any, ...]:
@@ -88,13 +103,11 @@ def _report_compilation(channel: socket.socket, speaking: threading.Lock) -> Non
                 channel.sendall(COMPILING)
 
 
-def _load(kernels: dict[str, Kernel], key: str, parcel: Parcel, adapter: Parcel | None, positional: int) -> Loaded:
+def _load(kernels: dict[str, Kernel], key: str, parcel: Parcel, adapter: Parcel | None) -> Loaded:
     try:
-        kernel = unpack(parcel)
-        if not callable(kernel):
-            return Loaded(problem=f"it is a {type(kernel).__name__}, not a function")
+        kernel, loaded = opened(unpack(parcel))
         kernels[key] = unpack(adapter)(kernel) if adapter else kernel
-        return Loaded(keywords(kernel, positional))
+        return loaded
     except (Exception, SystemExit) as error:
         return Loaded(problem=f"{type(error).__name__}: {error}")
 

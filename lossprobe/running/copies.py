@@ -29,11 +29,11 @@ class Copies:
         return torch.cat([tensor] * self.count, self.input_axes[name])
 
     def misfit(self, outputs: list[Any]) -> str:
-        """Why the outputs cannot be cut into copies, or "". A scalar passes, as a reduced loss."""
+        """Why the outputs cannot be cut into copies, or "". One number passes, as a reduced loss."""
         total = self.count * self.samples
         for output, axis in zip(outputs, self.output_axes):
             shape = list(np.shape(output))
-            if shape and shape[axis : axis + 1] != [total]:
+            if shape not in ([], [1]) and shape[axis : axis + 1] != [total]:
                 return f"an output has shape {shape}, for a batch of {total:,}"
         return ""
 
@@ -41,7 +41,9 @@ class Copies:
         """The part of each output that belongs to one copy."""
         start = copy * self.samples
         return [
-            output[(slice(None),) * axis + (slice(start, start + self.samples),)] if np.shape(output) else output
+            output[(slice(None),) * axis + (slice(start, start + self.samples),)]
+            if tuple(np.shape(output)) not in ((), (1,))
+            else output
             for output, axis in zip(outputs, self.output_axes)
         ]
 

@@ -7,7 +7,9 @@ show no damage, the device itself is tried.
 
 from __future__ import annotations
 
+import os
 import re
+import traceback
 
 from ..core.result import Status
 from .devices import settle
@@ -17,6 +19,7 @@ def _any_of(*phrases: str) -> re.Pattern[str]:
     return re.compile("|".join(phrase.replace(" ", "[ _]?") for phrase in phrases), re.IGNORECASE)
 
 
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _UNINTENDED = (LookupError, ArithmeticError, AttributeError, NameError, RecursionError, SystemError, SystemExit)
 _DELIBERATE = (ValueError, TypeError, NotImplementedError)
 _OUT_OF_MEMORY = _any_of(
@@ -74,6 +77,16 @@ def ending(error: BaseException, device: str) -> tuple[Status, str]:
     if status is Status.UNAVAILABLE and _OTHER_GPU.search(message):
         return status, f"it was not built for this GPU: {message}"
     return status, message
+
+
+def traceback_of(error: BaseException) -> str:
+    """Its last few frames below our own. Files go by their bare names, since the text is meant to be shared."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(_PACKAGE)]
+    lines = [
+        f'  File "{os.path.basename(frame.filename)}", line {frame.lineno}, in {frame.name}\n    {frame.line}'.rstrip()
+        for frame in frames[-6:]
+    ]
+    return "\n".join(["Traceback (most recent call last):", *lines, _spelt(error)])
 
 
 def is_device_error(message: str) -> bool:

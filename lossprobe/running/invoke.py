@@ -14,24 +14,28 @@ import numpy as np
 from ..core.kernel import Kernel
 from ..core.layouts import VIEWS, Layout
 from ..core.result import Result, Status
+from ..core.signature import Signature, items_of
 from .copies import Copies
 from .devices import find_torch, selected, settle, synchronize
 from .dirt import dirty
-from .errors import ending, needs_detaching, rejected_option
-from .outputs import as_array, from_dlpack, listed, needs_dlpack
-from .signatures import mismatch
+from .errors import ending, needs_detaching, rejected_option, traceback_of
+from .outputs import as_array, as_tensor, from_dlpack, item, listed, needs_dlpack
+from .parameters import mismatch
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+    from ..core.arrays import Array
 
 
 @dataclass(frozen=True)
 class Request:
     """All that is needed to call a kernel once, as plain data that another environment can read."""
 
-    arguments: dict[str, Any]  # by position; a gradient is taken with respect to the first
+    arguments: dict[str, Any]  # as documented; a gradient is taken with respect to the first
     variants: dict[str, Any]  # by keyword
     dtypes: dict[str, str]  # of the tensors among both
+    signature: Signature
     device: str
     gradient: bool
     options: dict[str, object] = field(default_factory=dict)
@@ -50,7 +54,7 @@ class Request:
 
 def invoke(kernel: Kernel, request: Request) -> Result:
     """Call the kernel, and differentiate a lone loss. Whatever it raises or returns becomes a `Result`."""
-    if problem := mismatch(kernel, list(request.arguments), [*request.variants, *request.options]):
+    if problem := mismatch(kernel, request.signature, [*request.variants, *request.options]):
         return Result(Status.UNAVAILABLE, problem)
     try:
         try:
@@ -61,12 +65,12 @@ def invoke(kernel: Kernel, request: Request) -> Result:
         return _call(kernel, replace(request, gradient=False))
     except (Exception, SystemExit) as error:
         status, message = ending(error, request.device)
-        rejected = rejected_option(error, list(request.options))
-        return Result(status, message, error=type(error).__name__, rejected=rejected)
+        rejected = rejected_option(error, [*request.variants, *request.options])
+        return Result(status, message, error=type(error).__name__, traceback=traceback_of(error), rejected=rejected)
 
 
 def _call(kernel: Kernel, request: Request) -> Result:
-    torch = find_torch()
+    torch, signature = find_torch(), request.signature
     for _ in range(request.warmup + 1):
         with contextlib.ExitStack() as stack:
             if torch:
@@ -74,8 +78,9 @@ def _call(kernel: Kernel, request: Request) -> Result:
                 stack.enter_context(torch.enable_grad())
             stack.enter_context(selected(request.device))
             inputs, leaf = _fresh_inputs(torch, request)
-            arguments = [inputs[name] for name in request.arguments]
-            variants = {name: inputs[name] for name in request.variants}
+            passed = _as_passed(request, inputs) if torch or signature.steps else inputs
+            before = _contents(request, passed)
+            keywords = {**{name: passed[name] for name in request.variants}, **request.options}
             if request.dirt is not None:
                 name, scores = next(iter(request.arguments.items()))
                 dirty(torch, request.device, scores, request.dtypes[name], request.dirt)
@@ -83,7 +88,8 @@ def _call(kernel: Kernel, request: Request) -> Result:
             with watching as profiler:
                 synchronize(request.device)
                 started = time.perf_counter()
-                returned = listed(torch, kernel(*arguments, **variants, **request.options))
+                everything = signature.call(kernel, passed, keywords)
+                returned = listed(torch, signature.picked(everything))
                 outputs, weights = _differentiate(returned, leaf, request.weights)
                 synchronize(request.device)
                 seconds = time.perf_counter() - started
@@ -91,26 +97,39 @@ def _call(kernel: Kernel, request: Request) -> Result:
     events = [event.name for event in profiler.function_events] if profiler else []
     in_graph = _route(request.routes, _graph(returned[0])) if request.routes else ""
     route = in_graph or _route(request.routes, events)
-    given = {} if request.copies else request.inputs
     result = Result(
         weights=weights,
         options=request.options,
-        mutated=tuple(name for name in given if _changed(given[name], inputs[name])),
+        items=tuple(map(item, items_of(everything))),
+        mutated=tuple(name for name in before if _changed(before[name], passed[name])),
         route=route,
         hidden=route != in_graph,
         seconds=seconds,
         detached=not request.gradient,
     )
     try:
+        if any(map(needs_dlpack, outputs)):
+            result, outputs = replace(result, dlpack=True), list(map(from_dlpack, outputs))
+        if len(returned) > 1 and signature.converts_outputs:
+            outputs = _restored(signature, outputs, inputs)
         return _with_outputs(result, outputs, request.copies)
     except (TypeError, ValueError) as error:
-        return Result(Status.UNREADABLE, f"it did not return tensors or arrays: {error}")
+        return Result(Status.UNREADABLE, f"it did not return tensors or arrays: {error}", items=result.items)
+
+
+def _restored(signature: Signature, outputs: list[Any], inputs: dict[str, Any]) -> list[Any]:
+    """Outputs whose shapes do not allow it stay as they are, for the judge to say so."""
+    tensors = list(map(as_tensor, outputs))
+    try:
+        return signature.restored(tensors, inputs)
+    except (IndexError, RuntimeError) as error:
+        if ending(error, "cpu")[0] is Status.OUT_OF_MEMORY:
+            raise
+        return outputs
 
 
 def _with_outputs(result: Result, outputs: list[Any], copies: Copies | None) -> Result:
     """Of many copies, only a few leave the device."""
-    if any(map(needs_dlpack, outputs)):
-        result, outputs = replace(result, dlpack=True), list(map(from_dlpack, outputs))
     if copies is None:
         arrays, dtypes = zip(*map(as_array, outputs))
         return replace(result, outputs=arrays, dtypes=dtypes)
@@ -126,7 +145,7 @@ def _fresh_inputs(torch: ModuleType | None, request: Request) -> tuple[dict[str,
     """Copies on the device, and the leaf under the first. That one is no leaf itself, so that it can be written to."""
     inputs = request.inputs
     for name, dtype in request.dtypes.items():
-        inputs[name] = np.array(inputs[name])
+        inputs[name] = np.array(inputs[name], dtype if "int" in dtype and not torch else None)
         if torch:
             inputs[name] = torch.from_numpy(inputs[name]).to(getattr(torch, dtype)).to(request.device)
         if request.copies:
@@ -137,12 +156,27 @@ def _fresh_inputs(torch: ModuleType | None, request: Request) -> tuple[dict[str,
     leaf = inputs[names[0]].requires_grad_(request.gradient)
     if request.gradient and not request.copies:  # there, a clone would cost gigabytes
         inputs[names[0]] = leaf.clone()
+    return inputs, leaf
+
+
+def _as_passed(request: Request, inputs: dict[str, Any]) -> dict[str, Any]:
+    """In the kernel's own forms. The layout comes last, since translating would erase it."""
+    passed, names = request.signature.translated(inputs), list(inputs)
     if request.layout in VIEWS:
         position, lay_out = VIEWS[request.layout]
-        inputs[names[position]] = lay_out(inputs[names[position]])
+        passed[names[position]] = lay_out(passed[names[position]])
     if request.gradient:
-        inputs[names[0]].retain_grad()  # for a kernel that calls backward itself
-    return inputs, leaf
+        passed[names[0]].retain_grad()  # for a kernel that calls backward itself
+    return passed
+
+
+def _contents(request: Request, passed: dict[str, Any]) -> dict[str, Array]:
+    """What each tensor holds before the call. Many copies are too large to keep."""
+    if request.copies:
+        return {}
+    translated = {step.reads[0] for step in request.signature.steps}
+    given = request.inputs
+    return {name: as_array(passed[name])[0].copy() if name in translated else given[name] for name in request.dtypes}
 
 
 def _differentiate(
@@ -154,7 +188,7 @@ def _differentiate(
         return outputs, None
     import torch
 
-    if weights is not None and loss.dim() == 0:
+    if weights is not None and loss.numel() == 1:
         weights = (weights[0],) * len(weights)
     if weights is not None and loss.numel() not in (1, len(weights)):
         weights = None
@@ -178,8 +212,6 @@ def _route(routes: dict[str, str], names: list[str]) -> str:
     return "+".join(kind for pattern, kind in routes.items() if any(re.fullmatch(pattern, name) for name in names))
 
 
-def _changed(given: object, now: object) -> bool:
-    if not isinstance(given, np.ndarray):
-        return False
+def _changed(given: Array, now: object) -> bool:
     array, _ = as_array(now)
     return not (np.array_equal(given, array) or np.array_equal(given, array, equal_nan=True))

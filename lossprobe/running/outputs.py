@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..core.result import Item
+
 if TYPE_CHECKING:
     from ..core.arrays import Array
 
@@ -22,6 +24,13 @@ def listed(torch: ModuleType | None, returned: Any) -> list[Any]:
     if torch and all(map(torch.is_tensor, items)):
         return [torch.stack(items)]
     return [[float(item) for item in items]]  # type: ignore[arg-type]
+
+
+def item(returned: Any) -> Item:
+    """What one returned thing looks like."""
+    if not hasattr(returned, "shape"):
+        return Item((), type(returned).__name__)
+    return Item(tuple(map(int, returned.shape)), _dtype(returned), bool(getattr(returned, "requires_grad", False)))
 
 
 def needs_dlpack(output: Any) -> bool:
@@ -47,7 +56,7 @@ def from_dlpack(output: Any) -> Any:
 
 def as_array(output: Any) -> tuple[Array, str]:
     """An output on the CPU, halves widened, and the name of the dtype that it had."""
-    dtype = re.sub(r"^torch\.|<dtype: '|'>", "", str(getattr(output, "dtype", "float64")))
+    dtype = _dtype(output)
     if hasattr(output, "detach"):
         output = output.detach().cpu()
         output = (output.float() if dtype == "bfloat16" else output).numpy()
@@ -55,3 +64,14 @@ def as_array(output: Any) -> tuple[Array, str]:
     if array.dtype.kind not in "fiu":
         raise TypeError(f"got {type(output).__name__}")
     return array, dtype
+
+
+def as_tensor(output: Any) -> Any:
+    """An output as a tensor, on the device where it is."""
+    import torch
+
+    return output.detach() if torch.is_tensor(output) else torch.tensor(np.asarray(output))
+
+
+def _dtype(output: Any) -> str:
+    return re.sub(r"^torch\.|<dtype: '|'>", "", str(getattr(output, "dtype", "float64")))

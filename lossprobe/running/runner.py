@@ -5,12 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from ..core.kernel import Kernel, Named
+from ..core.kernel import Kernel
 from ..core.result import Result
-from .child import Loaded
+from .child import Loaded, opened
 from .devices import Environment, describe
 from .invoke import Request, invoke
-from .signatures import keywords
 from .worker import INSIDE_CHILD, Shipment, Variables, Worker, pooled
 
 
@@ -43,7 +42,6 @@ class InProcess:
 
     kernel: Kernel
     adapter: Callable[[Kernel], Kernel] | None
-    positional: int
     isolated = False
 
     def describe(self, library: str, device: str) -> Environment:
@@ -51,11 +49,10 @@ class InProcess:
 
     def load(self) -> Loaded:
         try:
-            if isinstance(self.kernel, Named):
-                self.kernel = self.kernel.load()
+            self.kernel, loaded = opened(self.kernel)
         except (Exception, SystemExit) as error:
             return Loaded(problem=f"{type(error).__name__}: {error}")
-        return Loaded(keywords(self.kernel, self.positional))
+        return loaded
 
     def call(self, request: Request, timeout: float) -> Result:
         return invoke(self.adapter(self.kernel) if self.adapter else self.kernel, request)

@@ -15,7 +15,7 @@ import types
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..core.kernel import Kernel, Named, load_file
+from ..core.kernel import Kernel, load_file
 
 
 @dataclass(frozen=True)
@@ -130,4 +130,4 @@ def unpack(parcel: Parcel) -> Kernel:
     if isinstance(kernel, tuple):
         file, name = Path(kernel[0]), kernel[1]
         return _attribute(f"lossprobe_{file.parent.name}_{file.stem}", str(file), name)
-    return kernel.load() if isinstance(kernel, Named) else kernel
+    return kernel

@@ -50,7 +50,6 @@ class Shipment:
     key: str
     kernel: Parcel
     adapter: Parcel | None
-    positional: int  # how many arguments it gets by position
 
 
 class Died(Exception):
@@ -195,7 +194,7 @@ class Worker:
             try:
                 known = self._current().loaded
                 if shipment.key not in known:
-                    message = "load", shipment.key, shipment.kernel, shipment.adapter, shipment.positional
+                    message = "load", shipment.key, shipment.kernel, shipment.adapter
                     known[shipment.key] = self._ask(message, START_UP)
                 return known[shipment.key]
             except Died as death:

@@ -1,61 +1,141 @@
-"""What is amiss with a user's own batch of frames and labels."""
+"""What is amiss with a user's own batch of frames and labels, and why its loss is NaN, inf, zero or negative."""
+
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
+from ..core.arrays import HALVES, TooLarge
 from ..core.case import HUGE
-from ..core.checks import Advice
+from ..core.checks import Advice, Habits
 from ..core.verdict import Cause
 from .case import SequenceCase
 
-
-def advice(case: SequenceCase) -> list[Advice]:
-    """Too few frames, NaN, masked labels, and scores of the wrong kind. No kernel is run."""
-    return [*_too_short(case), *_not_finite(case), *_masked_labels(case), *_wrong_kind(case)]
+_MOST_SAMPLES = 3  # that are named for one mistake
 
 
-def _too_short(case: SequenceCase) -> list[Advice]:
-    return [
-        Advice(
+def advice(case: SequenceCase, habits: Habits | None) -> list[Advice]:
+    """The mistakes that show in the input, or else those that show in its true loss."""
+    found = [*_too_short(case, habits), *_not_finite(case), *_masked_labels(case), *_wrong_kind(case, habits)]
+    if found or (habits and not habits.trial):
+        return found
+    try:
+        exact = habits.trial.exact if habits and habits.trial else case.operation.reference(case)
+    except TooLarge:
+        return []
+    return [*_infinite(case, exact), *_near_zero(case, exact, habits)]
+
+
+def takes_log_probs(case: SequenceCase, habits: Habits | None) -> bool:
+    """Whether the kernel applies no softmax of its own. `watch` notes in `params` that torchaudio was told not to."""
+    if habits is None:
+        return case.takes_log_probs or case.params.get("fused_log_softmax") is False
+    normalises = habits.trial and Cause.HIDDEN_SOFTMAX in habits.trial.conventions
+    return habits.choices["scores"] == "log-probs" and not normalises
+
+
+def _too_short(case: SequenceCase, habits: Habits | None) -> Iterator[Advice]:
+    short = np.flatnonzero(case.frames < case.frames_needed)
+    for sample in short[:_MOST_SAMPLES]:
+        text = (
             f"Sample {sample} has too few frames: {case.frames[sample]}, where its {case.target_lengths[sample]} "
-            f"labels need {case.frames_needed[sample]}. Its true loss is inf.",
-            Cause.INFEASIBLE,
+            f"labels need {case.frames_needed[sample]}. Its true loss is inf."
         )
-        for sample in np.flatnonzero(case.frames < case.frames_needed)[:3]
-    ]
+        if sample == short[0]:
+            count = f"{len(short)} such samples" if short[1:].size else "such samples"
+            text += f" {_fate(case, habits)}Leave out {count}, or subsample less."
+        yield Advice(text, Cause.INFEASIBLE)
 
 
-def _not_finite(case: SequenceCase) -> list[Advice]:
-    places = np.argwhere(~(case.scores < np.inf) & case.live[..., None])
-    if not len(places):
-        return []
-    sample, frame, *_ = place = tuple(places[0])
-    text = f"Sample {sample} already holds {case.scores[place]} in frame {frame}, before the kernel sees it."
-    return [Advice(text, Cause.NON_FINITE_INPUT)]
+def _fate(case: SequenceCase, habits: Habits | None) -> str:
+    """What the kernel makes of a sample that has no alignment."""
+    trial = habits.trial if habits else None
+    conventions, options = (trial.conventions, trial.result.options) if trial else ({}, case.params)
+    if Cause.ZERO_INFINITY in conventions or options.get("zero_infinity"):
+        return "zero_infinity hides that: the sample gets a loss of 0 and no gradient, so it is never learnt. "
+    if Cause.SENTINEL in conventions:
+        return "This kernel gives it a large finite loss instead, which swamps the other samples. "
+    if case.has_columns:
+        return ""
+    return "torch's gradient is then NaN; the remedy is zero_infinity=True, which makes loss and gradient 0. "
 
 
-def _masked_labels(case: SequenceCase) -> list[Advice]:
+def _not_finite(case: SequenceCase) -> Iterator[Advice]:
+    places = np.argwhere(~(case.scores < np.inf).all(-1) & case.live)
+    if len(places):
+        sample, frame, *_ = place = tuple(places[0])
+        yield Advice(
+            f"Sample {sample} already holds {case.scores[place].max()} in frame {frame}, before the kernel sees it. "
+            "So look at an earlier step, whose gradient may have spoilt the weights, or for an overflow in the model.",
+            Cause.NON_FINITE_INPUT,
+        )
+
+
+def _masked_labels(case: SequenceCase) -> Iterator[Advice]:
     if not (case.scores <= -HUGE).any():
-        return []
+        return
     for sample in np.flatnonzero(case.frames):
         best = case.scores[sample][case.live[sample]].max(0)
         if masked := [label for label in case.targets[sample][case.labelled[sample]] if best[label] <= -HUGE]:
-            return [Advice(f"The target of sample {sample} uses class {masked[0]}, which is masked out.", Cause.RANGE)]
-    return []
+            said = f"The target of sample {sample} uses class {masked[0]}, which is masked out."
+            yield Advice(f"{said} So its loss is huge or inf; unmask the class, or mend the target.", Cause.RANGE)
+            return
 
 
-def _wrong_kind(case: SequenceCase) -> list[Advice]:
-    rows = case.scores[case.live].astype(float)
-    rows = rows[(rows < np.inf).all(-1)]
-    if not len(rows):
-        return []
-    if rows.min() >= 0 and np.allclose(rows.sum(-1), 1, atol=0.02):
-        return [
-            Advice("The scores are probabilities: they sum to 1 over the classes. Take their logarithm.", Cause.RANGE)
-        ]
-    if case.takes_log_probs and (gap := np.abs(np.logaddexp.reduce(rows, -1)).max()) > 0.05:
-        text = (
-            f"log_probs are not normalised (a frame's logsumexp is off by {gap:.3g}): they look like logits. "
-            "Apply log_softmax over the classes first."
+def _wrong_kind(case: SequenceCase, habits: Habits | None) -> Iterator[Advice]:
+    """Scores that were saved as logits are no mistake: the log-softmax was still to come."""
+    sample = int(case.frames.argmax())
+    rows = case.scores[sample][case.live[sample]].astype(float)
+    if len(rows) and rows.min() >= 0 and np.allclose(rows.sum(-1), 1, atol=0.02):
+        text = "The scores are probabilities: they sum to 1 over the classes. Take their logarithm, with log_softmax."
+        yield Advice(text, Cause.RANGE)
+    elif case.meant_as_log_probs and takes_log_probs(case, habits) and (gap := case.normalisation_gap) > 0.05:
+        said = f"log_probs are not normalised (a frame's logsumexp is off by {gap:.3g})"
+        if axis := _normalised_axis(case):
+            yield Advice(f"{said}: they sum to 1 over the {axis}. Take log_softmax over the last axis.", Cause.RANGE)
+        else:
+            remedy = "Apply log_softmax over the classes first, or the loss can even be negative."
+            yield Advice(f"{said}: they look like logits. {remedy}", Cause.RANGE)
+
+
+def _normalised_axis(case: SequenceCase) -> str:
+    """The axis that a log-softmax was taken over by mistake, or ""."""
+    for position, name in enumerate(("batch", "frames")):
+        with np.errstate(all="ignore"):
+            if np.allclose(np.exp(case.scores[..., 0].astype(float)).sum(position), 1, atol=0.02):
+                return name
+    return ""
+
+
+def _infinite(case: SequenceCase, exact: Any) -> Iterator[Advice]:
+    for sample in np.flatnonzero(exact.loss == np.inf)[:1]:
+        yield Advice(
+            f"Every alignment of sample {sample} crosses a score of -inf, so its true loss is inf. "
+            "log(softmax(x)) underflows like that; use log_softmax, and mask with a finite number.",
+            Cause.NON_FINITE_INPUT,
         )
-        return [Advice(text, Cause.RANGE, moot_under=Cause.HIDDEN_SOFTMAX)]
-    return []
+    largest = np.nan_to_num(exact.loss, posinf=0).max()
+    if case.dtype == "float16" and largest > np.finfo(np.float16).max:
+        yield Advice(f"A true loss of {largest:.4g} is inf in float16. Compute the loss in float32.")
+
+
+def _near_zero(case: SequenceCase, exact: Any, habits: Habits | None) -> Iterator[Advice]:
+    """A loss cannot be negative if its frames sum to 1, but they do so only up to rounding."""
+    if case.takes_log_probs and not (takes_log_probs(case, habits) and case.meant_as_log_probs):
+        return  # `exact` is of the scores as they are, and this kernel's loss is of their softmax
+    sample = int(np.where(case.frames > 0, exact.loss, np.inf).argmin())
+    loss, budget = exact.loss[sample], exact.loss_budget[sample]
+    if loss < -budget:
+        why = (
+            f"they were rounded to {case.dtype}" if case.dtype in HALVES else "of an approximation or an added epsilon"
+        )
+        yield Advice(
+            f"The true loss of sample {sample} is {loss:.3g}. It is negative since its frames sum to a little over 1, "
+            f"as they do because {why}. Take log_softmax in float32, and pass that on unchanged."
+        )
+    elif loss < budget and case.frames[sample]:
+        yield Advice(
+            f"The true loss of sample {sample} is {loss:.2g}, and rounding can move it by {budget:.2g}. "
+            "So it may come out as 0 or slightly negative, which is harmless: the sample is learnt.",
+            amiss=False,
+        )

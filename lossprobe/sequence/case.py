@@ -1,6 +1,8 @@
 """A case of frames and labels: validating it, reading it and editing it."""
 
 from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -8,9 +10,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..core.arrays import Array, log_softmax
-from ..core.case import HUGE, Case, Field, Hazard, Sizes
+from ..core.case import HUGE, Case, Field, Hazard, Held, Sizes, plain_name
+from ..core.saved import Saved
 from . import fields
 from .saved import from_saved
+
+_SUBSAMPLING = ". Lengths count the frames that the model gives out, after any subsampling"
 
 
 class SequenceCase(Case):
@@ -31,6 +36,10 @@ class SequenceCase(Case):
         self._check_blank()
         self._check_lengths()
         self._check_labels()
+
+    def how_held(self) -> Held:
+        concatenated = not fields.is_nested(self.targets) and np.ndim(self.targets) == 1
+        return replace(super().how_held(), choices={"targets": "concatenated"} if concatenated else {})
 
     def read_tensor(self, declared: Field, given: Any) -> tuple[Array, str]:
         if declared.name == "targets":
@@ -78,7 +87,7 @@ class SequenceCase(Case):
     def _check_lengths(self) -> None:
         values_name, _, frames_name = (declared.name for declared in self.declared()[:3])
         frames, width = self.scores.shape[1], self.targets.shape[1]
-        _at_most(frames_name, self.frames, frames, f"{values_name} has only {frames} frames")
+        _at_most(frames_name, self.frames, frames, f"{values_name} has only {frames} frames{_SUBSAMPLING}")
         _at_most("target_lengths", self.target_lengths, width, f"targets has only {width} columns")
         if self.has_columns:
             columns = self.scores.shape[2]
@@ -99,8 +108,13 @@ class SequenceCase(Case):
                 )
 
     @classmethod
-    def from_saved(cls, entries: dict[str, Any], layout: str | None) -> Self:
-        return cls(**from_saved(cls.declared(), entries, layout))
+    def from_saved(cls, saved: Saved) -> Self:
+        """Scores whose key calls them logits, or log-probs, are remembered as such."""
+        case = cls(**from_saved(cls.declared(), saved))
+        key = plain_name(saved.keys.get(cls.declared()[0].name, ""))
+        if named := "logits" if "logit" in key else "log-probs" if "logprob" in key else "":
+            case.assign(held=replace(case.held, choices={**case.held.choices, "scores": named}))
+        return case
 
     @property
     def scores(self) -> Array:
@@ -148,9 +162,48 @@ class SequenceCase(Case):
             return not (np.abs(np.exp(self.scores[self.live].astype(float)).sum(-1) - 1) > 0.03).any()
 
     @property
+    def meant_as_log_probs(self) -> bool:
+        """By the key that the scores were saved under, or else by the name of their field."""
+        return self.held.choices.get("scores", "log-probs" if self.takes_log_probs else "logits") == "log-probs"
+
+    @cached_property
+    def normalisation_gap(self) -> float:
+        """The largest |logsumexp| of a row that is no padding and has one."""
+        with np.errstate(invalid="ignore"):
+            gaps = [np.logaddexp.reduce(rows[live].astype(float), -1) for rows, live in zip(self.scores, self.live)]
+        return max(np.abs(gap[np.isfinite(gap)]).max(initial=0) for gap in gaps)
+
+    def for_kernel(self, choices: Mapping[str, str]) -> tuple[Self, str]:
+        """Logits get their log-softmax for a kernel that takes log-probs: here for CTC, and otherwise in each call."""
+        if self.meant_as_log_probs or choices["scores"] != "log-probs" or self.normalisation_gap < 0.05:
+            return self, ""
+        change = (
+            "Your batch holds logits and the kernel takes log-probs, so it got their log-softmax, as it must from you."
+        )
+        if not self.takes_log_probs:
+            return self, change
+        scores = np.where(self.live[..., None], log_softmax(self.scores), self.scores)
+        normalised = self.edit(np.where(np.isnan(scores), self.scores, scores))
+        return normalised.held_as(replace(self.held, choices={**self.held.choices, "scores": "log-probs"})), change
+
+    @property
     def sizes(self) -> Sizes:
         labels, frames = int(self.target_lengths.max()), int(self.frames.max())
         return {"batch": self.batch_size, "classes": self.classes, "labels": labels, "frames": frames}
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """A blank that is the last class is -1, so that it stays the last among more classes."""
+        return super().settings | {"blank": -1 if 0 < self.blank == self.classes - 1 else self.blank}
+
+    def keeps_to(self, name: str, values: Sequence[Any]) -> bool:
+        """A range of lengths bounds every sample, and a list only the longest."""
+        if name == "blank":
+            return self.blank in values or self.blank - self.classes in values
+        lengths = {"frames": self.frames, "labels": self.target_lengths}.get(name)
+        if lengths is not None and isinstance(values, range) and lengths.min() < values.start:
+            return False
+        return super().keeps_to(name, values)
 
     @property
     def ragged(self) -> bool:
@@ -211,7 +264,13 @@ class SequenceCase(Case):
     def with_blank(self, blank: int) -> Self:
         """The same problem, with the classes rotated so that the blank is `blank`."""
         step = blank - self.blank
-        return self.edit(np.roll(self.scores, step, -1), targets=(self.targets + step) % self.classes, blank=blank)
+        targets = self.renamed_targets((np.arange(self.classes) + step) % self.classes)
+        return self.edit(np.roll(self.scores, step, -1), targets=targets, blank=blank)
+
+    def renamed_targets(self, names: Array) -> Array:
+        """The targets with a new number for each class. Padding that is no class stays as it is."""
+        is_class = (self.targets >= 0) & (self.targets < self.classes)
+        return np.where(is_class, names[self.targets * is_class], self.targets)
 
 
 def _at_most(name: str, lengths: Array, limit: int, reason: str) -> None:

@@ -1,7 +1,7 @@
 """Comparing a loss and its gradient with the reference, under every legitimate convention."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -67,9 +67,10 @@ class ExactLoss(Exact):
 
     def compare(self, result: Result, unit: float, terms: Terms) -> Comparison:
         asked = result.options.get("reduction", "none" if Cause.REDUCTION in terms.barred else None)
+        result = _with_plain_loss(self.case, result, asked)
         _check_shapes(self.case, result, asked)
         with np.errstate(all="ignore"):
-            best = _best_fit(self, result, _fit_losses(self, result, unit, asked), terms.form)
+            best = _best_fit(self, result, _fit_losses(self, result, _readings(self, unit, terms), asked), terms.form)
         undefined = ""
         if (self.void | np.isinf(_as_returned(self.loss, result))).all():
             undefined = "no sample has a defined, finite loss" if self.void.any() else "every sample is infeasible"
@@ -93,6 +94,24 @@ class LossComparison(Comparison):
             replace(each, or_else=self._or_else(output, each))
             for each in expectations_of(output.name, self._roomiest(output))
         ]
+
+    def describe(self, output: Output, worst: Expectation) -> str:
+        if output.gradient and (losses := self.reduced_alone()):
+            return f"the loss is {losses} while the gradient is that of the true loss: {worst}"
+        return str(worst)
+
+    def reduced_alone(self) -> str:
+        """If the loss is divided by something and the gradient is not: the loss, as "0.693 for 1.386". Otherwise ""."""
+        loss, grad = self.parts["loss"], self.parts.get("grad")
+        if grad is None or loss.outside or Cause.REDUCTION not in self.conventions or not grad.outside:
+            return ""
+        upstream = np.reshape(self.result.weights or [1.0] * len(self.exact.loss), grad.scale.shape)
+        scale = np.where(np.abs(grad.scale) > 0, upstream, grad.scale)
+        if all(measure(grad.observed, *form(), grad.spacing, scale).outside for form in self.reading.forms.values()):
+            return ""
+        true = self.reading.loss if loss.observed.ndim else self.reading.loss.sum(keepdims=True)
+        sample = np.argmax(np.nan_to_num(np.abs(true - loss.observed), posinf=0))
+        return f"{np.ravel(loss.observed)[sample]:.4g} for {true[sample]:.4g}"
 
     def _roomiest(self, output: Output) -> Part:
         """A wrong part under the widest budget that needs no convention, since a mended kernel may use all of that."""
@@ -153,6 +172,20 @@ class _Fit:
 def _as_returned(loss: Array, result: Result) -> Array:
     """A loss beyond float32's range, as under a mask of its most negative number, is as good as infeasible."""
     return loss if result.dtypes[0] == "float64" else np.where(loss > FLOAT32_MAX, np.inf, loss)
+
+
+def _with_plain_loss(case: SequenceCase, result: Result, asked: object) -> Result:
+    """A reduced loss may have the shape [1] for [], as the warp family's has."""
+    loss, *rest = result.outputs
+    if loss.shape == (1,) and (case.batch_size > 1 or asked in ("sum", "mean")):
+        return replace(result, outputs=(loss.reshape(()), *rest))
+    return result
+
+
+def _readings(exact: ExactLoss, unit: float, terms: Terms) -> Callable[[], Iterable[Reading]]:
+    """A convention that the signature states is no longer one: it is the only right reading."""
+    stated = [each for each in exact.readings(unit) if each.convention in terms.stated] if terms.stated else []
+    return lambda: [replace(each, convention=None) for each in stated] or exact.readings(unit)
 
 
 def _check_shapes(case: SequenceCase, result: Result, asked: object) -> None:
@@ -229,14 +262,16 @@ def _fit_loss(observed: Array, reading: Reading, weights: Array, void: Array, sp
     return _Fit(reading, measure(observed, np.asarray(expected, float), budget, spacing, counted), scale, conventions)
 
 
-def _fit_losses(exact: ExactLoss, result: Result, unit: float, asked: object) -> Iterator[_Fit]:
+def _fit_losses(
+    exact: ExactLoss, result: Result, readings: Callable[[], Iterable[Reading]], asked: object
+) -> Iterator[_Fit]:
     """Every reading and reduction that explains the loss, plainest first; failing that, the nearest one."""
     observed = result.outputs[0].astype(np.float64)
     spacing = Spacing.of(result.dtypes[0], exact.case.dtype)
     zeroed = bool(result.options.get("zero_infinity"))
     misses, found = [], False
     for weights, reduction in _reductions(exact, not observed.ndim, asked):
-        for reading in exact.readings(unit):
+        for reading in readings():
             reading = replace(reading, loss=_as_returned(reading.loss, result))
             fit = _fit_loss(observed, reading, weights, exact.void, spacing, zeroed)
             if reduction:

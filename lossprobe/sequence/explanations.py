@@ -10,6 +10,7 @@ from ..core.measure import measure
 from ..core.trial import Trial
 from ..core.verdict import Cause
 from .case import SequenceCase
+from .exact import LossComparison
 from .features import BLANK_NOT_LAST, UNEQUAL_LENGTHS
 
 
@@ -33,6 +34,18 @@ def gradient_scale(experiments: Experimenter, trial: Trial) -> str:
                 size = f"{factor:.6g} times the true one" if factor else "zero"
                 return f"The whole gradient is {size}; the loss is right."
     return ""
+
+
+def loss_reduced_alone(experiments: Experimenter, trial: Trial) -> str:
+    """The gradient is that of the true loss, and the loss is divided. A ragged batch tells by what."""
+    comparison = trial.judgement.comparison
+    if not (isinstance(comparison, LossComparison) and (losses := comparison.reduced_alone())):
+        return ""
+    ragged = cast(SequenceCase, trial.call.case.operation.generate(3, 11, 6, 4, "peaked:3", repeats=0))
+    control = experiments.run(Call(ragged.resize([11, 7, 9], [4, 2, 1]))).judgement.comparison
+    if not (isinstance(control, LossComparison) and control.reduced_alone()):
+        return ""
+    return f"T{control.conventions[Cause.REDUCTION][1:]} ({losses}), and the gradient is not."
 
 
 def blank_is_last(experiments: Experimenter, trial: Trial) -> str:
@@ -107,6 +120,7 @@ def _gaps(experiments: Experimenter, trial: Trial, distribution: str) -> dict[in
 
 
 EXPLANATIONS = (
+    Explanation(Cause.GRADIENT_SCALE, loss_reduced_alone, Rank.BEFORE_FEATURES, Reach.ALWAYS),
     Explanation(Cause.PRUNING, pruning, Rank.BEFORE_FEATURES, Reach.ANY_INPUT),
     Explanation(Cause.PADDING, padding),
     Explanation(Cause.BLANK_INDEX, blank_is_last),

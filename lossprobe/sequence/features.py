@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..core.arrays import Array, TooLarge, log_softmax
+from ..core.arrays import Array, log_softmax
 from ..core.call import Call
 from ..core.checks import Feature, on_case
+from ..core.domain import may_grow
 from ..core.verdict import Cause
 from .case import SequenceCase
 
@@ -18,17 +19,11 @@ def _finite(case: SequenceCase) -> SequenceCase | None:
     return case.edit(np.where(finite, case.scores, -3.0), renormalise=case.holds_log_probs)
 
 
-def _may_grow(case: SequenceCase, factor: float) -> None:
-    """More frames and more classes multiply: unchecked, they make gigabytes of a lattice of 1,000 labels."""
-    if factor > 2 and case.values.size * factor > 2**23:
-        raise TooLarge("the experiment would be far larger than the case")
-
-
 def _with_frames(case: SequenceCase, lacking: Array) -> SequenceCase | None:
     if not lacking.any():
         return None
     frames = np.where(lacking, 2 * case.target_lengths + 3, case.frames)
-    _may_grow(case, frames.max() / max(case.scores.shape[1], 1))
+    may_grow(case, frames.max() / max(case.scores.shape[1], 1))
     return case.resize(frames, case.target_lengths)
 
 
@@ -73,7 +68,7 @@ def _all_distinct(case: SequenceCase) -> SequenceCase | None:
     if all(len(set(row[:length].tolist())) == length for row, length in zip(targets, labels)):
         return None
     classes = max(case.classes, labels.max() + 1)
-    _may_grow(case, classes / case.classes)
+    may_grow(case, classes / case.classes)
     others = np.delete(np.arange(classes), case.blank)
     for row, length in zip(targets, labels):
         again = np.setdiff1d(np.arange(length), np.unique(row[:length], return_index=True)[1])
@@ -130,6 +125,7 @@ BLANK_NOT_LAST = Feature(
     "a blank other than the last class",
     "the classes rotated to make it the last",
     on_case(_blank_last),
+    setting="blank",
     dispensable=True,
 )
 SETTINGS = (
@@ -197,6 +193,7 @@ FEATURES = (
         "a blank other than class 0",
         "the classes rotated to make it 0",
         on_case(_blank_first),
+        setting="blank",
         dispensable=True,
     ),
     Feature(

@@ -9,11 +9,47 @@ from ..core.arrays import Array, as_array, integers
 
 TARGETS = ("target", "labels", "label", "y", "ys", "ys_pad", "tokens", "symbols", "transcripts")
 BLANK = ("blank_id", "blank_index", "blank_idx", "blank_label", "blank_token_id", "termination_symbol")
+PADDING = (
+    "pad_token_id",
+    "pad_idx",
+    "pad_id",
+    "pad_index",
+    "padding_idx",
+    "padding_value",
+    "ignore_id",
+    "ignore_index",
+)
+FRAME_MASKS = (
+    "attention_mask",
+    "padding_mask",
+    "encoder_padding_mask",
+    "encoder_mask",
+    "frame_mask",
+    "src_mask",
+    "input_mask",
+    "audio_mask",
+    "mask",
+)
+LABEL_MASKS = (
+    "labels_attention_mask",
+    "decoder_attention_mask",
+    "labels_mask",
+    "label_mask",
+    "target_mask",
+    "tgt_mask",
+)
 _UNITS = "lengths", "length", "lens", "len", "sizes"
 _OF_FRAMES = "input", "logit", "logits", "log_probs", "act", "frame", "feat", "src", "x", "output", "out", "encoder_out"
 _OF_LABELS = "target", "targets", "label", "labels", "tgt", "y", "ys", "token", "tokens"
 FRAMES = (*(what + unit for what in _OF_FRAMES for unit in _UNITS), "wav_lens", "hlens", "ilens", "il", "frames")
 LABELS = (*(what + unit for what in _OF_LABELS for unit in _UNITS), "olens", "tl")
+# transformers takes the padding token for the blank. fairseq has both, so its name settles nothing.
+BLANK_NAMES = {
+    "aliases": BLANK,
+    "last_resorts": ("pad_token_id",),
+    "lookalikes": PADDING[1:],
+    "spellings": {"first": 0, "last": -1},
+}
 
 
 def is_nested(targets: object) -> bool:

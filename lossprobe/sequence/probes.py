@@ -75,7 +75,8 @@ def _calls_and_labels(draw: _Draw) -> Iterator[Probe]:
         "300 unequal weights": Call(draw(300, 4, 3, 1, "peaked:2"), weights=tuple(1 + n / 64 for n in range(300))),
     }
     yield from group("upstream gradient", weighted)
-    yield from group("blank index", {"last": draw(blank=5), "in the middle": draw(2, blank=2, labels=5, frames=11)})
+    blanks = {"last": draw(blank=5), "in the middle": draw(2, blank=2, labels=5, frames=11)}
+    yield from group("blank index", blanks, about=("blank",))
     repeated = {
         "one repeat": draw(repeats=1),
         "all the same": draw(1, 10, 4, 4, "peaked:2", repeats=3),
@@ -109,7 +110,7 @@ def _short_samples(draw: _Draw) -> Iterator[Probe]:
         "a whole batch": draw.lengths([6, 4], [0, 0]),
         "a whole batch, padded": _padded(draw(2, labels=0), 0, 2),
     }
-    yield from group("empty targets", empty)
+    yield from group("empty targets", empty, about=("labels",))
     short = {
         "one frame": draw(1, 1, labels=1),
         "one frame, no label": draw(1, 1, labels=0),
@@ -209,8 +210,8 @@ def _hazards(draw: _Draw) -> Iterator[Probe]:
         "shifted up, unnormalised": plain.edit(plain.scores + (100 if plain.takes_log_probs else 3e4)),
     }
     yield from group("hazard: magnitudes", huge, Role.HAZARD)
-    frameless = Call(draw.lengths([6, 0], [2, 1]), repeats=8)
-    yield from group("hazard: zero frames", {"beside a normal sample": frameless}, Role.HAZARD, damaging=True)
+    frameless = {"beside a normal sample": Call(draw.lengths([6, 0], [2, 1]), repeats=8)}
+    yield from group("hazard: zero frames", frameless, Role.HAZARD, damaging=True, about=("frames",))
     tiny = draw(1, 2, 3, 1, "uniform")
     yield from group("hazard: invalid labels", {"the blank": Call(tiny, label=0)}, Role.HAZARD)
     beyond = {"the class count": Call(tiny, label=3), "-1": Call(tiny, label=-1)}

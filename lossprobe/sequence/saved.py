@@ -4,40 +4,92 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Array, as_array, integer, integers
+from ..core.arrays import Array, as_array, integer, log_softmax
 from ..core.case import Field
-from .fields import as_fractions, as_rows, is_nested, is_whole
+from ..core.saved import Saved
+from .fields import PADDING, as_rows, is_nested
+from .lengths import as_counts, count_labels, frames_from_mask, from_mask, is_mask
 
 
-def from_saved(declared: tuple[Field, ...], entries: dict[str, Any], layout: str | None) -> dict[str, Any]:
+def from_saved(declared: tuple[Field, ...], saved: Saved) -> dict[str, Any]:
     """The keywords of a case. The layout and the lengths are worked out where they are missing."""
-    main, _, frames_field, *_ = declared
+    (main, _, frames_field, *_), given = declared, saved.arguments
     for name in (main.name, "targets"):
-        if name not in entries:
+        if name not in given:
             raise ValueError(f"it holds no {name}; name the key with keys={{{name!r}: KEY}} or --key {name}=KEY")
-    values, dtype = as_array(main.name, entries[main.name])
-    targets, blank = entries["targets"], integer("blank", entries.get("blank", 0))
+    targets, blank = given["targets"], declared[4].read(given.get("blank", 0))
+    frames, labels, layout = given.get(frames_field.name), given.get("target_lengths"), saved.layout
+    if samples := _ragged_samples(main, given[main.name]):
+        values, dtype, layout = _stacked([array for array, _ in samples]), samples[0][1], "batch-first"
+        frames = [len(array) for array, _ in samples] if frames is None else frames
+    else:
+        values, dtype = as_array(main.name, given[main.name])
     if values.ndim == len(main.axes) - 1:  # one sample, with no batch axis
-        values, layout = values[None], "batch-first"
-        targets = targets if np.ndim(targets) == 2 else [targets]
+        values, layout = values[None], "time-last" if layout == "time-last" else "batch-first"
+        targets = targets if is_nested(targets) or np.ndim(targets) == 2 else [targets]
     if values.ndim != len(main.axes):
         raise ValueError(f"{main.name} must have shape [{', '.join(main.axes)}], not {list(values.shape)}")
 
-    frames, labels = entries.get(frames_field.name), entries.get("target_lengths")
     if labels is None:
-        labels = _count_labels(targets, blank % max(values.shape[-1], 1))
-    batch = len(np.atleast_1d(as_array("target_lengths", labels)[0]))
-    values = _batch_first(main.name, values, batch, layout)
-    frames, labels = _as_counts(frames_field.name, frames, labels, values.shape[1], targets)
+        classes = values.shape[1 if layout == "time-last" else -1]
+        padding = saved.called(PADDING)
+        labels = count_labels(
+            targets, blank % max(classes, 1), None if padding is None else integer("padding", padding)
+        )
+    elif is_mask(labels):
+        labels = from_mask(saved.keys.get("target_lengths", "target_lengths"), labels)
+    if layout is None and _may_be_time_last(values, targets, frames):
+        raise ValueError(
+            f"{main.name} has shape {list(values.shape)}, which may be [batch, classes, frames]; "
+            'choose with layout="time-last" if it is, or "batch-first" if it is [batch, frames, classes] (--layout)'
+        )
+    values = _batch_first(main.name, values, as_array("target_lengths", labels)[0].size, layout)
+    if is_mask(frames):
+        frames = frames_from_mask(frames_field.name, saved.keys.get(frames_field.name, "it"), frames, values.shape[1])
+    frames, labels = as_counts(frames_field.name, frames, labels, values.shape[1], targets)
     values = np.moveaxis(values, 0, main.axes.index("batch"))
     read = {"targets": targets, frames_field.name: frames, "target_lengths": labels, "blank": blank}
-    return entries | read | {main.name: values, "dtype": dtype if "float" in dtype else ""}
+    return given | read | {main.name: values, "dtype": dtype if "float" in dtype else ""}
+
+
+def _ragged_samples(main: Field, scores: object) -> list[tuple[Array, str]]:
+    """Each sample's scores with their dtype, if they are a list of samples that differ in length. Otherwise none."""
+    if not isinstance(scores, list | tuple):
+        return []
+    samples = [as_array(main.name, sample) for sample in scores]
+    shapes = {array.shape for array, _ in samples}
+    alike = {(len(shape), shape[-1:]) for shape in shapes}
+    return samples if len(shapes) > 1 and len(alike) == 1 and samples[0][0].ndim == len(main.axes) - 1 else []
+
+
+def _stacked(samples: list[Array]) -> Array:
+    """Padded with zeros."""
+    shape = np.max([sample.shape for sample in samples], 0)
+    return np.stack([np.pad(sample, [(0, spare) for spare in shape - sample.shape]) for sample in samples])
+
+
+def _may_be_time_last(values: Array, targets: Any, frames: Any) -> bool:
+    """Whether the middle axis may hold the classes, as it does in the output of a convolution."""
+    if values.ndim != 3 or not values.size:
+        return False
+    (batch, middle, last), rows = values.shape, as_rows(targets)
+    if rows.max(initial=0) >= middle or (rows.ndim == 2 and len(rows) != batch):
+        return False
+    if frames is not None:
+        longest = np.shape(frames)[-1] if is_mask(frames) else as_array("the lengths", frames)[0].max(initial=0)
+        if longest != last or longest == middle or (longest < middle and rows.max(initial=0) < last):
+            return False
+    first = values[:1].astype(float)
+    if np.allclose(log_softmax(first[:, 0]), first[:, 0], atol=0.05):
+        return False
+    normalised = np.allclose(log_softmax(first[..., 0]), first[..., 0], atol=0.05)
+    return middle < last or normalised or rows.max(initial=0) >= last
 
 
 def _batch_first(name: str, values: Array, batch: int, layout: str | None) -> Array:
     views = {"batch-first": values, "time-first": values.swapaxes(0, 1)}
     if layout:
-        return views[layout]
+        return views.get(layout, np.moveaxis(values, 1, -1))
     possible = [view for view in views.values() if len(view) == batch]
     if not possible:
         raise ValueError(f"{name} has shape {list(values.shape)}, but there are {batch} targets")
@@ -47,35 +99,3 @@ def _batch_first(name: str, values: Array, batch: int, layout: str | None) -> Ar
             'choose with layout="batch-first" or "time-first" (--layout)'
         )
     return possible[0]
-
-
-def _as_counts(name: str, frames: object, labels: object, most_frames: int, targets: object) -> tuple[object, object]:
-    """Both lengths, with fractions of the padded length turned into counts. Missing frames mean all of them."""
-    frame_shares = None if frames is None else as_fractions(name, frames)
-    label_shares = as_fractions("target_lengths", labels)
-    if label_shares is not None and (frame_shares is not None or not is_whole(label_shares)):
-        rows = as_rows(targets)
-        if rows.ndim != 2:
-            raise ValueError("target_lengths are fractions, which need padded targets; give counts, as integers")
-        labels = np.rint(label_shares * rows.shape[1]).astype(int)
-    if frames is None:
-        frames = np.full(as_array("target_lengths", labels)[0].size, most_frames)
-    elif frame_shares is not None:
-        frames = np.rint(frame_shares * most_frames).astype(int)
-    return frames, labels
-
-
-def _count_labels(targets: Any, blank: int) -> list[int]:
-    """Target lengths from the padding, which is negative or, if nothing is, the blank."""
-    if not is_nested(targets) and np.ndim(targets) != 2:
-        raise ValueError("it holds no target_lengths; name the key with keys= or --key target_lengths=KEY")
-    rows = [integers("targets", row) for row in targets]
-    negative = any((row < 0).any() for row in rows)
-    padded = len(rows) > 1 and len(set(map(len, rows))) == 1
-    if padded and not negative and (np.array(rows)[:, -1:] == 0).any() and not np.isin(blank, rows):
-        raise ValueError(
-            f"it holds no target_lengths, and with blank {blank} a target's last 0 may be a label or padding; "
-            "give them as target_lengths=[...] or --set target_lengths=[...]"
-        )
-    used = [row >= 0 if negative else row != blank for row in rows]
-    return [np.flatnonzero(row).max(initial=-1) + 1 for row in used]

@@ -4,19 +4,25 @@ import pickle
 import re
 import zipfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from ..core.supports import read_value
 from .naming import leaves
+
+_ZIP, _PICKLE = b"PK\x03\x04", b"\x80"
+_OLD_TORCH = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")  # the first thing that torch pickles, outside a zip
 
 
 def read_file(path: Path, max_bytes: int) -> object:
-    """What an .npz or the output of `torch.save` holds, unless that expands to over `max_bytes`."""
+    """What an .npz, a safetensors file or the output of `torch.save` holds, unless that expands to over `max_bytes`."""
 
     def within_limit(size: int) -> None:
         if size > max_bytes:
             raise ValueError(
-                f"it holds {size:,} bytes, over the limit of {max_bytes:,}; save fewer samples or raise max_bytes"
+                f"it holds {size:,} bytes, over the limit of {max_bytes:,}; "
+                "save fewer samples or raise max_bytes= (--set max_bytes=N)"
             )
 
     if not path.is_file():
@@ -24,10 +30,17 @@ def read_file(path: Path, max_bytes: int) -> object:
     within_limit(path.stat().st_size)
     try:
         with path.open("rb") as file:
-            magic = file.read(4)
-        if magic[:1] != b"\x80" and magic != b"PK\x03\x04":
-            raise ValueError("it is neither an .npz file nor the output of torch.save")
-        if magic == b"PK\x03\x04":
+            start = file.read(32)
+        if start[8:9] == b"{" and not start.startswith(_ZIP):
+            return _read_safetensors(path)
+        if not start.startswith((_PICKLE, _ZIP)):
+            raise ValueError("it is neither an .npz file, nor safetensors, nor the output of torch.save")
+        if start.startswith(_PICKLE) and _OLD_TORCH not in start:
+            raise ValueError(
+                "it is a plain pickle, and reading one can run code. If you trust it, pass what pickle.load gives to "
+                "lp.load, or write it again with torch.save"
+            )
+        if start.startswith(_ZIP):
             with zipfile.ZipFile(path) as archive:
                 members = archive.infolist()
                 within_limit(sum(member.file_size for member in members))
@@ -58,20 +71,33 @@ def _read_npz(path: Path) -> object:
     return tuple(saved.values()) if positional else saved
 
 
+def _read_safetensors(path: Path) -> object:
+    """Numbers such as the blank can only be kept in its metadata, as text."""
+    from safetensors import safe_open
+
+    with safe_open(path, framework="pt") as file:
+        metadata = {key: read_value(text) for key, text in (file.metadata() or {}).items()}
+        return metadata | {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+
+
 def _read_torch(path: Path) -> object:
     import torch
 
     if torch.__version__ < "2.6":  # torch's version string compares as a version
         raise ValueError("before torch 2.6, torch.load can run code from a file; upgrade torch or save an .npz")
     dtypes = [type(np.dtype(code)) for code in "?bhilqBHILQefdSU"]
-    numpy = [np.ndarray, np.dtype, np.empty(0).__reduce__()[0], np.float32(0).__reduce__()[0], *dtypes]
+    makers: list[Any] = [np.empty(0).__reduce__()[0], np.float32(0).__reduce__()[0]]
+    in_numpy_1_and_2 = [
+        (each, f"numpy.{core}.multiarray.{each.__name__}") for each in makers for core in ("core", "_core")
+    ]
+    numpy: list[Any] = [np.ndarray, np.dtype, *in_numpy_1_and_2, *dtypes]
     try:
-        with torch.serialization.safe_globals(numpy):  # type: ignore[arg-type]
+        with torch.serialization.safe_globals(numpy):
             return torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         if found := re.search(r"GLOBAL (\S+)", str(error)):
             raise ValueError(
-                f"it holds a {found[1]}, which could run code; save only tensors, numbers and lists"
+                f"it holds a {found[1]}, which could run code; save only tensors, numbers and lists in a plain dict"
             ) from None
         if "Unsupported operand 149" in str(error):  # the opcode that opens protocols 4 and 5
             raise ValueError(

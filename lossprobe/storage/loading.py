@@ -1,23 +1,24 @@
-"""A case from a file of ours, or from a batch that somebody dumped."""
+"""A case from a file of ours, or from a batch that somebody dumped or holds."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from ..core.arrays import has_float_dtype
 from ..core.case import Case
 from ..operations import operation, operation_names
+from .batch import Batch
 from .files import read_file
-from .naming import find_arguments
 from .own_format import HEADER, restore
 
 MAX_BYTES = 2**31
+LAYOUTS = "batch-first", "time-first", "time-last"
 
 
 def load(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | Mapping[str, Any] | Sequence[Any],
     op: str | None = None,
     *,
     layout: str | None = None,
@@ -25,24 +26,22 @@ def load(
     max_bytes: int = MAX_BYTES,
     **values: object,
 ) -> Case:
-    """A case from `save`, or from a `torch.save` or .npz of a dict, or of a tuple in the order of the arguments.
+    """A case from a dict of tensors, a tuple in the order of the arguments, or a file that holds either.
 
-    layout: "batch-first" or "time-first", where the shapes cannot tell.
-    keys: the file's name for an argument, as in {"log_probs": "ctc_out"}.
-    values: arguments that the file lacks or has wrong, as in blank=28 or k=8.
+    path: the dict or tuple itself, or a file from `save`, `torch.save`, `numpy.savez` or safetensors.
+    layout: "batch-first", "time-first" or "time-last" ([N, C, T]), where the shapes cannot tell.
+    keys: the batch's name for an argument, as in {"log_probs": "ctc_out"}.
+    values: arguments that the batch lacks or has wrong, as in blank=28 or k=8.
     """
-    if layout not in (None, "batch-first", "time-first"):
-        raise ValueError(f'layout must be "batch-first" or "time-first", not {layout!r}')
+    if layout not in (None, *LAYOUTS):
+        raise ValueError(f"layout must be one of {', '.join(LAYOUTS)}, not {layout!r}")
+    file = Path(path).expanduser() if isinstance(path, str | os.PathLike) else None
     try:
-        saved = read_file(Path(path).expanduser(), max_bytes)
-        if isinstance(saved, dict) and isinstance(saved.get(HEADER), np.ndarray):
-            return restore(saved, op, values)
+        saved = read_file(file, max_bytes) if file else path
+        if isinstance(saved, Mapping) and isinstance(saved.get(HEADER), np.ndarray):
+            return restore(dict(saved), op, values)
         if op is None:
             raise ValueError(f"say what it is for with op=, one of {', '.join(operation_names())}")
-        kind = operation(op).case
-        entries = find_arguments(operation(op), saved, keys or {}, values)
-        case = kind.from_saved(entries, layout)
+        return Batch.of(operation(op), saved, layout, keys or {}, values).case()
     except ValueError as error:
-        raise ValueError(f"{Path(path).name}: {error}") from None
-    case.assign(typed=has_float_dtype(entries[kind.declared()[0].name]))
-    return case
+        raise ValueError(f"{file.name if file else 'the batch'}: {error}") from None

@@ -1,11 +1,9 @@
-"""Which entry of a saved batch is which argument. Where that would be a guess, it asks."""
+"""Which entry of a saved batch is which argument, going by their names."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from ..core.arrays import as_array
-from ..core.case import Field
+from ..core.case import Field, Kind, plain_name
 from ..core.operation import Operation
 
 _BARE_LENGTHS = "lengths", "length", "lens"
@@ -20,8 +18,19 @@ def leaves(saved: object, prefix: str = "", depth: int = 0) -> Iterator[tuple[st
     for key, value in saved.items():
         if isinstance(value, Mapping) and depth < 4:
             yield from leaves(value, f"{prefix}{key}.", depth + 1)
-        else:
+        elif value is not None:
             yield f"{prefix}{key}", value
+
+
+def entries_of(op: Operation, saved: object) -> dict[str, Any]:
+    """By key. The items of a tuple get the names of the arguments, in order."""
+    if isinstance(saved, Mapping):
+        return dict(leaves(saved))
+    names = [declared.name for declared in op.case.declared() if not declared.variant]
+    items = saved if isinstance(saved, list | tuple) else [saved]
+    if len(items) > len(names):
+        raise ValueError(f"it holds {len(items)} items, expected at most ({', '.join(names)})")
+    return dict(leaves(dict(zip(names, items))))
 
 
 def check_names(op: Operation, names: Iterable[str]) -> None:
@@ -31,81 +40,39 @@ def check_names(op: Operation, names: Iterable[str]) -> None:
         raise ValueError(f"{op.name} has no argument {unknown[0]!r}; it has {', '.join(known)}")
 
 
-def find_arguments(op: Operation, saved: object, keys: Mapping[str, str], values: dict[str, Any]) -> dict[str, Any]:
-    """The operation's arguments by name, leaving out those that are to take their default.
+def find_keys(
+    op: Operation, entries: dict[str, Any], chosen: Mapping[str, str], given: Iterable[str]
+) -> dict[str, str]:
+    """The key of each argument that has one: the user's choice, its name, an alias, or else a last resort.
 
-    keys: the file's name for an argument. values: arguments that go before the file's; None asks for the default.
+    given: arguments that the user has supplied, and that need no key.
     """
-    check_names(op, [*keys, *values])
-    fields = op.case.declared()
-    entries = dict(leaves(saved if isinstance(saved, Mapping) else _by_position(fields, saved)))
-    found = {}
-    for declared in fields:
-        if key := _key_of(declared, entries, keys, values):
+    if lacking := [key for key in chosen.values() if key not in entries]:
+        raise ValueError(f"it has no key {lacking[0]!r}; its keys are {', '.join(entries)}")
+    found = dict(chosen)
+    wanted = [each for each in op.case.declared() if each.name not in (*chosen, *given)]
+    for declared in wanted:
+        if key := _key_of(declared, [key for key in entries if key not in chosen.values()]):
             found[declared.name] = key
-    missing = [declared.name for declared in fields if declared.name not in (*found, *values)]
-    unknown = [key for key in entries if key not in found.values()]
 
-    lengths = [name for name in missing if name.endswith("lengths")]
-    bare = [key for key in unknown if _plain(key) in _BARE_LENGTHS]
+    spare = [key for key in entries if key not in found.values()]
+    lengths = [each.name for each in wanted if each.name.endswith("lengths") and each.name not in found]
+    bare = [key for key in spare if plain_name(key) in _BARE_LENGTHS]
     if len(lengths) == len(bare) == 1:
         found[lengths[0]] = bare[0]
-        missing.remove(lengths[0])
-        unknown.remove(bare[0])
-
-    arguments = {name: entries[key] for name, key in found.items()} | values
-    if (scores := arguments.get(fields[0].name)) is not None:
-        for name in missing:
-            if suspects := [key for key in unknown if _may_hold(name, key, entries[key], scores, len(fields[0].axes))]:
-                raise ValueError(
-                    f"it holds no {name}, unless that is {' or '.join(suspects)}. Name the key with keys= or "
-                    f"--key {name}=KEY, or take the default with {name}=None or --set {name}=None"
-                )
-    return {name: value for name, value in arguments.items() if value is not None}
+    for declared in wanted:
+        resorts = [key for name in declared.last_resorts for key in spare if plain_name(key) == plain_name(name)]
+        if declared.kind is Kind.SETTING:
+            resorts = [key for key in resorts if hasattr(entries[key], "__index__") and entries[key] >= 0]
+        if resorts:
+            found.setdefault(declared.name, resorts[0])
+    return found
 
 
-def _plain(key: str) -> str:
-    return re.sub(r"[^a-z0-9]", "", key.rpartition(".")[2].lower())
-
-
-def _by_position(fields: tuple[Field, ...], saved: object) -> dict[str, object]:
-    names = [declared.name for declared in fields if not declared.variant]
-    items = saved if isinstance(saved, list | tuple) else [saved]
-    if len(items) > len(names):
-        raise ValueError(f"it holds {len(items)} items, expected at most ({', '.join(names)})")
-    return dict(zip(names, items))
-
-
-def _key_of(declared: Field, entries: dict[str, Any], keys: Mapping[str, str], values: dict[str, Any]) -> str | None:
-    """The key that the user chose, or else the field's own name, or else one of its aliases."""
+def _key_of(declared: Field, keys: list[str]) -> str | None:
     name = declared.name
-    if name in keys:
-        if keys[name] not in entries:
-            raise ValueError(f"it has no key {keys[name]!r}; its keys are {', '.join(entries)}")
-        return keys[name]
-    if name in values:
-        return None
-    aliases = set(map(_plain, declared.aliases))
-    matches = [key for key in entries if _plain(key) == _plain(name)]
-    matches = matches or [key for key in entries if _plain(key) in aliases and key not in keys.values()]
+    matches = [key for key in keys if plain_name(key) == plain_name(name)] or list(filter(declared.is_called, keys))
     if len(matches) > 1:
-        raise ValueError(f"{' and '.join(matches)} could each be {name}; choose with keys= or --key {name}=KEY")
+        ways = "; or ".join(f"keys={{{name!r}: {key!r}}} or --key {name}={key}" for key in matches)
+        raise ValueError(f"{' and '.join(matches)} could each be {name}; choose with {ways}")
     return matches[0] if matches else None
-
-
-def _shape(name: str, value: Any) -> tuple[int, ...]:
-    """A tensor's own, since `as_array` would copy a bfloat16 one."""
-    return tuple(value.shape) if hasattr(value, "detach") else as_array(name, value)[0].shape
-
-
-def _may_hold(name: str, key: str, value: object, scores: object, axes: int) -> bool:
-    """Whether an entry that no argument took may be, or be a mask for, one that would otherwise be inferred."""
-    if not name.endswith("lengths"):
-        return len(name) > 1 and _plain(name) in _plain(key)
-    try:
-        shape = _shape(key, value)
-    except ValueError:
-        return str(getattr(value, "dtype", "")) == "bool"
-    outer = _shape("the scores", scores)
-    batches = outer[:2] if len(outer) == axes else (1, *outer[:1])
-    return len(shape) <= 3 and any(size in batches for size in shape[:2] or (1,))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.case import Case, Params, require_case
+from ..core.case import Case, Held, Params, require_case
 from ..operations import operation
 from .naming import check_names
 
@@ -24,6 +24,7 @@ def save(case: Case, path: str | os.PathLike[str]) -> None:
         "params": dict(case.params),
         "dtypes": dict(case.dtypes),
         "typed": case.typed,
+        "held": {"integers": dict(case.held.integers), "choices": dict(case.held.choices)},
     }
     text = json.dumps(header, default=lambda value: value.item() if isinstance(value, np.generic) else str(value))
     entries: dict[str, Any] = {HEADER: text, **case.arguments, **case.variants}
@@ -38,7 +39,7 @@ def save(case: Case, path: str | os.PathLike[str]) -> None:
 
 
 def restore(saved: dict[str, Any], op: str | None, values: dict[str, Any]) -> Case:
-    """The case in the entries of such a file, with `values` in place of its own. `dtypes` and `typed` are optional."""
+    """The case in the entries of such a file, with `values` in place of its own. Some keys are optional."""
     try:
         header = json.loads(str(saved[HEADER]))
         if header["format"] > FORMAT:
@@ -51,8 +52,9 @@ def restore(saved: dict[str, Any], op: str | None, values: dict[str, Any]) -> Ca
         names = [each.name for each in chosen.case.declared() if not each.variant or each.name in saved]
         fields = {name: saved[name] if saved[name].ndim else saved[name].item() for name in names}
         case = chosen.case(**fields | values, dtype=header["dtype"], params=header["params"])
+        held = Held(**header.get("held", {}))
         dtypes = {name: dtype for name, dtype in header.get("dtypes", {}).items() if name not in values}
     except (KeyError, TypeError, json.JSONDecodeError) as error:
         raise ValueError(f"it is damaged: {error!r}") from None
-    case.assign(dtypes=Params({**case.dtypes, **dtypes}), typed=header.get("typed", True))
+    case.assign(dtypes=Params({**case.dtypes, **dtypes}), typed=header.get("typed", True), held=held)
     return case

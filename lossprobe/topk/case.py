@@ -1,13 +1,15 @@
 """The input of a mixture-of-experts router."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from ..core import case
 from ..core.arrays import Array, as_array
 from ..core.case import Sizes, scores, setting
+from ..core.saved import Saved
 
 _NAMES = ("gating_output", "router_logits", "gate_logits", "logits", "scores", "input", "x")
+SCORINGS = "softmax", "sigmoid", "sqrtsoftplus"
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,7 +18,8 @@ class Case(case.Case):
 
     gating: Array = scores("rows", "experts", aliases=_NAMES)
     k: int = setting(int, aliases=("top_k", "num_experts_per_tok"))
-    renormalize: bool = setting(bool, False, aliases=("renormalise", "renorm", "norm_topk_prob"))
+    renormalize: bool = setting(bool, False, aliases=("renormalise", "renorm", "norm_topk_prob", "normalize"))
+    scoring: str = setting(str, "softmax", aliases=("scoring_func", "score_function"), among=SCORINGS, variant=True)
 
     batch_name = "rows"
 
@@ -31,15 +34,16 @@ class Case(case.Case):
             raise ValueError(f"k is {self.k}, but there are only {experts} experts")
 
     @classmethod
-    def from_saved(cls, entries: dict[str, Any], layout: str | None) -> Self:
+    def from_saved(cls, saved: Saved) -> Self:
         """[batch, tokens, experts] is as good as [rows, experts]."""
+        entries = saved.arguments
         if "gating" not in entries:
             raise ValueError("it holds no gating; name the key with keys={'gating': KEY} or --key gating=KEY")
         if "k" not in entries:
             raise ValueError("it holds no k; give it as k= or --set k=K")
         values, dtype = as_array("gating", entries["gating"])
         rows = values.reshape(-1, *values.shape[-1:])
-        return super().from_saved({**entries, "gating": rows, "dtype": dtype if "float" in dtype else ""}, layout)
+        return cls(**{**entries, "gating": rows, "dtype": dtype if "float" in dtype else ""})
 
     @property
     def sizes(self) -> Sizes:

@@ -52,7 +52,9 @@ def _moderate(x: Array) -> Array | None:
     return 4 + below * min(1, 3.5 / np.abs(below[np.isfinite(below)]).max(initial=1))
 
 
-NOT_RENORMALISED = Feature(Cause.RENORMALIZATION, "renormalize=False", "renormalize=True", _renormalising(True))
+NOT_RENORMALISED = Feature(
+    Cause.RENORMALIZATION, "renormalize=False", "renormalize=True", _renormalising(True), setting="renormalize"
+)
 FEATURES = (
     Feature(
         Cause.NON_FINITE_INPUT,
@@ -62,7 +64,9 @@ FEATURES = (
         unwritten=True,
         dispensable=True,
     ),
-    Feature(Cause.RENORMALIZATION, "renormalize=True", "renormalize=False", _renormalising(False)),
+    Feature(
+        Cause.RENORMALIZATION, "renormalize=True", "renormalize=False", _renormalising(False), setting="renormalize"
+    ),
     Feature(Cause.TIES, "equal scores", "the scores made distinct", _on_scores(_untied), misleading=True),
     Feature(Cause.NEGATIVE_SCORES, "scores at or below zero", "the rows shifted above zero", _on_scores(_positive)),
     Feature(Cause.RANGE, "scores of large magnitude", "the scores rescaled to within 8 of zero", _on_scores(_moderate)),

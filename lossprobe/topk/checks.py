@@ -2,23 +2,25 @@
 
 import numpy as np
 
-from ..core.checks import Advice, Checks
+from ..core.checks import Advice, Checks, Habits
 from ..core.verdict import Cause
 from .case import Case
 from .causes import EXPLANATIONS, FEATURES, NOT_RENORMALISED
-from .comparison import SCRIPT
+from .comparison import script
+from .conform import conform
 from .inputs import fit, plain, twin
 from .probes import probes
 from .shrink import PASSES
 
 
-def advice(case: Case) -> list[Advice]:
-    """Rows that have no softmax, and probabilities where logits belong. No kernel is run."""
+def advice(case: Case, habits: Habits | None) -> list[Advice]:
+    """Rows that have no scores, probabilities where logits belong, and weights that cannot learn."""
     x = case.gating.astype(float)
     found = [
         Advice(
-            f"Row {row} holds NaN, +inf or only -inf before the kernel sees it, so it has no softmax. "
-            "That is harmless if the row is padding, but its ids must still be distinct and in range.",
+            f"Row {row} holds NaN, +inf or only -inf before the kernel sees it, so it has no weights. "
+            "That is harmless if the row is padding, but its ids must still be distinct and in range. "
+            "Otherwise look at an earlier layer or an earlier step.",
             Cause.NON_FINITE_INPUT,
         )
         for row in np.flatnonzero(~np.isfinite(x.max(1)))[:3]
@@ -26,6 +28,9 @@ def advice(case: Case) -> list[Advice]:
     if x.min() >= 0 and x.shape[1] > 1 and np.allclose(x.sum(1), 1, atol=0.02):
         text = "The scores are probabilities: they sum to 1 over the experts. The kernel expects logits."
         found.append(Advice(text, Cause.RANGE))
+    if case.k == 1 and case.renormalize:
+        text = "With k = 1 and renormalising, every weight is 1, so the router gets no gradient from them."
+        found.append(Advice(f"{text} To train it, set renormalize=False."))
     return found
 
 
@@ -41,6 +46,8 @@ CHECKS = Checks(
     passes=PASSES,
     twin=twin,
     advice=advice,
-    script=SCRIPT,
+    conform=conform,
+    model_sizes=("experts",),
+    script=script,
     not_covered=("gradients, biases and groups",),
 )

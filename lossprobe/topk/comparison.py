@@ -10,18 +10,23 @@ from ..core.judge import Comparison
 from ..core.result import Result
 from ..core.verdict import Output
 from .case import Case
+from .scoring import IN_TORCH
 
 WEIGHTS = Output("weight", "weights", ("rows", "k"), verb="are", dependent=True)
 IDS = Output("id", "ids", ("rows", "k"), verb="are", discrete=True)
 
-# What `RoutingComparison` does, for a reproducer.
-SCRIPT = """
+_SCRIPT = """
 ids, experts = id.astype(int), x.shape[1]
-valid_ids = np.array([len({each for each in row if 0 <= each < experts}) for row in ids])  # distinct, and in range
-chosen = np.take_along_axis(array(x.cpu().double().softmax(1)), ids % experts, 1)
+valid_ids = np.array([len({{each for each in row if 0 <= each < experts}}) for row in ids])  # distinct, and in range
+chosen = np.take_along_axis(array({scores}), ids % experts, 1)
 best_first = np.argsort(-chosen, 1, kind='stable')  # so that any order of the ids, and any tie-break, passes
 probability_of_id, weight = (np.take_along_axis(each, best_first, 1) for each in (chosen, weight))
 """
+
+
+def script(case: Case) -> str:
+    """What `RoutingComparison` does, for a reproducer."""
+    return _SCRIPT.format(scores=IN_TORCH[case.scoring].format("x.cpu().double()"))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

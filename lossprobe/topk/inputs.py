@@ -45,11 +45,11 @@ def twin(case: Case, seed: int) -> Case:
     return case.with_values(rng.uniform(0.5, 2, ranks.shape) + 2 * (ranks < case.k))
 
 
-def plain(rows: int, k: int, experts: int, seed: int) -> tuple[object, ...]:
+def plain(rows: int, k: int, experts: int, seed: int, renormalize: bool = False) -> tuple[object, ...]:
     """The arguments of a case with positive, moderate scores. This function is pasted into reproducers."""
     x = np.random.RandomState(seed).uniform(0.5, 4, (rows, experts))
     x[:, -1] += 3.5  # the last expert is always chosen
-    return x, k, False
+    return x, k, renormalize
 
 
 def fit(sizes: Sizes) -> Sizes:

@@ -72,9 +72,10 @@ def _plain(draw: _Draw) -> Iterator[Probe]:
         "two experts": draw(2, 2, 1),
         "one expert": draw(2, 1, 1),
     }
-    yield from group("odd sizes", odd)
+    yield from group("odd sizes", odd, about=("experts",))
     yield from group("repeated calls", {"32 times, on dirty memory": Call(draw(4), repeats=32)})
-    yield from group("renormalization", {f"k = {k}": draw(k=k, renormalize=True) for k in (2, 1, 5, 8)})
+    renormalised = {f"k = {k}": draw(k=k, renormalize=True) for k in (2, 1, 5, 8)}
+    yield from group("renormalization", renormalised, about=("renormalize",))
 
 
 def _signs_and_ties(draw: _Draw) -> Iterator[Probe]:

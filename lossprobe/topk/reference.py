@@ -5,12 +5,16 @@ from functools import cached_property
 
 import numpy as np
 
-from ..core.arrays import HALVES, Array, log_softmax, own_roundoff, require_memory, roundoff, storage_error
+from ..core.arrays import HALVES, Array, own_roundoff, require_memory, roundoff, storage_error
 from ..core.judge import Comparison, Exact, Terms
-from ..core.measure import Spacing, measure
+from ..core.measure import Part, Spacing, measure
 from ..core.result import Result
+from ..core.verdict import Cause
 from .case import Case
 from .comparison import RoutingComparison, check_shapes, count_valid
+from .scoring import ERRORS, scores
+
+EPSILON = 1e-6  # the most that a router may add to the sum that it divides by
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,8 +60,10 @@ class ExactRouting(Exact):
         rounded, h·p·(d + |ln p| + 2), and so are the sum's terms, the sum and its logarithm, h·p·(H + 2), where H is
         the row's entropy.
         """
-        gating, dtype = self.case.gating, self.case.dtype
-        p, top = np.take_along_axis(self.probs, ids, 1), gating.max(1, keepdims=True).astype(np.float64)
+        gating, dtype, p = self.case.gating, self.case.dtype, np.take_along_axis(self.probs, ids, 1)
+        if error := ERRORS.get(self.case.scoring):
+            return p, error(np.take_along_axis(gating, ids, 1).astype(np.float64), p, unit, dtype), np.zeros(p.shape)
+        top = gating.max(1, keepdims=True).astype(np.float64)
         below = np.where(p > 0, top - np.take_along_axis(gating, ids, 1), 0)
         smallest = 2.0**-1020 if unit < 2.0**-24 else 2.0**-126
         own = np.where(p > 0, unit * p * (16 + 3 * below + gating.shape[1] + 2 * np.abs(top)), 0) + smallest
@@ -95,13 +101,34 @@ class ExactRouting(Exact):
             "weight": measure(weights, expected, budget, spacing, np.where(void, np.nan, 1.0)),
             "id": measure(chosen, best, 2 * slack, rounding, np.where(void & ~invalid, np.nan, 1.0)),
         }
+        conventions: dict[Cause, str] = {}
+        if parts["weight"].outside and case.renormalize and case.scoring != "softmax":
+            parts["weight"], conventions = self._allowing_for_small_sums(parts["weight"], ids, unit)
         undefined = "no row has a softmax" if void.all() else ""
-        return RoutingComparison(parts, undefined=undefined, case=case, given=given, valid=valid, best=self.ids)
+        return RoutingComparison(parts, conventions, "", undefined, case=case, given=given, valid=valid, best=self.ids)
+
+    def _allowing_for_small_sums(self, part: Part, ids: Array, unit: float) -> tuple[Part, dict[Cause, str]]:
+        """Scores other than a softmax can all be tiny, so routers guard their sum S with an epsilon.
+
+        That multiplies a row by a factor from S / (S + EPSILON) to 1. Where S is within its error of 0, any
+        quotient is right.
+        """
+        with np.errstate(all="ignore"):
+            total, error, _ = (each.sum(1, keepdims=True) for each in self._errors(ids, unit))
+            scale = np.where(total > error, part.scale, np.nan)
+            factor = np.nan_to_num(part.observed.sum(1, keepdims=True), nan=1).clip(total / (total + EPSILON), 1)
+        plain = measure(part.observed, part.exact, part.allowed, part.spacing, scale)
+        guarded = measure(part.observed, part.exact * factor, part.allowed, part.spacing, scale)
+        if not plain.outside:
+            return plain, {}
+        return guarded, {
+            Cause.RENORMALIZATION: f"it adds an epsilon of up to {EPSILON:g} to the sum that it divides by"
+        }
 
 
 def reference(case: Case) -> ExactRouting:
-    """p = softmax(gating) over the experts, and the ids of each row's k largest."""
+    """p = softmax(gating) over the experts, or the case's other scoring, and the ids of each row's k largest."""
     require_memory(case.memory, f"the reference for gating of shape {list(case.gating.shape)}")
-    scores = case.gating.astype(np.float64)
-    ids = np.argsort(-scores, axis=1, kind="stable")[:, : case.k].copy()
-    return ExactRouting(case, ids, np.exp(log_softmax(scores)))
+    logits = case.gating.astype(np.float64)
+    ids = np.argsort(-logits, axis=1, kind="stable")[:, : case.k].copy()
+    return ExactRouting(case, ids, scores(logits, case.scoring))

@@ -42,7 +42,8 @@ def torch_cudnn(
     import torch
 
     # Only concatenated int32 targets reach cuDNN.
-    targets = torch.cat([row[:length] for row, length in zip(targets, target_lengths.tolist())])
+    targets = torch.cat([row[:length] for row, length in zip(targets, target_lengths.tolist())]).int()
+    input_lengths, target_lengths = input_lengths.int(), target_lengths.int()
     enabled, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, True
     try:
         return torch.nn.CTCLoss(blank, reduction, zero_infinity)(log_probs, targets, input_lengths, target_lengths)
@@ -50,9 +51,13 @@ def torch_cudnn(
         torch.backends.cudnn.enabled = enabled
 
 
-def torch_topk(gating: Tensor, k: int, renormalize: bool) -> tuple[Tensor, Tensor]:
-    """A softmax in at least float32, then `topk`."""
+def torch_topk(gating: Tensor, k: int, renormalize: bool, scoring: str = "softmax") -> tuple[Tensor, Tensor]:
+    """Scores in at least float32, then `topk`."""
     import torch
 
-    weights, ids = gating.softmax(-1, dtype=torch.promote_types(gating.dtype, torch.float32)).topk(k)
+    x = gating.to(torch.promote_types(gating.dtype, torch.float32))
+    if scoring == "softmax":
+        weights, ids = x.softmax(-1).topk(k)
+    else:
+        weights, ids = (x.sigmoid() if scoring == "sigmoid" else torch.nn.functional.softplus(x).sqrt()).topk(k)
     return weights / weights.sum(-1, keepdim=True) if renormalize else weights, ids

@@ -1,0 +1,143 @@
+"""A kernel's signature, from what the user states of it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..core.case import Field, Kind
+from ..core.kernel import Kernel, Named, as_kernel
+from ..core.operation import Operation
+from ..core.signature import Returns, Signature, Stated
+from ..operations import operation
+from ..running.parameters import Keywords, Parameters, parameters_of
+
+INTEGER_TYPES = "int32", "int64"
+
+
+def adapt(
+    op: str,
+    function: Kernel | str,
+    *,
+    arguments: Sequence[str] | None = None,
+    layout: str | None = None,
+    scores: str | None = None,
+    targets: str | None = None,
+    integers: object = None,
+    returns: Sequence[str | None] | None = None,
+) -> Kernel:
+    """State how a function or "file.py:function" wants to be called, for `check`, `compare` and `run`.
+
+    arguments: the fields that it takes, in its order. A setting that is left out is built into it.
+    layout: "time-first" or "batch-first".
+    scores: "log-probs" or "logits".
+    targets: "padded" or "concatenated".
+    integers: "int32" or "int64", or a dict that gives some tensors their own, as in {"targets": "int64"}.
+    returns: a name for each thing that it returns, or None for one to ignore, as in ("ids", "weights", None).
+
+    What is not stated is as documented, except that `check` works it out.
+    """
+    chosen, kernel = operation(op), as_kernel(function)
+    given = dict(arguments=arguments, layout=layout, scores=scores, targets=targets, integers=integers, returns=returns)
+    stated = {keyword: value for keyword, value in given.items() if value is not None}
+    if isinstance(kernel, Stated):
+        stated, kernel = {**kernel.keywords, **stated}, kernel.kernel
+    signature = signature_of(chosen, stated, Parameters() if isinstance(kernel, Named) else parameters_of(kernel))
+    return Stated(kernel, op, {name: keywords_of(signature)[name] for name in stated}, signature_of(chosen), signature)
+
+
+def signature_of(
+    op: Operation, stated: Mapping[str, Any] | None = None, parameters: Parameters | None = None
+) -> Signature:
+    """The documented signature, but for these keywords of `adapt`."""
+    forms = dict(stated or {})
+    arguments = _arguments(op, forms.pop("arguments", None))
+    integers, returns = _integers(op, forms.pop("integers", None)), _names(forms.pop("returns", ()))
+    for keyword, value in forms.items():
+        known = [choice.value for choice in op.choices.of(keyword)]
+        if not known:
+            raise ValueError(f"a {op.name} kernel has no choice of {keyword}")
+        if value not in known:
+            raise ValueError(f"{keyword} must be {' or '.join(map(repr, known))}, not {value!r}")
+    choices = op.choices.documented | forms
+    return Signature(
+        arguments,
+        by_name=_by_name(op, arguments, parameters or Parameters()),
+        choices=choices,
+        steps=tuple(choice.step for choice in op.choices.chosen(choices) if choice.step),
+        integers=integers,
+        returns=returns,
+        reader=_reader(op, returns) if returns else None,
+    )
+
+
+def keywords_of(signature: Signature) -> dict[str, Any]:
+    """The keywords of `adapt` that state a signature."""
+    keywords: dict[str, Any] = {"arguments": signature.arguments, **signature.choices}
+    if types := set(signature.integers.values()):
+        keywords["integers"] = types.pop() if len(types) == 1 else dict(signature.integers)
+    return keywords | ({"returns": signature.returns} if signature.returns else {})
+
+
+def fields_of(op: Operation) -> list[Field]:
+    """Those that a kernel of the documented signature gets by position."""
+    return [each for each in op.case.declared() if not each.variant]
+
+
+def options_of(op: Operation, parameters: Parameters) -> Keywords:
+    """What a kernel takes by name, besides the operation's own arguments."""
+    fields = fields_of(op)
+    tensors = parameters.positional[: sum(each.kind is not Kind.SETTING for each in fields)]
+    named = [each.name for each in parameters.listed if each.by_name and each not in tensors]
+    options = {name for name in named if not any(each.kind is Kind.SETTING and each.is_called(name) for each in fields)}
+    return Keywords(frozenset(options), parameters.more_by_name)
+
+
+def _names(given: Any) -> tuple[Any, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)
+
+
+def _arguments(op: Operation, given: Sequence[str] | None) -> tuple[str, ...]:
+    fields = {each.name: each for each in fields_of(op)}
+    if given is None:
+        return tuple(fields)
+    arguments = []
+    for name in _names(given):
+        meant = [each.name for each in fields.values() if isinstance(name, str) and each.is_called(name)]
+        if not meant or meant[0] in arguments:
+            problem = f"names {meant[0]} twice" if meant else f"names {name!r}"
+            raise ValueError(f"arguments {problem}; those of {op.name} are {', '.join(fields)}")
+        arguments.append(meant[0])
+    if missing := [name for name, each in fields.items() if each.kind is not Kind.SETTING and name not in arguments]:
+        raise ValueError(f"arguments lacks {missing[0]}; only a setting can be built into a kernel")
+    return tuple(arguments)
+
+
+def _by_name(op: Operation, arguments: tuple[str, ...], parameters: Parameters) -> dict[str, str]:
+    """The arguments that only a keyword can reach, as a blank that comes after `reduction`."""
+    fields, places = {each.name: each for each in fields_of(op)}, [each.name for each in parameters.positional]
+    beyond = [each.name for each in parameters.listed if each.by_name and each.name not in places[: len(arguments)]]
+    placeless = [name for at, name in enumerate(arguments) if fields[name].kind is Kind.SETTING or at >= len(places)]
+    return {name: theirs for name in placeless for theirs in beyond if fields[name].is_called(theirs)}
+
+
+def _integers(op: Operation, given: object) -> dict[str, str]:
+    tensors = [each.name for each in op.case.declared() if each.kind is Kind.INTEGERS]
+    if given is not None and not tensors:
+        raise ValueError(f"a {op.name} kernel gets no integer tensors")
+    wanted = given if isinstance(given, Mapping) else dict.fromkeys(tensors, given or INTEGER_TYPES[0])
+    types = dict.fromkeys(tensors, INTEGER_TYPES[0])
+    for name, dtype in wanted.items():
+        if name not in tensors:
+            raise ValueError(f"integers names {name!r}; the integer tensors are {', '.join(tensors)}")
+        types[name] = str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
+        if types[name] not in INTEGER_TYPES:
+            raise ValueError(f"integers must be 'int32' or 'int64', not {dtype!r}")
+    return types
+
+
+def _reader(op: Operation, returns: tuple[str | None, ...]) -> Returns:
+    named = sorted(str(name) for name in returns if name is not None)
+    for reader in op.choices.returns:
+        if sorted(reader.names) == named:
+            return reader
+    known = "; or ".join(" and ".join(map(repr, reader.names)) for reader in op.choices.returns)
+    raise ValueError(f"returns must name, in any order and with None for the rest: {known or 'nothing'}. Got {returns}")

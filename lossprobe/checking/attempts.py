@@ -1,0 +1,121 @@
+"""Trying one guess at a signature on a few tiny inputs, and what that is evidence of."""
+
+import math
+import statistics
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..backend.adapt import signature_of
+from ..backend.subject import Subject
+from ..core.arrays import TooLarge
+from ..core.call import Call
+from ..core.case import Case
+from ..core.domain import Domain, Outside
+from ..core.judge import Terms
+from ..core.trial import Trial
+from ..core.verdict import Symptom
+from .caller import Caller
+from .guesses import Guess
+
+_NEAR = 0.1  # a relative error that a fault may explain, and a misread input hardly can
+
+
+def is_understood(trial: Trial) -> bool:
+    """Whether all but the gradient is right. That has no say, or another signature could excuse a fault of it."""
+    judged = [each.name for each in trial.call.case.operation.outputs if not each.gradient]
+    return all(name in trial.parts and trial.parts[name].ratio <= 1 for name in judged)
+
+
+def _has_mostly_right_gradient(trial: Trial) -> bool:
+    names = [each.name for each in trial.call.case.operation.outputs if each.gradient and each.name in trial.parts]
+    telling = [trial.parts[name].ratios[np.abs(trial.parts[name].expected) > 1e-2] for name in names]
+    return any(2 * np.count_nonzero(ratios <= 1) > len(ratios) for ratios in telling)
+
+
+@dataclass(frozen=True, eq=False)
+class Attempt:
+    """A guess, and the calls that were made under it."""
+
+    guess: Guess
+    trials: tuple[Trial, ...]
+
+    @property
+    def right(self) -> int:
+        return sum(map(is_understood, self.trials))
+
+    @property
+    def wrong(self) -> list[Trial]:
+        return [trial for trial in self.trials if trial.failed and not is_understood(trial)]
+
+    @property
+    def measured(self) -> list[Trial]:
+        """Those whose outputs had the right shapes."""
+        return [trial for trial in self.trials if trial.parts]
+
+    @property
+    def answered(self) -> bool:
+        return any(trial.parts or trial.failure.symptom is Symptom.SHAPE for trial in self.trials)
+
+    @property
+    def is_near(self) -> bool:
+        """Whether a fault explains its errors better than a misreading: they are small, or spare most of a gradient."""
+        return self.distance < _NEAR or (bool(self.measured) and all(map(_has_mostly_right_gradient, self.measured)))
+
+    @property
+    def distance(self) -> float:
+        """The typical relative error of the first output."""
+        errors = [trial.parts[trial.call.case.operation.outputs[0].name].rel_error for trial in self.measured]
+        return statistics.median_high([error if error >= 0 else math.inf for error in errors] or [math.inf])
+
+
+@dataclass
+class Tryout:
+    """A kernel, and the tiny inputs to try its signatures on."""
+
+    subject: Subject
+    cases: list[Case]
+    domain: Domain
+    terms: Terms
+    deaths: int = 0
+
+    def run(self, guess: Guess, case: Case) -> Trial | None:
+        """None if the input cannot be brought to the settings of that guess."""
+        domain = self.domain | guess.built_in
+        try:
+            call = domain.moved(Call(case))
+        except (Outside, TooLarge):
+            return None
+        caller = Caller(
+            replace(self.subject, signature=guess.signature), terms=self.terms, domain=domain, profile=False
+        )
+        caller.refuses = [feature for feature in caller.checks.settings if feature.setting not in domain]
+        trial = caller.run_as_accepted(call)
+        self.deaths += trial.result.fatal
+        self.subject.has_answered |= caller.subject.has_answered
+        return trial
+
+    def attempt(self, guess: Guess, flawless: bool = False) -> Attempt:
+        """It stops once the guess is hopeless: at a death, after two misses, or if `flawless`, at one wrong answer."""
+        attempt = Attempt(guess, ())
+        for case in self.cases:
+            if trial := self.run(guess, case):
+                attempt = Attempt(guess, (*attempt.trials, trial))
+                hopeless = len(attempt.trials) > 1 and not attempt.measured
+                if trial.result.fatal or hopeless or (flawless and trial.parts and attempt.wrong):
+                    break
+        return attempt
+
+    def other_returns(self, attempt: Attempt) -> Iterator[Guess]:
+        """If its outputs had the wrong shapes, the same guess with each other meaning that they may have."""
+        guess, choices = attempt.guess, self.subject.op.choices
+        misshapen = [trial for trial in attempt.trials if trial.failure.symptom is Symptom.SHAPE]
+        if misshapen and choices.guess_returns and "returns" not in guess.keywords:
+            for returns in choices.guess_returns(misshapen[0].call.case, misshapen[0].result.items):
+                yield self.changed(guess, returns=returns)
+
+    def changed(self, guess: Guess, **keywords: object) -> Guess:
+        keywords = {**guess.keywords, **keywords}
+        signature = signature_of(self.subject.op, keywords, self.subject.parameters)
+        return replace(guess, keywords=keywords, signature=signature)

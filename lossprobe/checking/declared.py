@@ -1,0 +1,85 @@
+"""The domain that the user declares: probing all of it, and holding the kernel to it."""
+
+import itertools
+import math
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from ..core.arrays import TooLarge
+from ..core.call import Call
+from ..core.case import Case
+from ..core.checks import Probe
+from ..core.domain import Domain, Outside
+from ..core.operation import Operation
+from ..core.result import Status
+from ..core.trial import Trial
+from ..core.verdict import Obstacle
+from .caller import Caller
+
+_MOST_VALUES, _MOST_COMBINATIONS = 16, 64
+_LARGEST = 2**25  # product of a probe's sizes
+
+
+def declared_probes(op: Operation, declared: Domain, seed: int) -> Iterator[Probe]:
+    """A plain case at each combination of the declared values. Of many, each value once and then a sample."""
+    columns = [_telling(values) for values in declared.allowed.values()]
+    combinations = list(itertools.islice(itertools.product(*columns), 100_000))
+    if len(combinations) > _MOST_COMBINATIONS:
+        first = combinations[0]
+        singles = [(*first[:at], value, *first[at + 1 :]) for at, column in enumerate(columns) for value in column]
+        sampled = random.Random(seed).sample(combinations, _MOST_COMBINATIONS)
+        combinations = list(dict.fromkeys([*singles, *sampled, combinations[-1]]))
+    for combination in combinations:
+        values = dict(zip(declared.allowed, combination))
+        name = ", ".join(f"{name} = {value}" for name, value in values.items())
+        yield Probe("declared domain", name, partial(_at, op, values, seed), about=tuple(values))
+
+
+def _telling(values: Sequence[Any]) -> Sequence[Any]:
+    """Of a long range only the ends, since the probes of each size cover its inside."""
+    return (values[0], values[-1]) if isinstance(values, range) and len(values) > _MOST_VALUES else values
+
+
+def _at(op: Operation, values: Mapping[str, Any], seed: int, dtype: str = "float64") -> Call:
+    """A plain call with these sizes and settings, or `Outside` if they do not go together."""
+    checks = op.require_checks()
+    sizes = {
+        axis: values.get(axis, 3 if axis == op.case.batch_name else size) for axis, size in checks.smallest.items()
+    }
+    if math.prod(checks.fit(sizes).values()) > _LARGEST:
+        raise TooLarge("it is too large for a probe; check it as a case of your own")
+    return Domain.at(values).moved(Call(op.plain_case(sizes, seed, dtype)))
+
+
+def plain_at(caller: Caller, like: Case, changes: Mapping[str, Any]) -> Trial:
+    """The kernel on a plain case with the sizes and settings of another, but for these."""
+    try:
+        return caller.run_as_accepted(_at(like.operation, {**like.sizes, **like.settings, **changes}, 0, like.dtype))
+    except (Outside, TooLarge) as error:
+        return Trial.not_run(Call(like), Obstacle.OUTSIDE, str(error))
+
+
+def refused_for(caller: Caller, case: Case) -> list[str]:
+    """The declared sizes and settings for which the kernel refuses a case; none if it has another reason.
+
+    A plain case like it must be refused too, and be answered once these take values that the kernel is known to take.
+    """
+    known = caller.answered
+    if known is None or not caller.declared or caller.declared.strays(case):
+        return []
+    mine, good = case.sizes | case.settings, known.sizes | known.settings
+    names = [name for name in caller.declared.allowed if mine[name] != good[name]]
+    if not names or plain_at(caller, case, {}).obstacle is not Obstacle.REFUSED:
+        return []
+    for changed in (*([name] for name in names), names):
+        if plain_at(caller, case, {name: good[name] for name in changed}).parts:
+            return changed
+    return []
+
+
+def reneged(refused: Trial) -> Trial:
+    """A refusal, as the failure that it is inside a declared domain."""
+    return refused.with_result(replace(refused.result, status=Status.RENEGED))

@@ -1,0 +1,236 @@
+"""Before the probes: how does this kernel want to be called? Another signature is adopted only on clear evidence."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from typing import Any
+
+from ..backend.subject import Subject
+from ..core.case import Case
+from ..core.domain import Domain
+from ..core.judge import Terms
+from ..core.result import Status
+from ..core.signature import Signature
+from ..core.trial import Trial
+from ..running.errors import is_device_error
+from .attempts import Attempt, Tryout, is_understood
+from .guesses import Guess, guesses, may_mean_something_else
+
+_MOST_DEATHS = 4  # each costs a process
+
+
+class Doubt(Enum):
+    """Why no signature was adopted."""
+
+    NONE = auto()
+    REFUSES = auto()  # under every one. The probes still run, since it may take other input
+    BREAKS = auto()  # with an error that nobody raises on purpose
+    FITS_NONE = auto()  # it answers only under guesses, and is wrong under all of them
+    OTHER_VARIANT = auto()  # it is right for a variant that was not asked for
+
+
+@dataclass(frozen=True, eq=False)
+class Discovery:
+    """How a kernel is called, or why that is not known."""
+
+    signature: Signature
+    built_in: Domain = field(default_factory=Domain)
+    doubt: Doubt = Doubt.NONE
+    trials: tuple[Trial, ...] = ()  # under that signature
+    first_guess: bool = True  # so the calls were fair ones, and their failures count
+    misread: bool = False  # under the first guess it gave wrong numbers, and no error
+    variant: Mapping[str, Any] = field(default_factory=dict)  # the settings that it is right for, if OTHER_VARIANT
+    domain: Domain = field(default_factory=Domain)  # of the trials
+
+    @property
+    def blocks(self) -> bool:
+        """Whether a probe that failed would prove nothing."""
+        return self.doubt not in (Doubt.NONE, Doubt.REFUSES)
+
+    @property
+    def answered(self) -> Case | None:
+        """An input that the kernel takes."""
+        return next((trial.call.case for trial in self.trials if trial.parts), None)
+
+
+def discover(
+    subject: Subject,
+    declared: Domain,
+    usual: Domain,
+    own: Sequence[Case],
+    dtypes: Sequence[str],
+    terms: Terms,
+    seed: int,
+) -> Discovery:
+    """Try at the settings of the user's own cases, in the dtypes in turn. Go further only if all that is refused."""
+    inputs = subject.op.choices.inputs
+    if inputs is None:
+        return Discovery(subject.signature, domain=usual | declared)
+    candidates, silent = guesses(subject, declared, usual), []
+    domains = [usual | declared, *([declared] if usual else []), *([Domain()] if declared else [])]
+    for domain, dtype in itertools.product(domains, dtypes):
+        tryout = Tryout(subject, [case.cast(dtype) for case in inputs(seed)], domain, terms)
+        search = _Search(tryout)
+        search.run(candidates)
+        if search.heard or tryout.deaths:
+            return replace(search.conclusion(declared, own), domain=domain)
+        silent.append(search.attempts)
+    return replace(_of_silence(subject, silent[0]), domain=domains[0])
+
+
+def _of_silence(subject: Subject, attempts: list[Attempt]) -> Discovery:
+    """Show the first call that Python could make at all."""
+    raised = [each for each in attempts if each.trials and each.trials[0].result.error]
+    shown = (raised or attempts)[0]
+    broke = [trial.result for trial in shown.trials if trial.result.status is Status.BROKE]
+    doubt = Doubt.BREAKS if broke else Doubt.REFUSES
+    if subject.backend.library or any(is_device_error(result.message) for result in broke):
+        doubt = Doubt.NONE
+    return Discovery(shown.guess.signature, shown.guess.built_in, doubt, shown.trials, first_guess=False)
+
+
+@dataclass
+class _Search:
+    tryout: Tryout
+    attempts: list[Attempt] = field(default_factory=list)
+    best: Attempt | None = None  # the one to beat, which is right on some input
+
+    @property
+    def heard(self) -> bool:
+        return any(attempt.answered for attempt in self.attempts)
+
+    def run(self, candidates: list[Guess]) -> None:
+        """Until one is right on every input."""
+        for guess in candidates:
+            if self._is_pointless(guess):
+                continue
+            attempt = self._try(guess)
+            for other in self.tryout.other_returns(attempt):
+                self._try(other)
+            if self.best and self.best.right == len(self.best.trials):
+                return
+            stuck = any(trial.result.status is Status.TIMED_OUT for trial in attempt.trials)
+            if stuck or self.tryout.deaths >= _MOST_DEATHS:
+                return
+
+    def _is_pointless(self, guess: Guess) -> bool:
+        """A kernel that is right anywhere has its integers. One that answers with all its arguments takes them."""
+        if not self.attempts:
+            return False
+        if self.best and guess.signature.integers != self.best.guess.signature.integers:
+            return True
+        heard = next((attempt.guess.signature for attempt in self.attempts if attempt.answered), None)
+        if heard is None:
+            return False
+        left_out = set(heard.arguments) - set(guess.signature.arguments)
+        return not left_out <= set(may_mean_something_else(self.tryout.subject, heard))
+
+    def _try(self, guess: Guess) -> Attempt:
+        attempt = self.tryout.attempt(guess, flawless=self.best is not None)
+        if attempt.right:
+            attempt = replace(attempt, trials=(*attempt.trials, *self._at_other_settings(guess)))
+        self.attempts.append(attempt)
+        if attempt.right and (self.best is None or self._replaces(attempt, self.best)):
+            self.best = attempt
+        return attempt
+
+    def _at_other_settings(self, guess: Guess) -> Iterator[Trial]:
+        """A default value tells nothing where it lands in a parameter that may mean something else."""
+        tryout = self.tryout
+        for name in may_mean_something_else(tryout.subject, guess.signature):
+            others = Domain.at({name: tryout.subject.op.choices.built_in[name][1]})
+            if name not in tryout.domain and (trial := tryout.run(replace(guess, built_in=others), tryout.cases[0])):
+                yield trial
+
+    def _replaces(self, attempt: Attempt, best: Attempt) -> bool:
+        """It must be flawless, and explain the wrong answers. Else the kernel takes both forms, and one is faulty."""
+        if attempt.wrong or attempt.right < best.right + (not best.wrong):
+            return False
+        if not any(trial.parts for trial in best.wrong):
+            return True
+        signature, choices = attempt.guess.signature, self.tryout.subject.op.choices
+        for choice in choices.chosen(signature.choices):
+            if choice.lookalike and choice not in choices.chosen(best.guess.signature.choices):
+                steps = tuple(choice.lookalike if step is choice.step else step for step in signature.steps)
+                disguised = replace(attempt.guess, signature=replace(signature, steps=steps))
+                return bool(self.tryout.attempt(disguised, flawless=True).right == attempt.right)
+        return True
+
+    def conclusion(self, declared: Domain, own: Sequence[Case]) -> Discovery:
+        """Right on some input, or near on most, is evidence. Without any, only a certain guess can accuse."""
+        heard = [attempt for attempt in self.attempts if attempt.answered]
+        shapely = [attempt for attempt in heard if attempt.measured]
+        if self.best is None:
+            for attempt, variant in itertools.product(shapely, _variants(self.tryout, declared)):
+                if all(_fits(trial, variant) for trial in attempt.measured):
+                    return self._adopt(attempt, Doubt.OTHER_VARIANT, variant)
+        near = sorted((attempt for attempt in shapely if attempt.is_near), key=lambda each: each.distance)
+        died = [attempt for attempt in self.attempts[:1] if attempt.trials and attempt.trials[-1].result.fatal]
+        certain = [attempt for attempt in (*shapely, *heard, *died) if attempt.guess.certain]
+        if self.best:
+            return self._adopt(self._as_held(self.best, own))
+        if near or certain:
+            return self._adopt((near or certain)[0])
+        nearest = min(shapely or heard or self.attempts, key=lambda each: each.distance)
+        return self._adopt(nearest, Doubt.FITS_NONE if heard else Doubt.BREAKS)
+
+    def _as_held(self, best: Attempt, own: Sequence[Case]) -> Attempt:
+        """A kernel that takes the user's targets in the form that they had gets them so. It may run other code then."""
+        subject = self.tryout.subject
+        for choice in subject.op.choices.forms:
+            held = own and all(case.held.choices.get(choice.keyword) == choice.value for case in own)
+            is_open = (
+                choice.keyword not in subject.stated and best.guess.signature.choices[choice.keyword] != choice.value
+            )
+            if held and is_open and choice.lookalike and not best.wrong:
+                attempt = self.tryout.attempt(self.tryout.changed(best.guess, **{choice.keyword: choice.value}))
+                self.attempts.append(attempt)
+                best = attempt if attempt.right == len(self.tryout.cases) else best
+        return best
+
+    def _adopt(
+        self, attempt: Attempt, doubt: Doubt = Doubt.NONE, variant: Mapping[str, Any] | None = None
+    ) -> Discovery:
+        first, guess = self.attempts[0], attempt.guess
+        if doubt is Doubt.NONE:
+            if any(_may_have_done_harm(each, guess) for each in self.attempts):
+                self.tryout.subject.runner.restart()
+            guess = self._with_conventions(attempt)
+        other_forms = first.guess.signature.choices != attempt.guess.signature.choices
+        misread = other_forms and any(trial.parts for trial in first.wrong)
+        return Discovery(
+            guess.signature, guess.built_in, doubt, attempt.trials, attempt is first, misread, variant or {}
+        )
+
+    def _with_conventions(self, attempt: Attempt) -> Guess:
+        """The choices that change nothing in a call, and that show only on scores which are not normalised."""
+        guess, case, subject = attempt.guess, self.tryout.cases[0], self.tryout.subject
+        for choice in subject.op.choices.forms:
+            if choice.convention and choice.keyword not in subject.stated and attempt.measured:
+                trial = self.tryout.run(guess, case.with_values(case.values + 2))
+                if trial and choice.convention in trial.conventions:
+                    guess = self.tryout.changed(guess, **{choice.keyword: choice.value})
+        return guess
+
+
+def _may_have_done_harm(attempt: Attempt, adopted: Guess) -> bool:
+    """A kernel that misreads its input may write where it should not."""
+    mine, theirs = attempt.guess.signature, adopted.signature
+    return attempt.answered and (mine.arguments, mine.steps, mine.integers) != (
+        theirs.arguments,
+        theirs.steps,
+        theirs.integers,
+    )
+
+
+def _variants(tryout: Tryout, declared: Domain) -> Iterator[dict[str, Any]]:
+    """Each other word for a variant, alone and then with each flag set."""
+    fields = [each for each in tryout.subject.op.case.declared() if each.name not in declared]
+    flags: list[dict[str, Any]] = [{}, *({each.name: True} for each in fields if each.convert is bool)]
+    for declared_field, flag in itertools.product(fields, flags):
+        yield from ({declared_field.name: word, **flag} for word in declared_field.among[1:])
+
+
+def _fits(trial: Trial, variant: Mapping[str, Any]) -> bool:
+    return is_understood(trial.as_answer_to(trial.call.on(trial.call.case.changed(**variant))))

@@ -1,0 +1,130 @@
+"""The signatures that a kernel may have, as far as its parameters and the user's word leave that open."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ..backend.adapt import INTEGER_TYPES, fields_of, signature_of
+from ..backend.subject import Subject
+from ..core.case import Field, Kind, plain_name
+from ..core.domain import Domain
+from ..core.operation import Operation
+from ..core.signature import Signature
+from ..running.parameters import Parameters
+
+_MOST_VALUES = 16  # of one built-in setting
+
+
+@dataclass(frozen=True, eq=False)
+class Guess:
+    """One way to call a kernel."""
+
+    keywords: Mapping[str, Any]  # as `adapt` takes them
+    signature: Signature
+    built_in: Domain  # the settings that it is not given, and the sizes that go with them
+    departures: int  # in how many ways it differs from the first guess
+    certain: bool  # nothing in it is a guess, so that a wrong answer is the kernel's fault
+
+
+def guesses(subject: Subject, declared: Domain, usual: Domain) -> list[Guess]:
+    """The likeliest first: that is the documented or stated one, if the parameters allow it.
+
+    declared, usual: the domain that the user gave, and that of their own cases.
+    """
+    op, stated = subject.op, subject.stated
+    open_to = {keyword: values for keyword, values in _alternatives(subject).items() if keyword not in stated}
+    found = []
+    for combination in itertools.product(*map(enumerate, open_to.values())):
+        keywords = {**stated, **{keyword: value for keyword, (_, value) in zip(open_to, combination)}}
+        signature = signature_of(op, keywords, subject.parameters)
+        lacking = [each for each in fields_of(op) if each.name not in signature.arguments]
+        departures = sum(position > 0 for position, _ in combination)
+        settled = "arguments" in stated or all(declared.fixes(each.name) for each in lacking)
+        for values in itertools.product(*(_values(subject, each, declared, usual) for each in lacking)):
+            built_in = _sizes_of_module(subject) | Domain.at(dict(zip((each.name for each in lacking), values)))
+            found.append(
+                Guess(keywords, signature, built_in if lacking else Domain(), departures, settled and not departures)
+            )
+    return sorted(found, key=lambda guess: guess.departures)
+
+
+def _alternatives(subject: Subject) -> dict[str, list[Any]]:
+    """For each keyword of `adapt` but `returns`, the values to try. A built-in backend has the documented ones."""
+    op = subject.op
+    if subject.backend.library:
+        return {}
+    found: dict[str, list[Any]] = {"arguments": list(dict.fromkeys(_argument_lists(op, subject.parameters)))}
+    for keyword, documented in op.choices.documented.items():
+        found[keyword] = [documented, *(choice.value for choice in op.choices.of(keyword) if choice.step)]
+    if tensors := [each.name for each in fields_of(op) if each.kind is Kind.INTEGERS]:
+        wide = INTEGER_TYPES[1]
+        found["integers"] = [*INTEGER_TYPES, {tensors[0]: wide}, dict.fromkeys(tensors[1:], wide)]
+    return found
+
+
+def _argument_lists(op: Operation, parameters: Parameters) -> Iterator[tuple[str, ...]]:
+    """In the order of its parameters' names, in the documented order, and with the two lengths swapped."""
+    fields = fields_of(op)
+    for kept in _settings_taken(op, parameters):
+        chosen = [each for each in fields if each.kind is not Kind.SETTING or each in kept]
+        places = [_place(each, parameters) for each in chosen]
+        if None not in places and len(set(places)) == len(places):
+            yield tuple(name for _, name in sorted(zip(places, (each.name for each in chosen))))
+        names = [each.name for each in chosen]
+        yield tuple(names)
+        lengths = [each.name for each in chosen if each.kind is Kind.INTEGERS and len(each.axes) == 1]
+        yield tuple(dict(zip(lengths, reversed(lengths))).get(name, name) for name in names)
+
+
+def _place(field: Field, parameters: Parameters) -> int | None:
+    """The position of the parameter that is named after a field. A partial's keyword is built in."""
+    for position, parameter in enumerate(parameters.listed):
+        spelt_out = field.kind is Kind.SETTING and len(field.name) > 1 and field.name in plain_name(parameter.name)
+        if (field.is_called(parameter.name) or spelt_out) and parameter.name not in parameters.bound:
+            return position
+    return None
+
+
+def _settings_taken(op: Operation, parameters: Parameters) -> Iterator[list[Field]]:
+    """The most first. One with a parameter of its own is always passed, so that to ignore it stays a fault."""
+    fields, slots = fields_of(op), parameters.positional
+    settings = [each for each in fields if each.kind is Kind.SETTING]
+    claimed = {_place(each, parameters) for each in settings}
+    taken, doubtful = [], []
+    for setting in settings:
+        position = fields.index(setting)
+        has_slot = position < len(slots) and position not in claimed
+        if _place(setting, parameters) is not None or (has_slot and not slots[position].default):
+            taken.append(setting)
+        elif has_slot or (parameters.more_by_position and position >= len(slots)):
+            doubtful.append(setting)
+    for count in range(len(doubtful), -1, -1):
+        yield taken + doubtful[:count]
+
+
+def may_mean_something_else(subject: Subject, signature: Signature) -> list[str]:
+    """The settings that land in an optional parameter of another name, as a blank in `clamp=-1`."""
+    if "arguments" in subject.stated or subject.backend.library:
+        return []
+    fields = {each.name: each for each in fields_of(subject.op)}
+    return [
+        name
+        for name, slot in zip(signature.positional, subject.parameters.positional)
+        if fields[name].kind is Kind.SETTING and slot.default and _place(fields[name], subject.parameters) is None
+    ]
+
+
+def _values(subject: Subject, setting: Field, declared: Domain, usual: Domain) -> list[Any]:
+    """A built-in setting is as declared; or as the module keeps it, as is common, or as in the user's case."""
+    if setting.name in declared:
+        return list(declared.allowed[setting.name][:_MOST_VALUES])
+    attributes = subject.parameters.attributes.items()
+    kept = [value for name, value in attributes if setting.is_called(name) and type(value) is setting.convert]
+    common = subject.op.choices.built_in.get(setting.name, (setting.default,))
+    return list(dict.fromkeys([*kept, *common, *usual.allowed.get(setting.name, ())]))
+
+
+def _sizes_of_module(subject: Subject) -> Domain:
+    kept, places = subject.parameters.attributes, subject.op.choices.attributes
+    return Domain.at({size: kept[name] for size, names in places.items() for name in names if kept.get(name, 0) > 0})

@@ -1,0 +1,58 @@
+"""The sizes and settings of the user's own cases, which a kernel may be built for although nobody declared that."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from ..core.arrays import TooLarge
+from ..core.call import Call
+from ..core.case import Case
+from ..core.checks import Probe, Role
+from ..core.domain import Domain, Outside
+from .caller import Caller
+from .declared import plain_at
+
+
+def usual_domain(case: Case, declared: Domain) -> Domain:
+    """What a model fixes: the settings, and sizes such as the classes. Whatever is declared is left to that."""
+    sizes = {axis: case.sizes[axis] for axis in case.operation.require_checks().model_sizes}
+    usual = Domain.at(sizes | case.settings).without(declared.allowed)
+    try:
+        (usual | declared).moved(Call(case.operation.plain_case()))
+    except (Outside, TooLarge):  # as with a single class
+        return Domain()
+    return usual
+
+
+def at_own_settings(probes: Sequence[Probe], cases: Sequence[Case], fixed: Domain) -> list[Probe]:
+    """The basic probes take the settings of the cases in turn, within what is declared or built in."""
+    domains = [usual_domain(case, fixed) | fixed for case in cases]
+    return [
+        replace(probe, make=partial(_moved, probe, domains[index % len(domains)]))
+        if probe.role is Role.BASIC
+        else probe
+        for index, probe in enumerate(probes)
+    ]
+
+
+def _moved(probe: Probe, domain: Domain) -> Call:
+    return domain.moved(probe.make())
+
+
+def needed_domain(caller: Caller, cases: Sequence[Case]) -> Domain:
+    """Where experiments on a failure can be trusted: all the user's cases are inside, and so is no other fault.
+
+    A setting of theirs is kept if a plain case, which is right with it, fails without it.
+    """
+    domain = caller.domain.without(name for case in cases for name in caller.domain.strays(case))
+    like = caller.answered
+    if not cases or like is None or not plain_at(caller, like, {}).right:
+        return domain
+    usual, op = usual_domain(cases[0], caller.domain), caller.subject.op
+    for name, (value,) in usual.allowed.items():
+        least = op.require_checks().smallest.get(name)
+        others = [least, 2 * least] if least else op.choices.built_in.get(name, ())
+        other = next((each for each in others if each != value), None)
+        if other is not None and like.keeps_to(name, (value,)) and plain_at(caller, like, {name: other}).failed:
+            domain |= Domain({name: tuple(sorted({(case.sizes | case.settings)[name] for case in cases}))})
+    return domain

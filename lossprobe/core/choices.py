@@ -1,0 +1,45 @@
+"""The ways in which an operation's kernels usually differ in signature."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from .case import Case
+from .result import Item
+from .signature import Returns, Step
+from .verdict import Cause
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One value of one keyword of `adapt`."""
+
+    keyword: str
+    value: str
+    words: str
+    step: Step | None = None  # what it takes to call such a kernel
+    convention: Cause | None = None  # by which the judge knows such a kernel, on scores that are not normalised
+    lookalike: Step | None = None  # the memory that `step` gives, in the documented shape
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What `adapt` accepts, and what `check` tries. With none, a kernel must have the documented signature."""
+
+    forms: tuple[Choice, ...] = ()  # for each keyword, the documented one first
+    returns: tuple[Returns, ...] = ()
+    guess_returns: Callable[[Any, tuple[Item, ...]], Iterable[tuple[str | None, ...]]] | None = None  # likeliest first
+    inputs: Callable[[int], list[Case]] | None = None  # tiny ones that tell signatures apart; the first tells most
+    built_in: Mapping[str, tuple[object, ...]] = field(default_factory=dict)  # the usual values of each setting
+    attributes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # where a module keeps a size
+
+    def of(self, keyword: str) -> list[Choice]:
+        return [choice for choice in self.forms if choice.keyword == keyword]
+
+    @property
+    def documented(self) -> dict[str, str]:
+        return {choice.keyword: self.of(choice.keyword)[0].value for choice in self.forms}
+
+    def chosen(self, values: Mapping[str, str]) -> list[Choice]:
+        """In the order in which their steps are taken."""
+        return [choice for choice in self.forms if values.get(choice.keyword) == choice.value]

@@ -1,0 +1,111 @@
+"""How one kernel wants to be called, as plain data that a child can act on and a reproducer can spell out."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from .kernel import Kernel
+
+
+@dataclass(frozen=True)
+class Step:
+    """One argument, put into the form that the kernel takes."""
+
+    function: Kernel
+    reads: tuple[str, ...]  # the fields that it is given. Its result takes the place of the first
+    back: Kernel | None = None  # for a gradient that the kernel returns: (that gradient, our scores) -> ours
+
+
+@dataclass(frozen=True)
+class Returns:
+    """Some things that a kernel may return, from which the operation's outputs can be had."""
+
+    names: tuple[str, ...]
+    function: Kernel | None = None  # of those tensors and `reads`; None if they are the outputs
+    reads: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Signature:
+    """Its arguments, their forms and types, and what it returns."""
+
+    arguments: tuple[str, ...]  # the fields that the kernel gets, in its order
+    by_name: Mapping[str, str] = field(default_factory=dict)  # those that go as keywords, with its names for them
+    choices: Mapping[str, str] = field(default_factory=dict)  # as in {"layout": "batch-first"}
+    steps: tuple[Step, ...] = ()  # that those choices take
+    integers: Mapping[str, str] = field(default_factory=dict)  # the dtype of each integer tensor
+    returns: tuple[str | None, ...] = ()  # what each returned item is; empty if that is as documented
+    reader: Returns | None = None  # of those items
+
+    @property
+    def positional(self) -> list[str]:
+        return [name for name in self.arguments if name not in self.by_name]
+
+    @property
+    def picks(self) -> list[int]:
+        """The positions of the returned items that count."""
+        return [self.returns.index(name) for name in self.reader.names] if self.reader else []
+
+    def translated(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """The inputs, by field, as the kernel takes them."""
+        passed = dict(inputs)
+        for step in self.steps:
+            passed[step.reads[0]] = step.function(*(passed[name] for name in step.reads))
+        return passed
+
+    def call(self, kernel: Kernel, passed: Mapping[str, Any], keywords: Mapping[str, object]) -> Any:
+        """What the kernel returns for translated inputs."""
+        named = {theirs: passed[ours] for ours, theirs in self.by_name.items()}
+        return kernel(*(passed[name] for name in self.positional), **named, **keywords)
+
+    def picked(self, returned: Any) -> Any:
+        """Only the items that count, in our order. If some are missing, all that there are."""
+        items = items_of(returned)
+        if self.reader is None or max(self.picks) >= len(items):
+            return returned
+        chosen = tuple(items[position] for position in self.picks)
+        return chosen if len(chosen) > 1 else chosen[0]
+
+    @property
+    def converts_outputs(self) -> bool:
+        return bool(self.reader and self.reader.function) or any(step.back for step in self.steps)
+
+    def restored(self, outputs: list[Any], inputs: Mapping[str, Any]) -> list[Any]:
+        """The tensors that the kernel returned, as the documented signature has them. The second may be a gradient."""
+        if self.reader and self.reader.function:
+            return list(self.reader.function(*outputs, *(inputs[name] for name in self.reader.reads)))
+        for step in reversed(self.steps):
+            if step.back and len(outputs) == 2:
+                outputs = [outputs[0], step.back(outputs[1], inputs[step.reads[0]])]
+        return outputs
+
+
+def items_of(returned: Any) -> list[Any]:
+    """The things that a kernel returned: one, or those of a tuple, a list or a dict."""
+    if isinstance(returned, Mapping):
+        return list(returned.values())
+    return list(returned) if isinstance(returned, (tuple, list)) else [returned]
+
+
+@dataclass(frozen=True)
+class Stated:
+    """A kernel whose signature the user has stated. Called directly, it has the documented one."""
+
+    kernel: Kernel
+    op: str
+    keywords: Mapping[str, Any]  # those of `adapt` that were given
+    documented: Signature = field(repr=False)
+    signature: Signature = field(repr=False)
+
+    def __call__(self, *arguments: Any, **options: object) -> object:
+        import torch
+
+        inputs = dict(zip(self.documented.arguments, arguments))
+        if "integers" in self.keywords:
+            inputs.update({name: inputs[name].to(getattr(torch, to)) for name, to in self.signature.integers.items()})
+        returned = self.signature.picked(self.signature.call(self.kernel, self.signature.translated(inputs), options))
+        if not (isinstance(returned, (tuple, list)) and self.signature.converts_outputs):
+            return returned
+        return tuple(self.signature.restored([torch.as_tensor(item) for item in returned], inputs))

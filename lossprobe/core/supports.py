@@ -1,0 +1,73 @@
+"""Reading `supports`, as people write it in Python, in a shell and in a notebook's form."""
+
+import ast
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from .arrays import TooLarge, integer
+from .call import Call
+from .case import Field, Kind, plain_name
+from .domain import Domain, Outside
+from .operation import Operation
+
+_SPAN = re.compile(r"(\d+)\s*(?:\.\.|-)\s*(\d+)")
+_RANGE = re.compile(r"range\((\d+(?:,\s*\d+){0,2})\)")
+_OTHER_NAMES = {"targetlength": "labels", "batchsize": "batch", "numexperts": "experts", "numclasses": "classes"}
+
+
+def read_supports(op: Operation, supports: Mapping[str, object] | None) -> Domain:
+    """Each size or setting has a value, a list, a range, or text such as "64,128" or "1..8"."""
+    if not supports:
+        return Domain()
+    if not isinstance(supports, Mapping):
+        raise ValueError(f'supports is a dict, as in {{"k": [1, 2]}}, not {type(supports).__name__}')
+    settings = {each.name: each for each in op.case.declared() if each.kind is Kind.SETTING}
+    known = list(dict.fromkeys([*op.require_checks().smallest, *settings]))
+    allowed = {}
+    for key, given in supports.items():
+        aliased = [each.name for each in settings.values() if each.is_called(str(key))]
+        name = aliased[0] if aliased else _OTHER_NAMES.get(plain_name(str(key)), str(key).lower())
+        if name not in known:
+            raise ValueError(f"supports names {key!r}, but the sizes and settings of {op.name} are {', '.join(known)}")
+        allowed[name] = _values(name, settings.get(name), _from_text(given) if isinstance(given, str) else given)
+    domain = Domain(allowed)
+    try:
+        domain.moved(Call(op.plain_case()))
+    except (Outside, TooLarge) as error:
+        raise ValueError(f"no probe fits supports: {error}") from None
+    return domain
+
+
+def _from_text(text: str) -> object:
+    text = text.strip()
+    if span := _SPAN.fullmatch(text):
+        return range(int(span[1]), int(span[2]) + 1)
+    if written := _RANGE.fullmatch(text):
+        return range(*map(int, written[1].split(",")))
+    if re.search(r"\d,0\d\d", text):
+        raise ValueError(f"in supports, a comma separates values, so write {text!r} without one")
+    return [read_value(word) for word in text.strip("[]()").split(",") if word.strip()]
+
+
+def read_value(text: str) -> Any:
+    """A number, a list, True, False or None in any letter case; or else the word itself."""
+    try:
+        return ast.literal_eval(text.strip().capitalize())
+    except (ValueError, SyntaxError):
+        return text.strip()
+
+
+def _values(name: str, setting: Field | None, given: Any) -> Sequence[Any]:
+    def read(value: object) -> Any:
+        return setting.read(value) if setting else integer(name, value, least=0)
+
+    if hasattr(given, "tolist"):
+        given = given.tolist()
+    if isinstance(given, range) and (setting is None or setting.convert is int):
+        values: Sequence[Any] = given if given.step > 0 else given[::-1]
+    else:
+        values = tuple(sorted(set(map(read, given if isinstance(given, Iterable) else [given]))))
+    if not values:
+        raise ValueError(f"supports allows no value of {name}")
+    return values

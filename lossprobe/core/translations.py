@@ -1,0 +1,63 @@
+"""Between the documented signature and other usual ones. These functions are pasted into reproducers."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+def swapped(x: Tensor) -> Tensor:
+    """Time first for batch first, or the reverse, as a tensor that was made so."""
+    return x.transpose(0, 1).contiguous()
+
+
+def swapped_back(grad: Tensor, x: Tensor) -> Tensor:
+    """The gradient of `x`, from that of `swapped(x)`."""
+    return grad.transpose(0, 1) if grad.dim() > 1 else grad
+
+
+def concatenated(rows: Tensor, lengths: Tensor) -> Tensor:
+    """Padded rows [N, U] end to end, without their padding."""
+    import torch
+
+    return rows[torch.arange(rows.shape[1], device=rows.device) < lengths[:, None]]
+
+
+def concatenated_in_place(rows: Tensor, lengths: Tensor) -> Tensor:
+    """In the padded shape [N, U], but with the memory of `concatenated`."""
+    import torch
+
+    flat = concatenated(rows, lengths)
+    return torch.cat([flat, flat[-1:].repeat(rows.numel() - len(flat))]).reshape(rows.shape)
+
+
+def normalised(x: Tensor) -> Tensor:
+    """A log-softmax. Rows that have none, such as NaN padding, stay as they are, and so do log-probabilities."""
+    import torch
+
+    defined = x.amax(-1, keepdim=True).isfinite()
+    log_probs, step = x.where(defined, x.new_zeros(1)).log_softmax(-1).where(defined, x), torch.finfo(x.dtype).eps
+    if torch.allclose(log_probs, x, rtol=2 * step, atol=2 * step, equal_nan=True):
+        log_probs.detach().copy_(x.detach())
+    return log_probs
+
+
+def through_log_softmax(grad: Tensor, x: Tensor) -> Tensor:
+    """The gradient of `x`, from that of `normalised(x)`."""
+    if grad.shape != x.shape:
+        return grad
+    probs = x.detach().to(grad.device).softmax(-1).nan_to_num()
+    return grad - probs * grad.sum(-1, keepdim=True)
+
+
+def from_mask(weights: Tensor, mask: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """The k weights under each row of a mask, and their ids. Where it marks another number, the ids are -1."""
+    ids = (mask != 0).int().topk(k).indices
+    return weights.gather(1, ids), ids.masked_fill((mask != 0).sum(1, keepdim=True) != k, -1)
+
+
+def from_dense(weights: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
+    """The weights at these ids, out of one for every expert."""
+    return weights.gather(1, ids.long().clamp(0, weights.shape[1] - 1)), ids

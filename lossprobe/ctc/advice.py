@@ -1,0 +1,50 @@
+"""What surprises people about torch's CTC gradient, on their own batch."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..core.arrays import Array
+from ..core.checks import Advice, Habits
+from ..sequence import advice as general
+from .case import Case
+from .reference import TORCH_FORM
+
+_SHOWN = 6  # classes
+
+
+def advice(case: Case, habits: Habits | None) -> list[Advice]:
+    """That of any loss over frames and labels, and then NaN from -inf, and why gradcheck fails."""
+    return [*general.advice(case, habits), *_minus_infinity(case, habits), *_gradcheck(case, habits)]
+
+
+def _minus_infinity(case: Case, habits: Habits | None) -> Iterator[Advice]:
+    """A mask is no mistake for a kernel that is seen to take it."""
+    if habits and not (habits.trial and habits.trial.failed):
+        return
+    for sample, frame in np.argwhere(np.isneginf(case.scores).any(-1) & case.live)[:1]:
+        yield Advice(
+            f"Sample {sample} holds -inf in frame {frame}, where torch's gradient is NaN although its loss is right. "
+            "Mask the logits with a finite number such as -1e4, and use log_softmax rather than log(softmax(x))."
+        )
+
+
+def _gradcheck(case: Case, habits: Habits | None) -> Iterator[Advice]:
+    trial = habits.trial if habits else None
+    if not (trial and trial.right and trial.form == TORCH_FORM and general.takes_log_probs(case, habits)):
+        return
+    part = trial.parts["grad"]
+    scales = np.broadcast_to(part.scale, part.observed.shape)[0, :, 0]
+    for sample in np.flatnonzero((scales > 0) & (case.frames > 0))[:1]:
+        given, true = _listed(part.observed[0, sample]), _listed(trial.exact.grad[0, sample] * scales[sample])
+        yield Advice(
+            f"In frame 0 of sample {sample} the kernel returns the gradient {given}, where the derivative is {true}. "
+            "Like torch, it adds exp(log_probs), which is right only through a log-softmax. So training is right, but "
+            "gradcheck fails unless you check the log_softmax and the loss together.",
+            amiss=False,
+        )
+
+
+def _listed(row: Array) -> str:
+    shown = [f"{value + 0.0:.3g}" for value in row[:_SHOWN]]
+    return f"[{', '.join(shown)}{', …' if len(row) > _SHOWN else ''}]"

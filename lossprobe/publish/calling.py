@@ -1,0 +1,148 @@
+"""How a kernel was called, in words; and if that could not be worked out, what to do."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from ..backend.adapt import keywords_of, signature_of
+from ..backend.subject import Subject
+from ..checking.discover import Discovery, Doubt
+from ..checking.outcome import walk
+from ..checking.record import Record
+from ..core.case import Kind
+from ..core.domain import Domain
+from ..core.trial import Trial
+from ..core.verdict import Cause
+from .wording import first_line, joined, setting_words
+
+
+def called(record: Record) -> str:
+    """One sentence, as in "It was called with (gating, k), and returns (ids, weights)"."""
+    subject, signature = record.subject, record.subject.signature
+    forms = [choice.words for choice in subject.op.choices.chosen(signature.choices)]
+    if signature.integers:
+        forms.append(integer_words(signature.integers))
+    said = f"It was called with ({', '.join(signature.arguments)})"
+    if forms:
+        said += f": {', '.join(forms)}"
+    if record.discovery and (built_in := record.discovery.built_in):
+        said += f"; it has {_domain_words(subject, built_in)} built in"
+    if signature.returns:
+        said += f"; it returns ({', '.join(name or 'something else' for name in signature.returns)})"
+    elif any(Cause.REDUCTION in outcome.conventions for outcome in walk(record.outcomes)):
+        said += "; it reduces its loss"
+    return f"{said}."
+
+
+def was_worked_out(record: Record) -> bool:
+    """Whether the call differs from both the documented and the stated one."""
+    subject = record.subject
+    stated = signature_of(subject.op, subject.stated)
+    built_in = record.discovery and record.discovery.built_in.without(record.declared.allowed)
+    return bool(built_in) or keywords_of(subject.signature) != keywords_of(stated)
+
+
+def integer_words(types: Mapping[str, str]) -> str:
+    """As in "int32 integers", or "int64 targets and int32 input_lengths"."""
+    if len(set(types.values())) == 1:
+        return f"{next(iter(types.values()))} integers"
+    return joined(f"{dtype} {name}" for name, dtype in types.items())
+
+
+def calling_notes(record: Record) -> Iterator[str]:
+    """The signature, unless the headline has it, and the domain that the probes kept to."""
+    found = record.discovery
+    if found is None:
+        return
+    if is_unknown(record):
+        yield from _help(record, found)
+        return
+    if not was_worked_out(record):
+        yield called(record)
+    elif not record.subject.backend.library:
+        yield f"That signature was worked out by experiment. `compare` and `run` need it stated: {adapt_line(record)}"
+    if found.misread:
+        yield "Called as documented, it gives wrong numbers and no error. If it is meant to take that, this is a fault."
+    if record.declared:
+        yield f"As `supports` asks, the probes kept to {_domain_words(record.subject, record.declared)}."
+
+
+def is_unknown(record: Record) -> bool:
+    """Whether nothing was learnt, for want of a way to call the kernel."""
+    doubt = record.discovery.doubt if record.discovery else Doubt.NONE
+    return doubt is not Doubt.NONE and not any(each.right or each.failed for each in walk(record.outcomes))
+
+
+def unknown_sentence(record: Record) -> str:
+    """The headline of such a check."""
+    found, name = record.discovery, record.subject.backend.name
+    assert found
+    if found.doubt is Doubt.OTHER_VARIANT:
+        (setting, word), *_ = found.variant.items()
+        default = next(each.default for each in record.subject.op.case.declared() if each.name == setting)
+        return (
+            f"{name} is right for {setting} by {word}, and was checked for {default}. If {word} is meant, "
+            f"check it with {_supports_line(record, found.variant)}. If not, that is its fault, and "
+            f"{_supports_line(record, {setting: default})} gives the bug report."
+        )
+    detail = first_line(found.trials[0].detail) if found.trials else "no input fits its settings"
+    if found.doubt is Doubt.FITS_NONE:
+        return (
+            f"{name} answers, but is wrong under every usual signature, so it may be faulty or misunderstood. "
+            f"Under the nearest, {detail}."
+        )
+    return f"{name} could not be called with any usual signature. With the likeliest: {detail}."
+
+
+def _help(record: Record, found: Discovery) -> Iterator[str]:
+    if found.doubt is Doubt.OTHER_VARIANT:
+        yield called(record)
+        return
+    if found.trials:
+        yield f"It was passed {_passed(record.subject, found.trials[0])}."
+        if traceback := found.trials[0].result.traceback:
+            yield traceback
+    yield f"Edit this line to say how it wants to be called, and check what it returns: {adapt_line(record)}"
+    plain = record.subject.op.plain_case()
+    fixed = {axis: plain.sizes[axis] for axis in record.subject.op.require_checks().model_sizes}
+    example = fixed | {name: value for name, value in plain.settings.items() if name in plain.arguments}
+    yield f"If it is built for certain sizes or settings, declare them, as in {_supports_line(record, example)}."
+
+
+def _passed(subject: Subject, trial: Trial) -> str:
+    """Each argument as the kernel got it: a tensor's dtype and shape, with its values if they are few."""
+    import torch
+
+    case, dtypes = trial.call.case, subject.dtypes(trial.call.case)
+    inputs = {name: torch.tensor(value) if name in dtypes else value for name, value in case.arguments.items()}
+    passed, said = subject.signature.translated(inputs), []
+    for name in subject.signature.arguments:
+        value = passed[name]
+        if name not in dtypes:
+            said.append(f"{name} = {value!r}")
+        else:
+            listed = "" if value.is_floating_point() or value.numel() > 16 else f" = {value.tolist()}"
+            said.append(f"{name}: {dtypes[name]} of shape {list(value.shape)}{listed}")
+    return "; ".join(said)
+
+
+def adapt_line(record: Record) -> str:
+    """The call of `adapt` that states the signature in full."""
+    subject = record.subject
+    keywords = keywords_of(subject.signature)
+    if "returns" not in keywords and is_unknown(record) and not subject.op.differentiable:
+        keywords["returns"] = subject.op.choices.returns[0].names
+    spelt = ", ".join(f"{keyword}={value!r}" for keyword, value in keywords.items())
+    return f"lp.adapt({subject.op.name!r}, kernel, {spelt})".replace("'", '"')
+
+
+def _supports_line(record: Record, more: Mapping[str, Any]) -> str:
+    def spelt(values: Sequence[Any]) -> object:
+        return values if isinstance(values, range) else list(values) if values[1:] else values[0]
+
+    declared = {name: spelt(values) for name, values in record.declared.allowed.items()}
+    return f"supports={ {**more, **declared}!r}".replace("'", '"')
+
+
+def _domain_words(subject: Subject, domain: Domain) -> str:
+    settings = {each.name: each for each in subject.op.case.declared() if each.kind is Kind.SETTING}
+    return joined(setting_words(name, values, settings.get(name)) for name, values in domain.allowed.items())

@@ -1,0 +1,97 @@
+"""What Python can tell of a kernel without calling it."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from dataclasses import dataclass, field
+
+from ..core.kernel import Kernel
+from ..core.signature import Signature
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One of a function's parameters."""
+
+    name: str
+    by_position: bool
+    by_name: bool
+    default: str  # the name of its default's type, or "" if it has none
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """Those of a function, or of a torch module's `forward`. The defaults are for one that has no signature."""
+
+    listed: tuple[Parameter, ...] = ()
+    more_by_position: bool = True
+    more_by_name: bool = True
+    attributes: dict[str, int] = field(default_factory=dict)  # a module's numbers and flags, or a partial's
+    bound: tuple[str, ...] = ()  # the keywords of a partial
+
+    @property
+    def positional(self) -> list[Parameter]:
+        return [each for each in self.listed if each.by_position]
+
+
+@dataclass(frozen=True)
+class Keywords:
+    """The options that a kernel can be given."""
+
+    names: frozenset[str] = frozenset()
+    open_ended: bool = False  # it has **kwargs, or no signature at all, so only a call can tell
+
+    def may_take(self, name: str) -> bool:
+        return self.open_ended or name in self.names
+
+
+def parameters_of(kernel: Kernel) -> Parameters:
+    """A decorator's own parameters count, unless it only hands on *args."""
+    try:
+        found = _signature(kernel).parameters.values()
+        if any(each.kind is each.VAR_POSITIONAL for each in found):
+            found = _signature(kernel, follow_wrapped=True).parameters.values()
+    except (TypeError, ValueError):  # compiled functions have none
+        return Parameters()
+    listed = [
+        Parameter(
+            each.name,
+            by_position=each.kind is not each.KEYWORD_ONLY,
+            by_name=each.kind is not each.POSITIONAL_ONLY,
+            default="" if each.default is each.empty else type(each.default).__name__,
+        )
+        for each in found
+        if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+    ]
+    bound = kernel.keywords if isinstance(kernel, functools.partial) else {}
+    kept = {**getattr(getattr(kernel, "__self__", kernel), "__dict__", {}), **bound}
+    return Parameters(
+        tuple(listed),
+        more_by_position=any(each.kind is each.VAR_POSITIONAL for each in found),
+        more_by_name=any(each.kind is each.VAR_KEYWORD for each in found),
+        attributes={name: value for name, value in kept.items() if type(value) in (int, bool)},
+        bound=tuple(bound),
+    )
+
+
+def mismatch(kernel: Kernel, signature: Signature, keywords: list[str]) -> str:
+    """Why the kernel cannot be called in this way and with these keywords, or "" if it can."""
+    try:
+        own = _signature(kernel)
+    except (TypeError, ValueError):
+        return ""
+    named = [*signature.by_name.values(), *keywords]
+    try:
+        own.bind(*signature.positional, **dict.fromkeys(named))
+    except TypeError:
+        wanted = f"({', '.join(signature.positional)}) by position"
+        if named:
+            wanted += f" and ({', '.join(named)}) by name"
+        takes = ", ".join(own.parameters)
+        return f"a kernel must take the arguments {wanted}, but this one takes ({takes}); lp.adapt can state that"
+    return ""
+
+
+def _signature(kernel: Kernel, follow_wrapped: bool = False) -> inspect.Signature:
+    return inspect.signature(getattr(kernel, "forward", kernel), follow_wrapped=follow_wrapped)

@@ -1,0 +1,54 @@
+"""The usual signatures of a loss over frames and labels."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from ..core.case import Case
+from ..core.choices import Choice, Choices
+from ..core.result import Item
+from ..core.signature import Returns, Step
+from ..core.translations import concatenated, concatenated_in_place
+from .case import SequenceCase
+
+_TARGETS = "targets", "target_lengths"
+
+
+def sequence_choices(generate: Callable[..., SequenceCase], *forms: Choice) -> Choices:
+    """`forms` are those of the scores, and then their layouts."""
+    end_to_end = Choice(
+        "targets",
+        "concatenated",
+        "concatenated targets",
+        step=Step(concatenated, _TARGETS),
+        lookalike=Step(concatenated_in_place, _TARGETS),
+    )
+    return Choices(
+        forms=(*forms, Choice("targets", "padded", "padded targets"), end_to_end),
+        returns=(Returns(("loss", "grad")), Returns(("loss",))),
+        guess_returns=_guess_returns,
+        inputs=partial(_inputs, generate),
+        built_in={"blank": (0, -1, 1)},
+    )
+
+
+def _inputs(generate: Callable[..., SequenceCase], seed: int) -> list[Case]:
+    """Ragged, even and single, so that a fault of padding or of batches spares one.
+
+    No two axes are equally long, and the scores follow an alignment, so that a misreading raises the loss many times.
+    """
+    draw = partial(generate, distribution="peaked:4", seed=seed, repeats=0, dtype="float64")
+    return [draw(3, 9, 7, 4).resize([7, 9, 5], [2, 4, 3]), draw(2, 8, 6, 3), draw(1, 7, 5, 2)]
+
+
+def _guess_returns(case: SequenceCase, items: tuple[Item, ...]) -> Iterator[tuple[str | None, ...]]:
+    """What may be a gradient is judged as one. It is left out only if its shape is wrong and autograd can stand in."""
+    floats = {position: item for position, item in enumerate(items) if item.is_float}
+    losses = [position for position, item in floats.items() if item.shape in ((), (1,), (case.batch_size,))]
+    for loss in losses:
+        grads = [
+            position
+            for position, item in floats.items()
+            if item.size == case.values.size or (len(item.shape) == case.values.ndim and not items[loss].has_graph)
+        ]
+        for grad in grads or [-1]:
+            yield tuple({loss: "loss", grad: "grad"}.get(position) for position in range(len(items)))

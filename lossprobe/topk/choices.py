@@ -1,0 +1,46 @@
+"""The usual signatures of a router."""
+
+import itertools
+from collections.abc import Iterator
+
+from ..core import case
+from ..core.choices import Choices
+from ..core.result import Item
+from ..core.signature import Returns
+from ..core.translations import from_dense, from_mask
+from .case import Case
+from .inputs import generate
+
+
+def _inputs(seed: int) -> list[case.Case]:
+    """Positive, moderate and distinct scores, which few faults touch."""
+    drawn = [generate(*sizes, "randn:0.7", seed, dtype="float64") for sizes in ((4, 8, 2), (5, 16, 3), (1, 8, 2))]
+    return [each.with_values(each.gating + 3) for each in drawn]
+
+
+def _guess_returns(case: Case, items: tuple[Item, ...]) -> Iterator[tuple[str | None, ...]]:
+    """By shape and type: weights are floats, and ids are not. A mask has a column for every expert."""
+    tables = {position: item for position, item in enumerate(items) if len(item.shape) == 2}
+    pairs = [(a, b) for a, b in itertools.permutations(tables, 2) if tables[a].is_float]
+    dense = {position for position, item in tables.items() if item.shape == case.gating.shape}
+    readings = {
+        ("weights", "ids"): [(a, b) for a, b in pairs if tables[a].shape == tables[b].shape and not tables[b].is_float],
+        ("weights", "mask"): [(a, b) for a, b in pairs if a in dense and b in dense],
+        ("dense", "ids"): [(a, b) for a, b in pairs if a in dense and b not in dense and not tables[b].is_float],
+    }
+    for names, places in readings.items():
+        for place in places:
+            yield tuple(dict(zip(place, names)).get(position) for position in range(len(items)))
+
+
+CHOICES = Choices(
+    returns=(
+        Returns(("weights", "ids")),
+        Returns(("weights", "mask"), from_mask, reads=("k",)),
+        Returns(("dense", "ids"), from_dense),
+    ),
+    guess_returns=_guess_returns,
+    inputs=_inputs,
+    built_in={"k": (2, 1, *range(3, 17)), "renormalize": (False, True)},
+    attributes={"experts": ("num_experts", "num_local_experts", "n_routed_experts", "n_experts")},
+)

@@ -1,0 +1,301 @@
+"""A different signature is not a bug, and working it out hides none."""
+
+import functools
+import itertools
+import re
+
+import bench
+import kernels
+import pytest
+import torch
+import torch.nn.functional as F
+from bench import causes
+
+import lossprobe as lp
+from lossprobe import cli
+
+CTC = "log_probs", "targets", "input_lengths", "target_lengths"
+
+
+def quick(op, kernel, **more):
+    return lp.check(op, kernel, isolate=False, **{"cases": [], **more})
+
+
+def pasted(report, kernel):
+    """What the report's `lp.adapt` line gives."""
+    return eval(re.search(r"lp\.adapt\(.*\)", str(report))[0], {"lp": lp, "kernel": kernel})
+
+
+def strict_ctc(layout, scores, targets, integers, blank):
+    """It takes nothing but this one signature."""
+
+    def kernel(x, y, frames, labels):
+        assert y.dim() == (1 if targets == "concatenated" else 2) and y.dtype == frames.dtype == getattr(
+            torch, integers
+        )
+        x = x.transpose(0, 1) if layout == "batch-first" else x
+        return kernels.ctc(x.log_softmax(2) if scores == "logits" else x, y, frames, labels, blank % x.shape[2])
+
+    return kernel
+
+
+FORMS = ("time-first", "batch-first"), ("log-probs", "logits"), ("padded", "concatenated"), ("int32", "int64"), (0, -1)
+
+
+@pytest.mark.parametrize("form", itertools.product(*FORMS), ids=str)
+def test_every_usual_ctc_signature_is_worked_out_and_its_line_serves_compare(form):
+    layout, scores, targets, integers, blank = form
+    report = quick("ctc", kernel := strict_ctc(*form))
+    assert report.headline.startswith("OK")
+    assert f"{scores}, {layout}, {targets} targets, {integers} integers" in report.headline
+    assert f"the blank {'last' if blank else 'first'} built in" in report.headline
+    case = lp.ctc.generate(ragged=True, blank=blank % 10)
+    assert lp.compare(case, pasted(report, kernel), isolate=False).verdict[0] == "match"
+
+
+def on_log_probs(log_probs, targets, frames, labels, blank):
+    """A transducer that applies no softmax, and returns its own gradient, time first."""
+    x = log_probs.detach().transpose(0, 1).double().requires_grad_()
+    losses = []
+    for scores, target, last, count in zip(x, targets.tolist(), frames.tolist(), labels.tolist()):
+        alpha = {(0, 0): scores.new_zeros(())}
+        for t, u in list(itertools.product(range(last), range(count + 1)))[1:]:
+            ways = [alpha[t - 1, u] + scores[t - 1, u, blank]] if t else []
+            ways += [alpha[t, u - 1] + scores[t, u - 1, target[u - 1]]] if u else []
+            alpha[t, u] = torch.stack(ways).logsumexp(0)
+        losses.append(-alpha[last - 1, count] - scores[last - 1, count, blank])
+    loss = torch.stack(losses)
+    return loss.detach().float(), torch.autograd.grad(loss.sum(), x)[0].transpose(0, 1).float()
+
+
+def test_a_transducer_on_log_probs_is_judged_through_the_softmax_and_so_is_its_script():
+    report = bench.check("rnnt", on_log_probs, bench.probes_of("rnnt", "padding", "range"))
+    assert report.ok and "log-probs, time-first" in report.headline
+
+    def planted(*arguments):
+        loss, grad = on_log_probs(*arguments)
+        return loss, grad * 1.01
+
+    report = bench.check("rnnt", planted, bench.probes_of("rnnt"))
+    assert causes(report) == ["gradient-scale"]
+    bench.run_script(report, report.findings[0], on_log_probs)
+    with pytest.raises(AssertionError, match="observed"):
+        bench.run_script(report, report.findings[0], planted)
+
+
+def test_log_probs_reach_such_a_transducer_unchanged_and_logits_get_a_softmax_that_is_named():
+    seen, logits = [], torch.randn(2, 13, 3, 6)
+
+    def kernel(x, *rest):
+        seen.append(x.detach().clone().transpose(0, 1))
+        return on_log_probs(x, *rest)
+
+    batch = {"targets": [[1, 2], [3, 4]], "target_lengths": [2, 2]}
+    report = quick("rnnt", kernel, cases=[lp.load(batch | {"log_probs": logits.log_softmax(3)}, "rnnt")])
+    assert "softmax" not in report.headline and any(x.equal(logits.log_softmax(3)) for x in seen)
+    assert "log-softmax" in quick("rnnt", kernel, cases=[lp.load(batch | {"logits": logits}, "rnnt")]).headline
+    mistaken = quick("rnnt", kernel, cases=[lp.load(batch | {"log_probs": logits}, "rnnt")])
+    assert mistaken.headline.startswith("CHECK YOUR CALL: log_probs are not normalised")
+
+
+def by_names(labels, logits, label_length, logit_length, reduction="none", blank_index=0):
+    return F.ctc_loss(logits, labels, logit_length, label_length, blank_index, reduction)
+
+
+def with_another_fifth(x, y, frames, labels, zero_infinity=False):
+    return kernels.ctc(x, y, frames, labels, 0, zero_infinity=bool(zero_infinity))
+
+
+def flat_memory(x, y, frames, labels, blank):
+    return kernels.ctc(x, y.flatten()[: labels.sum()], frames, labels, blank)
+
+
+def mixed_integers(x, y, frames, labels, blank):
+    assert (y.dtype, frames.dtype) == (torch.int64, torch.int32)
+    return kernels.ctc(x, y, frames, labels, blank)
+
+
+def dense(gating, k, renormalize):
+    weights, ids = kernels.topk(gating, k, renormalize)
+    return torch.zeros_like(gating).scatter(1, ids, weights), ids
+
+
+def masked(*arguments):
+    weights, ids = dense(*arguments)
+    return weights, torch.zeros_like(weights).scatter(1, ids, 1)
+
+
+@pytest.mark.parametrize(
+    ("op", "kernel", "words"),
+    [
+        ("ctc", F.ctc_loss, "it reduces its loss"),
+        ("ctc", torch.nn.CTCLoss(), "the blank first built in"),
+        ("ctc", torch.nn.CTCLoss(28, "sum"), "blank = 28 built in"),
+        ("ctc", functools.partial(F.ctc_loss, blank=3), "blank = 3 built in"),
+        ("ctc", lambda *given: torch.nn.CTCLoss()(*given), "the blank first built in"),
+        ("ctc", by_names, "(targets, log_probs, target_lengths, input_lengths, blank)"),
+        ("ctc", lambda x, y, a, b: kernels.ctc(x, y, b, a, 0), "(log_probs, targets, target_lengths, input_lengths)"),
+        ("ctc", with_another_fifth, "the blank first built in"),
+        ("ctc", flat_memory, "concatenated targets"),
+        ("ctc", mixed_integers, "int64 targets"),
+        ("ctc", lambda *given: kernels.ctc(*given).sum(0, keepdim=True), "it reduces its loss"),
+        ("ctc", lambda *given: {"frames": 7, "loss": kernels.ctc(*given)}, "returns (something else, loss)"),
+        ("ctc", lambda *given: (kernels.ctc(*given).sum(), torch.ones(())), "returns (loss, something else)"),
+        ("topk", lambda *given: kernels.topk(*given)[::-1], "returns (ids, weights)"),
+        ("topk", lambda *given: (*kernels.topk(*given), "text"), "returns (weights, ids, something else)"),
+        ("topk", masked, "returns (weights, mask)"),
+        ("topk", dense, "returns (dense, ids)"),
+        ("topk", lambda gating, k: kernels.topk(gating, k, True), "renormalize = True built in"),
+        ("topk", lambda gating, k, sorted=True: kernels.topk(gating, k, False), "renormalize = False built in"),
+        (
+            "topk",
+            lambda gating, *, renormalize, top_k: kernels.topk(gating, top_k, renormalize),
+            "(gating, renormalize, k)",
+        ),
+        ("topk", lambda gating: kernels.topk(gating, 4, True), "k = 4 and renormalize = True built in"),
+    ],
+)
+def test_a_right_kernel_is_ok_and_the_report_says_how_it_was_called(op, kernel, words):
+    report = bench.check(op, kernel)
+    assert report.headline.startswith("OK") and words in str(report)
+
+
+def test_torchaudio_as_it_is(needs):
+    needs("rnnt", "torchaudio-cpu")
+    from torchaudio import functional, transforms
+
+    unfused = functools.partial(functional.rnnt_loss, fused_log_softmax=False)
+    for kernel, words in (
+        (functional.rnnt_loss, "logits"),
+        (transforms.RNNTLoss(), "blank last"),
+        (unfused, "log-probs"),
+    ):
+        report = bench.check(
+            "rnnt", kernel, [each for each in bench.small_probes("rnnt") if "hazard" not in each.group]
+        )
+        assert report.headline.startswith("OK") and words in str(report)
+
+
+def test_warprnnt_numba_with_its_defaults():
+    report = quick("rnnt", pytest.importorskip("warprnnt_numba").RNNTLossNumba())
+    assert report.headline.startswith("OK") and [finding.cause for finding in report.findings] == ["reduction"]
+
+
+def test_mixtrals_router_as_it_is(transformers):
+    from transformers.models.mixtral import modeling_mixtral as mixtral
+
+    router = mixtral.MixtralTopKRouter(mixtral.MixtralConfig(hidden_size=8))
+    router.weight.data = torch.eye(8)  # so that its input is its logits
+    report = lp.check("topk", router, isolate=False)
+    assert report.headline.startswith("OK") and "8 experts, k = 2 and renormalize = True built in" in report.headline
+
+
+def faulty_when_padded(x, y, frames, labels, blank):
+    return kernels.ctc(x, y, frames, labels, blank) * (1 + (y.dim() == 2) * (labels < y.shape[-1]))
+
+
+def softmax_term_left_out(x, *rest):
+    log_probs = x - x.logsumexp(3, keepdim=True).detach()
+    loss, grad = on_log_probs(log_probs.transpose(0, 1), *rest)
+    return loss, grad.transpose(0, 1)
+
+
+@pytest.mark.parametrize(
+    ("op", "planted"),
+    [
+        ("ctc", faulty_when_padded),
+        ("ctc", lambda x, y, frames, labels, blank: kernels.ctc(x, y, frames, labels, 0)),
+        ("ctc", lambda x, y, frames, labels, *_: kernels.ctc(x, y, frames, labels, 0)),
+        ("ctc", lambda *given: kernels.ctc(*given)[:1]),
+        ("ctc", lambda *given: (kernels.ctc(*given).detach(), given[0].transpose(0, 1))),
+        ("rnnt", softmax_term_left_out),
+        ("topk", lambda gating, k, renormalize=False: kernels.topk(gating, k, False)),
+        ("topk", lambda *given: (masked(*given)[0], given[0] > 0)),
+    ],
+)
+def test_a_planted_fault_is_not_taken_for_a_signature(op, planted):
+    assert bench.check(op, planted).headline.startswith("FAILED")
+
+
+def test_a_kernel_that_cannot_be_called_gets_what_was_passed_its_traceback_and_a_line():
+    def kernel(x, y, frames, labels, blank):
+        return {}["relative"]
+
+    report = quick("ctc", kernel)
+    assert not report.checked and not report.findings and report.headline.startswith("NOT CHECKED")
+    for words in ("log_probs: float32 of shape [9, 3, 7]", 'File "test_signatures.py"', '{}["relative"]'):
+        assert words in str(report)
+    assert __file__ not in str(report) and "<pre" in report._repr_html_()
+    assert quick("ctc", pasted(report, kernels.ctc)).ok
+
+
+def test_wrong_under_every_guess_accuses_nobody_until_the_signature_is_stated():
+    def planted(x, y, frames, labels):
+        return 3 * kernels.ctc(x, y, frames, labels, 0)
+
+    report = quick("ctc", planted)
+    assert not report.checked and "wrong under every usual signature" in report.headline
+    assert quick("ctc", pasted(report, planted)).headline.startswith("FAILED")
+
+
+def test_what_adapt_states_is_not_second_guessed():
+    assert not quick("ctc", lp.adapt("ctc", kernels.ctc, layout="batch-first")).ok
+    assert not quick("ctc", lp.adapt("ctc", flat_memory, targets="padded"), cases=[lp.ctc.generate(ragged=True)]).ok
+    raw, normalising = lp.ctc.generate(distribution="randn"), strict_ctc("time-first", "logits", "padded", "int32", 0)
+    on_logits = functools.partial(lp.adapt, "ctc", scores="logits")
+    table = lp.compare(raw, [on_logits(normalising, arguments=CTC), on_logits(kernels.ctc)], isolate=False)
+    assert table.verdict.tolist() == ["match", "wrong"]
+
+
+def test_an_adapted_kernel_can_be_called_directly():
+    case = lp.ctc.generate(ragged=True)
+    kernel = strict_ctc("batch-first", "logits", "concatenated", "int64", 0)
+    adapted = lp.adapt("ctc", kernel, arguments=CTC, layout="batch-first", targets="concatenated", integers=torch.int64)
+    assert adapted(*map(torch.tensor, case.arguments.values())).tolist() == pytest.approx(lp.reference(case).loss)
+
+
+def test_an_adapted_kernel_in_a_file_runs_in_a_child_and_its_script_calls_the_function_itself(tmp_path, capsys):
+    (tmp_path / "theirs.py").write_text(
+        "import torch, lossprobe as lp\n"
+        "def planted(y, x, frames, labels):\n"
+        "    return 1.5 * torch.nn.functional.ctc_loss(x.transpose(0, 1), y, frames, labels, reduction='none')\n"
+        "order = 'targets', 'log_probs', 'input_lengths', 'target_lengths'\n"
+        "kernel = lp.adapt('ctc', planted, arguments=order, layout='batch-first')\n"
+    )
+    lp.save(lp.ctc.generate(), tmp_path / "case.npz")
+    words = [
+        "check",
+        "ctc",
+        f"{tmp_path}/theirs.py:kernel",
+        "--case",
+        f"{tmp_path}/case.npz",
+        "--out",
+        f"{tmp_path}/out",
+    ]
+    assert cli.main(words) == 1
+    script = next((tmp_path / "out").glob("repro_*.py")).read_text()
+    assert (
+        script.startswith("# This is a reproducer") and "kernel(targets, swapped(x.clone()), input_lengths," in script
+    )
+
+
+@pytest.mark.parametrize(
+    ("op", "keywords", "words"),
+    [
+        ("ctc", {"layout": "NTC"}, "layout must be 'time-first' or 'batch-first'"),
+        ("topk", {"layout": "batch-first"}, "no choice of layout"),
+        ("ctc", {"arguments": CTC[:3]}, "lacks target_lengths"),
+        ("ctc", {"arguments": (*CTC, "blnk")}, "names 'blnk'"),
+        ("ctc", {"arguments": (*CTC, "targets")}, "targets twice"),
+        ("ctc", {"integers": "float32"}, "'int32' or 'int64'"),
+        ("topk", {"returns": ("weights", None)}, "'weights' and 'ids'"),
+    ],
+)
+def test_a_statement_that_makes_no_sense_is_refused_at_once(op, keywords, words):
+    with pytest.raises(ValueError, match=words):
+        lp.adapt(op, kernels.ctc, **keywords)
+
+
+def test_a_kernel_that_was_adapted_for_another_operation_is_refused():
+    with pytest.raises(ValueError, match="adapted for ctc"):
+        quick("rnnt", lp.adapt("ctc", kernels.ctc))
