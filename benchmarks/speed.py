@@ -5,6 +5,8 @@
 Both sides get NUMBA_NUM_THREADS threads, and each time is the best of a few calls.
 """
 
+import statistics
+import tempfile
 import time
 import tracemalloc
 from collections.abc import Callable
@@ -95,8 +97,45 @@ def sweeps() -> None:
         show(f"peak memory of compare, ten times the {name}", ratio, f"<= {memory_goal}", ratio <= memory_goal)
 
 
+def watching() -> None:
+    """The median over pairs of steps, one of them watched, since single steps vary by more than the watch costs."""
+    from torchaudio.functional import rnnt_loss
+
+    torch.manual_seed(0)
+    encoder, head = torch.nn.LSTM(40, 128, 2), torch.nn.Linear(128, 32)
+    labels_in = torch.nn.Embedding(32, 128)
+    optimiser = torch.optim.Adam([*encoder.parameters(), *head.parameters(), *labels_in.parameters()])
+    audio, targets = torch.randn(100, 8, 40), torch.randint(1, 32, (8, 20), dtype=torch.int32)
+    rest = targets, torch.full((8,), 100, dtype=torch.int32), torch.full((8,), 20, dtype=torch.int32)
+
+    def ctc_loss(encoded: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.ctc_loss(head(encoded).log_softmax(2), *rest, zero_infinity=True)
+
+    def transducer_loss(encoded: torch.Tensor) -> torch.Tensor:
+        joint = encoded.transpose(0, 1)[:, :, None] + labels_in(torch.nn.functional.pad(targets, (1, 0)))[:, None]
+        return rnnt_loss(head(joint.tanh()), *rest, blank=0)
+
+    def step(loss: Callable[[torch.Tensor], torch.Tensor]) -> float:
+        started = time.perf_counter()
+        optimiser.zero_grad()
+        loss(encoder(audio)[0]).backward()
+        optimiser.step()
+        return time.perf_counter() - started
+
+    for name, loss in (("CTC", ctc_loss), ("RNN-T", transducer_loss)):
+        ratios = []
+        with tempfile.TemporaryDirectory() as folder:
+            for _ in range(200):
+                plain = step(loss)
+                with lp.watch(folder):
+                    ratios.append(step(loss) / plain)
+        ratio = statistics.median(ratios)
+        show(f"a watched step / a plain one, {name} on a 2-layer LSTM of 128 units", ratio, "< 1.03", ratio < 1.03)
+
+
 if __name__ == "__main__":
     torch.set_num_threads(threads := numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
     print(f"torch {torch.__version__}, {threads} threads")
     against_libraries()
     sweeps()
+    watching()

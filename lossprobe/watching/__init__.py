@@ -1,0 +1,1 @@
+"""Catching the batch on which a training run goes wrong."""
