@@ -141,6 +141,7 @@ def masked(*arguments):
         ("ctc", lambda *given: kernels.ctc(*given).sum(0, keepdim=True), "it reduces its loss"),
         ("ctc", lambda *given: {"frames": 7, "loss": kernels.ctc(*given)}, "returns (something else, loss)"),
         ("ctc", lambda *given: (kernels.ctc(*given).sum(), torch.ones(())), "returns (loss, something else)"),
+        ("ctc", lambda x, *rest: (kernels.ctc(x, *rest), x.log_softmax(2)), "returns (loss, something else)"),
         ("topk", lambda *given: kernels.topk(*given)[::-1], "returns (ids, weights)"),
         ("topk", lambda *given: (*kernels.topk(*given), "text"), "returns (weights, ids, something else)"),
         ("topk", masked, "returns (weights, mask)"),

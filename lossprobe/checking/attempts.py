@@ -9,7 +9,7 @@ import numpy as np
 
 from ..backend.adapt import signature_of
 from ..backend.subject import Subject
-from ..core.arrays import TooLarge
+from ..core.arrays import TooLarge, log_softmax
 from ..core.call import Call
 from ..core.case import Case
 from ..core.domain import Domain, Outside
@@ -32,6 +32,13 @@ def _has_mostly_right_gradient(trial: Trial) -> bool:
     names = [each.name for each in trial.call.case.operation.outputs if each.gradient and each.name in trial.parts]
     telling = [trial.parts[name].ratios[np.abs(trial.parts[name].expected) > 1e-2] for name in names]
     return any(2 * np.count_nonzero(ratios <= 1) > len(ratios) for ratios in telling)
+
+
+def _hands_back_its_scores(trial: Trial) -> bool:
+    """Whether what was taken for a gradient is the input or its log-softmax, beside a loss that autograd can derive."""
+    if not (trial.failure.in_gradient and len(trial.result.items) == 2 and trial.result.items[0].has_graph):
+        return False
+    return np.allclose(log_softmax(trial.outputs[1]), log_softmax(trial.call.case.values), atol=0.1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +108,8 @@ class Tryout:
         attempt = Attempt(guess, ())
         for case in self.cases:
             if trial := self.run(guess, case):
+                if "returns" not in guess.keywords and _hands_back_its_scores(trial):
+                    return self.attempt(self.changed(guess, returns=(case.operation.outputs[0].name, None)), flawless)
                 attempt = Attempt(guess, (*attempt.trials, trial))
                 hopeless = len(attempt.trials) > 1 and not attempt.measured
                 if trial.result.fatal or hopeless or (flawless and trial.parts and attempt.wrong):

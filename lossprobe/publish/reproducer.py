@@ -5,22 +5,20 @@ import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..backend.subject import Subject, copies_of
+from ..backend.subject import Subject
 from ..checking.findings import Finding
 from ..checking.outcome import walk
 from ..checking.record import Record
 from ..checking.shrink import LITERAL
 from ..core.arrays import HALVES
 from ..core.case import Case, Hazard
-from ..core.kernel import Kernel
 from ..core.layouts import VIEWS
 from ..core.privacy import scrub
 from ..core.result import Status
-from ..core.signature import Signature
 from ..core.trial import Trial
 from ..core.verdict import Cause, Output, Symptom, Verdict
 from ..running.outputs import from_dlpack
-from . import html
+from . import html, script_call
 from .source import function_source, kernel_source, literal
 
 _TEMPLATE_LINE = "kernel = None  # TEMPLATE: define or import the kernel here"
@@ -45,23 +43,23 @@ def script(record: Record, finding: Finding, case_file: str) -> Script:
         definitions.append("kernel = kernel.kernel  # the function inside lp.adapt")
     if adapter := subject.backend.adapter:
         definitions += [function_source(adapter), f"kernel = {adapter.__name__}(kernel)"]
-    definitions += map(function_source, _translations(subject.signature, trial))
+    definitions += map(function_source, script_call.translations(subject.signature, trial))
     if call.layout in VIEWS:
         definitions.append(function_source(VIEWS[call.layout][1]))
     if trial.result.dlpack:
         definitions.append(function_source(from_dlpack))
     with_graph = op.differentiable and not any(outcome.detached for outcome in walk(record.outcomes))
     mutated = trial.result.mutated[0] if trial.failure.symptom is Symptom.MUTATION else ""
-    passed, derive = _passed(subject.signature, trial), op.require_checks().script
+    passed, derive = script_call.arguments(subject.signature, trial), op.require_checks().script
     may_crash = bool(finding._labels) or trial.verdict is Verdict.CRASH
     body = html.fill(
         "reproducer.jinja",
         definitions=definitions,
         inputs=[*_dirt(call.case, subject.device), *_inputs(subject, call.case, case_file, with_graph)],
-        call=_call(subject, call.case, passed | ({mutated: "given"} if mutated else {})),
-        reading=list(_reading(subject.signature, trial)),
+        call=script_call.call_text(subject, call.case, passed | ({mutated: "given"} if mutated else {})),
+        reading=list(script_call.reading(subject.signature, trial)),
         reshaped=_reshaped(trial),
-        many=_repeated("x.detach()", call.case.batch_axis, call.copies) if call.copies > 1 else "",
+        many=script_call.repeated("x.detach()", call.case.batch_axis, call.copies) if call.copies > 1 else "",
         outputs={output.name: _one_copy(trial, output) for output in op.outputs},
         dlpack=trial.result.dlpack,
         accelerator=subject.device if subject.device != "cpu" and may_crash else "",
@@ -81,12 +79,6 @@ def script(record: Record, finding: Finding, case_file: str) -> Script:
     )
     summary = f"{subject.backend.name}, {finding.verdict}: {finding.cause}. {finding.summary}"
     return Script("\n".join([*_comment(summary), *_imports(body, subject.device), body, ""]), kernel is None)
-
-
-def _variables(case: Case) -> dict[str, str]:
-    """Each field's name in the script."""
-    first, *others = case.arguments | case.variants
-    return {first: "x"} | {name: name for name in others}
 
 
 def _comment(text: str) -> list[str]:
@@ -115,7 +107,7 @@ def _dirt(case: Case, device: str) -> Iterator[str]:
 def _inputs(subject: Subject, case: Case, case_file: str, with_graph: bool) -> Iterator[str]:
     """Remade from a seed, spelt out, or read from the case's file; then put on the device."""
     names, given, device, dtypes = (
-        _variables(case),
+        script_call.variables(case),
         case.arguments | case.variants,
         subject.device,
         subject.dtypes(case),
@@ -151,59 +143,6 @@ def _inputs(subject: Subject, case: Case, case_file: str, with_graph: bool) -> I
         yield f"{listed} = ({made} for v in ({listed}))" if alike[1:] else f"{listed} = {made}"
 
 
-def _passed(signature: Signature, trial: Trial) -> dict[str, str]:
-    """The expression for each argument, in the form that the kernel takes."""
-    call, (scores, *_) = trial.call, trial.call.case.arguments
-    passed = _variables(call.case) | {scores: "x.clone()"}
-    if call.copies > 1:
-        passed |= {name: _repeated(name, axis, call.copies) for name, axis in copies_of(call).input_axes.items()}
-        passed[scores] = "many"
-    for step in signature.steps:
-        passed[step.reads[0]] = f"{step.function.__name__}({', '.join(passed[name] for name in step.reads)})"
-    if call.layout in VIEWS:
-        position, lay_out = VIEWS[call.layout]
-        name = list(passed)[position]
-        passed[name] = f"{lay_out.__name__}({passed[name]})"
-    return passed
-
-
-def _call(subject: Subject, case: Case, passed: dict[str, str]) -> str:
-    signature = subject.signature
-    arguments = [passed[name] for name in signature.positional]
-    arguments += [f"{theirs}={passed[ours]}" for ours, theirs in signature.by_name.items()]
-    arguments += [f"{name}={passed[name]}" for name in subject.variants(case)]
-    arguments += [f"{name}={value!r}" for name, value in subject.options.items()]
-    return f"kernel({', '.join(arguments)})"
-
-
-def _returns_gradient(signature: Signature, trial: Trial) -> bool:
-    """Whether the kernel returned one itself, which is then in its own form."""
-    return len(signature.picks or [item for item in trial.result.items if item.shape]) == 2
-
-
-def _translations(signature: Signature, trial: Trial) -> Iterator[Kernel]:
-    """The functions that `_passed` and `_reading` name."""
-    for step in signature.steps:
-        yield step.function
-        if step.back and _returns_gradient(signature, trial):
-            yield step.back
-    if signature.reader and signature.reader.function:
-        yield signature.reader.function
-
-
-def _reading(signature: Signature, trial: Trial) -> Iterator[str]:
-    """The lines that turn `out` into what the documented signature returns."""
-    if reader := signature.reader:
-        yield "out = list(out.values()) if isinstance(out, dict) else out if isinstance(out, (tuple, list)) else [out]"
-        yield f"out = {', '.join(f'out[{position}]' for position in signature.picks)}  # {', '.join(reader.names)}"
-        if reader.function:
-            yield f"out = {reader.function.__name__}({', '.join(['*map(torch.as_tensor, out)', *reader.reads])})"
-    for step in reversed(signature.steps):
-        if step.back and _returns_gradient(signature, trial):
-            scores = "many" if trial.call.copies > 1 else "x"
-            yield f"out = out[0], {step.back.__name__}(torch.as_tensor(out[1]), {scores})"
-
-
 def _reshaped(trial: Trial) -> dict[str, tuple[int, ...]]:
     """The outputs that were judged in another shape than they came in, as a reduced loss of shape [1] is."""
     given = zip(trial.call.case.operation.outputs, trial.outputs)
@@ -211,10 +150,6 @@ def _reshaped(trial: Trial) -> dict[str, tuple[int, ...]]:
         output.name: (array.shape, trial.parts[output.name].observed.shape) for output, array in given if trial.parts
     }
     return {name: shape for name, (came_in, shape) in judged.items() if came_in != shape}
-
-
-def _repeated(tensor: str, axis: int, copies: int) -> str:
-    return f"torch.cat([{tensor}] * {copies}, {axis})"
 
 
 def _one_copy(trial: Trial, output: Output) -> str:

@@ -1,0 +1,73 @@
+"""The lines of a reproducer that call the kernel in its own convention, and read what it returns."""
+
+from collections.abc import Iterator
+
+from ..backend.subject import Subject, copies_of
+from ..core.case import Case
+from ..core.kernel import Kernel
+from ..core.layouts import VIEWS
+from ..core.signature import Signature
+from ..core.trial import Trial
+
+
+def variables(case: Case) -> dict[str, str]:
+    """Each field's name in the script."""
+    first, *others = case.arguments | case.variants
+    return {first: "x"} | {name: name for name in others}
+
+
+def arguments(signature: Signature, trial: Trial) -> dict[str, str]:
+    """The expression for each argument, in the form that the kernel takes."""
+    call, (scores, *_) = trial.call, trial.call.case.arguments
+    passed = variables(call.case) | {scores: "x.clone()"}
+    if call.copies > 1:
+        passed |= {name: repeated(name, axis, call.copies) for name, axis in copies_of(call).input_axes.items()}
+        passed[scores] = "many"
+    for step in signature.steps:
+        passed[step.reads[0]] = f"{step.function.__name__}({', '.join(passed[name] for name in step.reads)})"
+    if call.layout in VIEWS:
+        position, lay_out = VIEWS[call.layout]
+        name = list(passed)[position]
+        passed[name] = f"{lay_out.__name__}({passed[name]})"
+    return passed
+
+
+def call_text(subject: Subject, case: Case, passed: dict[str, str]) -> str:
+    signature = subject.signature
+    arguments = [passed[name] for name in signature.positional]
+    arguments += [f"{theirs}={passed[ours]}" for ours, theirs in signature.by_name.items()]
+    arguments += [f"{name}={passed[name]}" for name in subject.variants(case)]
+    arguments += [f"{name}={value!r}" for name, value in subject.options.items()]
+    return f"kernel({', '.join(arguments)})"
+
+
+def _returns_gradient(signature: Signature, trial: Trial) -> bool:
+    """Whether the kernel returned one itself, which is then in its own form."""
+    return len(signature.picks or [item for item in trial.result.items if item.shape]) == 2
+
+
+def translations(signature: Signature, trial: Trial) -> Iterator[Kernel]:
+    """The functions that `arguments` and `reading` name."""
+    for step in signature.steps:
+        yield step.function
+        if step.back and _returns_gradient(signature, trial):
+            yield step.back
+    if signature.reader and signature.reader.function:
+        yield signature.reader.function
+
+
+def reading(signature: Signature, trial: Trial) -> Iterator[str]:
+    """The lines that turn `out` into what the documented signature returns."""
+    if reader := signature.reader:
+        yield "out = list(out.values()) if isinstance(out, dict) else out if isinstance(out, (tuple, list)) else [out]"
+        yield f"out = {', '.join(f'out[{position}]' for position in signature.picks)}  # {', '.join(reader.names)}"
+        if reader.function:
+            yield f"out = {reader.function.__name__}({', '.join(['*map(torch.as_tensor, out)', *reader.reads])})"
+    for step in reversed(signature.steps):
+        if step.back and _returns_gradient(signature, trial):
+            scores = "many" if trial.call.copies > 1 else "x"
+            yield f"out = out[0], {step.back.__name__}(torch.as_tensor(out[1]), {scores})"
+
+
+def repeated(tensor: str, axis: int, copies: int) -> str:
+    return f"torch.cat([{tensor}] * {copies}, {axis})"
