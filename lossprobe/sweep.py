@@ -182,15 +182,21 @@ def _trial(subject: Subject, case: Case, exact: Exact | None) -> Trial:
 
 
 def _in_either_integers(subject: Subject, call: Call, exact: Exact | None = None) -> Trial:
-    """In the case's own integer types. A kernel need only take those of its signature, so those get a second try."""
-    trial, usual = subject.run(call, exact), subject.in_its_integers(call)
-    if usual is None or call.label is not None or not (trial.failed or trial.obstacle is Obstacle.REFUSED):
+    """In the case's own integer types. A kernel may raise an error on any but those of its signature."""
+    usual = subject.in_its_integers(call)
+    if usual is None:
+        return subject.run(call, exact)
+    if call.label is not None:  # to refuse the types would pass for refusing the label
+        return subject.run(usual, exact)
+    trial = subject.run(call, exact)
+    if not (trial.failed or trial.obstacle is Obstacle.REFUSED):
         return trial
     again = subject.run(usual, exact)
     if again.verdict is trial.verdict:
         return trial
-    taken = " and ".join(dict.fromkeys(subject.signature.integers.values()))
-    return again.remarked(f"run with {taken} integers, since the case's own got the verdict {trial.verdict}")
+    if trial.result.error and not trial.result.fatal:
+        return again.remarked(f"run with {subject.signature.integer_words}, since it refused the case's own")
+    return trial.remarked(f"with {subject.signature.integer_words}, the verdict is {again.verdict}")
 
 
 def _here(tasks: Iterator[_Task]) -> Generator[list[Row], None, None]:

@@ -54,6 +54,7 @@ def test_a_second_try_in_other_integers_is_named_with_both_results():
     assert "with int32 integers, it is right" in report.headline
     row = lp.compare(batch(), kernel, isolate=False).iloc[0]
     assert row.verdict == "match" and "run with int32 integers" in row.detail
+    assert lp.run(batch(), kernel, invalid_label=0).verdict == "wrong"  # torch accepts the blank as a label
 
 
 def test_a_kernel_that_misreads_the_batchs_integers_fails_and_its_script_passes_those():
@@ -63,6 +64,8 @@ def test_a_kernel_that_misreads_the_batchs_integers_fails_and_its_script_passes_
 
     report = check("ctc", planted, cases=[batch()])
     assert causes(report) == ["integer-type"]
+    trial = lp.run(batch(), planted, isolate=False)
+    assert trial.verdict == "wrong" and "with int32 integers, the verdict is match" in trial.detail
     with pytest.raises(AssertionError, match="observed"):
         bench.run_script(report, bench.faults(report)[0], planted)
 
@@ -185,5 +188,5 @@ def test_two_functions_on_one_input_get_a_sentence():
     right, in_float64 = kernels.ctc, lambda x, *rest: kernels.ctc(x.double(), *rest)
     assert said(a=right, b=in_float64) == "`a` and `b` are right: they differ only by rounding."
     assert said(a=lambda *given: right(*given) + 1, b=right).startswith("`b` is right; `a` is wrong: loss[")
-    assert "only by a convention. For `b`, the loss is" in said(a=right, b=torch.nn.functional.ctc_loss)
-    assert "`b` got no verdict (not-run)" in said(a=right, b=torch.nn.CTCLoss())
+    assert "only by a convention. For `b`: the loss is" in said(a=right, b=torch.nn.functional.ctc_loss)
+    assert "Not judged: `b` (not-run" in said(a=right, b=torch.nn.CTCLoss())

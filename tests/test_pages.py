@@ -163,7 +163,7 @@ def test_nothing_judged_is_never_an_all_clear():
     table = lp.compare(lp.ctc.generate(1, 2, 5, 4), ["torch-cpu", "torch-cpu@/absent/bin/python"])
     assert page.summary(table).startswith("Nothing was learnt")
     partly = lp.compare(lp.ctc.generate(), {"ran": "torch-cpu", "absent": "torch-cpu@/absent/bin/python"})
-    assert page.summary(partly).endswith("Not judged: `absent`.")
+    assert "Not judged: `absent`" in page.summary(partly)
     assert page.summary(partly, "absent").startswith("NOT CHECKED: `absent`")
     assert page.summary(partly, "ran") == page.summary(partly)
     labels = [text.get_text() for text in plots.heatmap(table, "loss_ratio", "backend", "frames").axes[0].texts]

@@ -133,6 +133,7 @@ def masked(*arguments):
         ("ctc", torch.nn.CTCLoss(28, "sum"), "blank = 28 built in"),
         ("ctc", functools.partial(F.ctc_loss, blank=3), "blank = 3 built in"),
         ("ctc", lambda *given: torch.nn.CTCLoss()(*given), "the blank first built in"),
+        ("ctc", lambda x, y, frames, labels: kernels.ctc(x, y, frames, labels, 2), "blank = 2 built in"),
         ("ctc", by_names, "(targets, log_probs, target_lengths, input_lengths, blank)"),
         ("ctc", lambda x, y, a, b: kernels.ctc(x, y, b, a, 0), "(log_probs, targets, target_lengths, input_lengths)"),
         ("ctc", with_another_fifth, "the blank first built in"),
@@ -300,3 +301,53 @@ def test_a_statement_that_makes_no_sense_is_refused_at_once(op, keywords, words)
 def test_a_kernel_that_was_adapted_for_another_operation_is_refused():
     with pytest.raises(ValueError, match="adapted for ctc"):
         quick("rnnt", lp.adapt("ctc", kernels.ctc))
+
+
+def test_a_reduced_loss_with_its_own_gradient_in_another_layout_gets_a_script_that_can_pass():
+    def with_factor(factor):
+        def kernel(x, *rest):
+            loss = kernels.ctc(x.transpose(0, 1), *rest).sum()
+            return loss.detach(), factor * torch.autograd.grad(loss, x)[0]
+
+        return kernel
+
+    report = quick("ctc", with_factor(2))
+    bench.run_script(report, report.findings[0], with_factor(1))
+    with pytest.raises(AssertionError, match="observed"):
+        bench.run_script(report, report.findings[0], with_factor(2))
+
+
+def test_lengths_that_are_named_are_not_swapped_to_excuse_a_kernel():
+    def planted(log_probs, targets, input_lengths, target_lengths, blank):
+        return kernels.ctc(log_probs, targets, target_lengths, input_lengths, blank)
+
+    assert not quick("ctc", planted).ok
+
+
+def test_a_kernel_that_misreads_the_documented_input_in_silence_is_ok_only_with_that_proviso():
+    assert bench.first_sentence(quick("ctc", flat_memory)).endswith("but only if it is given concatenated targets")
+
+
+def test_a_wrong_guess_costs_no_option():
+    def wrapper(*given, **options):
+        return (lambda x, y, frames, labels, reduction="mean": F.ctc_loss(x, y, frames, labels, 0, reduction))(
+            *given, **options
+        )
+
+    report = quick("ctc", wrapper, options={"reduction": "none"})
+    assert report.ok and not report.findings and "does not take" not in str(report)
+
+
+def test_a_packed_kernel_can_be_adapted_too():
+    from examples.rnnt_packed import rnnt_loss
+
+    order = "logits", "targets", "target_lengths", "logit_lengths", "blank"
+    inner = lp.adapt(
+        "rnnt", lambda x, y, labels, frames, blank: rnnt_loss(x, y, frames, labels, blank), arguments=order
+    )
+    assert lp.run(lp.rnnt.generate(ragged=True), lp.rnnt.packed(inner), isolate=False).verdict == "match"
+
+
+def test_advice_needs_no_kernel_that_can_be_called():
+    report = quick("ctc", lambda *_: {}["typo"], cases=[lp.ctc.generate(1, 2, 5, 4)])
+    assert not report.checked and "too few frames" in report.advice[0]

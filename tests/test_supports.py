@@ -226,3 +226,28 @@ def test_the_flag_as_people_type_it(words, monkeypatch):
 def test_a_domain_that_makes_no_sense_is_refused(supports, words):
     with pytest.raises(ValueError, match=words):
         check("topk", kernels.topk, supports=supports)
+
+
+def test_several_values_of_a_setting_that_is_built_in_cannot_be_declared():
+    with pytest.raises(ValueError, match="several values of k, but <lambda> takes no such argument"):
+        check("topk", lambda gating: kernels.topk(gating, 2, False), supports={"k": range(1, 9)})
+
+
+def test_a_declared_scoring_is_passed_even_if_it_is_the_plain_one():
+    def kernel(gating, k, renormalize, scoring="sigmoid"):
+        return (router("sigmoid") if scoring == "sigmoid" else kernels.topk)(gating, k, renormalize)
+
+    assert check("topk", kernel, supports={"scoring": ["softmax", "sigmoid"]}).ok
+    assert check("topk", kernel, options={"scoring": "softmax"}, cases=[]).ok
+
+
+def test_copies_do_not_leave_the_declared_rows():
+    report = check("topk", kernels.topk, supports={"rows": range(1, 65537)}, cases=[], huge=True)
+    assert report.headline.startswith("LIMITED") and "would exceed the rows" in report.headline
+
+
+def test_own_cases_at_extreme_sizes_mislead_neither_the_probes_nor_the_signature():
+    assert check("rnnt", kernels.rnnt, cases=[lp.rnnt.generate(1, 3, 151_936, 1)]).ok
+    cases = [lp.topk.generate(4, experts, 2, renormalize=True) for experts in (2, 8)]
+    for some in (cases, cases[:1]):
+        assert check("topk", lambda gating, k: kernels.topk(gating, k, True), cases=some).headline.startswith("OK")

@@ -1,5 +1,6 @@
 """`watch` around unchanged training code."""
 
+import functools
 import gc
 import re
 import shlex
@@ -81,7 +82,7 @@ def test_nothing_is_raised_into_the_loop_and_the_loops_own_errors_pass(tmp_path,
     original = torch.ctc_loss
     with pytest.raises(RuntimeError, match="input_lengths"), lp.watch(tmp_path / "file") as watcher:
         step(frames=(6, 3))
-        monkeypatch.setattr("lossprobe.watching.watcher.load", lambda *_, **__: 1 / 0)
+        monkeypatch.setattr("lossprobe.watching.watcher.operation", lambda *_, **__: 1 / 0)
         step(frames=(6, 3))
         step(frames=(6, 99))
     printed = capsys.readouterr().out
@@ -117,8 +118,16 @@ def test_inside_compiled_and_checkpointed_code(tmp_path):
         assert value == loss(LOGITS) and lp.load(watcher.saved[0]).input_lengths.tolist() == [6, 3]
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_a_loss_can_still_be_scripted(tmp_path):
+    with lp.watch(tmp_path):
+        scripted = torch.jit.script(torch.nn.CTCLoss())
+    assert scripted(LOGITS.log_softmax(2), TARGETS, torch.tensor([6, 6]), torch.tensor([2, 3])) == step()[0]
+
+
 def test_torchaudios_loss_as_a_function_and_as_a_module(tmp_path, capsys, needs):
     needs("rnnt", "torchaudio-cpu")
+    import torchaudio
     from torchaudio.functional import rnnt_loss
     from torchaudio.transforms import RNNTLoss
 
@@ -131,6 +140,8 @@ def test_torchaudios_loss_as_a_function_and_as_a_module(tmp_path, capsys, needs)
     printed = capsys.readouterr().out
     assert re.search("(?s)call 2 of torchaudio.*Sample 1 already holds nan.*call 3.*negative.*not normalised", printed)
     assert [lp.load(path).blank for path in watcher.saved] == [3, 3]
+    report = eval(re.search(r"lp\.check\(.*", printed)[0], {"lp": lp, "functools": functools, "torchaudio": torchaudio})
+    assert report.headline.startswith("CHECK YOUR CALL: log_probs are not normalised")
 
 
 @pytest.mark.parametrize("autocast", [False, True])

@@ -29,6 +29,8 @@ def resolve(op: Operation, given: Given) -> Backend:
         return replace(resolve(op, given.kernel), stated=given.keywords)
     if isinstance(given, Adapted):
         inner = resolve(op, given.kernel)
+        if isinstance(given.kernel, Stated):  # the adapter expects the documented signature of what it wraps
+            inner = replace(inner, kernel=given.kernel, stated={})
         return replace(inner, name=inner.name.rpartition(":")[2], adapter=given.adapter)
     if isinstance(given, Named):
         return _named(op, given)

@@ -131,9 +131,8 @@ def check_arguments(op: Operation, setups: Sequence[Setup], device: object) -> N
     if str(device or "cpu") not in ("cpu", AUTO, *(setup.device for setup in setups)):
         tied = ", ".join(f"{setup.backend.name} runs on {setup.backend.device}" for setup in setups)
         warnings.warn(f"nothing runs on device {str(device)!r}: {tied}", stacklevel=3)
-    if fields := [each.name for each in op.case.declared() if each.variant and each.name in setups[0].options]:
-        raise ValueError(f"{fields[0]} is a field of the case, not an option; set it there, or in `supports`")
     known = {name for backend in built_in(op) for name in options_of(op, parameters_of(backend.kernel)).names}
+    known -= {each.name for each in op.case.declared()}  # a variant is set in the case
     unknown = set(setups[0].options) - known
     if not unknown:
         return

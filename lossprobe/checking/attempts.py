@@ -49,11 +49,11 @@ class Attempt:
     trials: tuple[Trial, ...]
 
     @property
-    def right(self) -> int:
+    def right_count(self) -> int:
         return sum(map(is_understood, self.trials))
 
     @property
-    def wrong(self) -> list[Trial]:
+    def wrong_trials(self) -> list[Trial]:
         return [trial for trial in self.trials if trial.failed and not is_understood(trial)]
 
     @property
@@ -94,13 +94,11 @@ class Tryout:
             call = domain.moved(Call(case))
         except (Outside, TooLarge):
             return None
-        caller = Caller(
-            replace(self.subject, signature=guess.signature), terms=self.terms, domain=domain, profile=False
-        )
+        subject = replace(self.subject, signature=guess.signature, rejected=set(), unheeded=set())  # it may mislearn
+        caller = Caller(subject, terms=self.terms, domain=domain, profile=False)
         caller.refuses = [feature for feature in caller.checks.settings if feature.setting not in domain]
         trial = caller.run_as_accepted(call)
         self.deaths += trial.result.fatal
-        self.subject.has_answered |= caller.subject.has_answered
         return trial
 
     def attempt(self, guess: Guess, flawless: bool = False) -> Attempt:
@@ -112,7 +110,7 @@ class Tryout:
                     return self.attempt(self.changed(guess, returns=(case.operation.outputs[0].name, None)), flawless)
                 attempt = Attempt(guess, (*attempt.trials, trial))
                 hopeless = len(attempt.trials) > 1 and not attempt.measured
-                if trial.result.fatal or hopeless or (flawless and trial.parts and attempt.wrong):
+                if trial.result.fatal or hopeless or (flawless and trial.parts and attempt.wrong_trials):
                     break
         return attempt
 

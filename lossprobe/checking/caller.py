@@ -50,9 +50,10 @@ class Caller:
 
     @cached_property
     def _own_integers(self) -> Feature:
-        taken = " and ".join(dict.fromkeys(self.subject.signature.integers.values()))
-        present, remove = "the integer types of your batch", self.subject.in_its_integers
-        return Feature(Cause.INTEGER_TYPE, present, f"{taken} integers", remove, dispensable=True, cosmetic=True)
+        present, absent = "the integer types of your batch", self.subject.signature.integer_words
+        return Feature(
+            Cause.INTEGER_TYPE, present, absent, self.subject.in_its_integers, dispensable=True, cosmetic=True
+        )
 
     def may_change(self, call: Call, changed: Call) -> bool:
         """A second try must not leave the domain."""

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from ..backend.subject import Subject
 from ..core.arrays import TooLarge
 from ..core.call import Call
 from ..core.case import Case
@@ -19,8 +20,26 @@ from ..core.trial import Trial
 from ..core.verdict import Obstacle
 from .caller import Caller
 
-_MOST_VALUES, _MOST_COMBINATIONS = 16, 64
+_LONG_RANGE, _MOST_COMBINATIONS = 16, 64
 _LARGEST = 2**25  # product of a probe's sizes
+
+
+def ask_for_plain_variants(subject: Subject, declared: Domain) -> None:
+    """A variant at its default is not passed unless it is declared, since the kernel's default may be another."""
+    for each in subject.op.case.declared():
+        if each.variant and each.name in subject.keywords.names and each.default in declared.allowed.get(each.name, ()):
+            subject.asked.setdefault(each.name, each.default)
+
+
+def require_settings_passed(subject: Subject, declared: Domain) -> None:
+    """A setting that is built into a kernel has one value, so a declaration of several cannot be true."""
+    for each in subject.op.case.declared():
+        passed = subject.takes(each.name) if each.variant else each.name in subject.signature.arguments
+        if each.name in declared and not (passed or declared.fixes(each.name)):
+            raise ValueError(
+                f"supports allows several values of {each.name}, but {subject.backend.name} takes no such argument; "
+                "declare the one that is built into it"
+            )
 
 
 def declared_probes(op: Operation, declared: Domain, seed: int) -> Iterator[Probe]:
@@ -40,7 +59,7 @@ def declared_probes(op: Operation, declared: Domain, seed: int) -> Iterator[Prob
 
 def _telling(values: Sequence[Any]) -> Sequence[Any]:
     """Of a long range only the ends, since the probes of each size cover its inside."""
-    return (values[0], values[-1]) if isinstance(values, range) and len(values) > _MOST_VALUES else values
+    return (values[0], values[-1]) if isinstance(values, range) and len(values) > _LONG_RANGE else values
 
 
 def _at(op: Operation, values: Mapping[str, Any], seed: int, dtype: str = "float64") -> Call:

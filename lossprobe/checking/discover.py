@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from operator import attrgetter
 from typing import Any
 
 from ..backend.subject import Subject
@@ -39,7 +40,7 @@ class Discovery:
     doubt: Doubt = Doubt.NONE
     trials: tuple[Trial, ...] = ()  # under that signature
     first_guess: bool = True  # so the calls were fair ones, and their failures count
-    misread: bool = False  # under the first guess it gave wrong numbers, and no error
+    misread: tuple[str, ...] = ()  # the forms without which it gave wrong numbers and no error, in words
     variant: Mapping[str, Any] = field(default_factory=dict)  # the settings that it is right for, if OTHER_VARIANT
     domain: Domain = field(default_factory=Domain)  # of the trials
 
@@ -57,7 +58,7 @@ class Discovery:
 def discover(
     subject: Subject,
     declared: Domain,
-    usual: Domain,
+    of_own: Domain,
     own: Sequence[Case],
     dtypes: Sequence[str],
     terms: Terms,
@@ -66,20 +67,24 @@ def discover(
     """Try at the settings of the user's own cases, in the dtypes in turn. Go further only if all that is refused."""
     inputs = subject.op.choices.inputs
     if inputs is None:
-        return Discovery(subject.signature, domain=usual | declared)
-    candidates, silent = guesses(subject, declared, usual), []
-    domains = [usual | declared, *([declared] if usual else []), *([Domain()] if declared else [])]
+        return Discovery(subject.signature, domain=of_own | declared)
+    candidates, unanswered = guesses(subject, declared, of_own), []
+    domains = [of_own | declared]
+    if of_own:
+        domains.append(declared)
+    if declared:
+        domains.append(Domain())
     for domain, dtype in itertools.product(domains, dtypes):
         tryout = Tryout(subject, [case.cast(dtype) for case in inputs(seed)], domain, terms)
         search = _Search(tryout)
         search.run(candidates)
-        if search.heard or tryout.deaths:
+        if search.answered or tryout.deaths:
             return replace(search.conclusion(declared, own), domain=domain)
-        silent.append(search.attempts)
-    return replace(_of_silence(subject, silent[0]), domain=domains[0])
+        unanswered.append(search.attempts)
+    return replace(_never_answered(subject, unanswered[0]), domain=domains[0])
 
 
-def _of_silence(subject: Subject, attempts: list[Attempt]) -> Discovery:
+def _never_answered(subject: Subject, attempts: list[Attempt]) -> Discovery:
     """Show the first call that Python could make at all."""
     raised = [each for each in attempts if each.trials and each.trials[0].result.error]
     shown = (raised or attempts)[0]
@@ -97,7 +102,7 @@ class _Search:
     best: Attempt | None = None  # the one to beat, which is right on some input
 
     @property
-    def heard(self) -> bool:
+    def answered(self) -> bool:
         return any(attempt.answered for attempt in self.attempts)
 
     def run(self, candidates: list[Guess]) -> None:
@@ -108,7 +113,7 @@ class _Search:
             attempt = self._try(guess)
             for other in self.tryout.other_returns(attempt):
                 self._try(other)
-            if self.best and self.best.right == len(self.best.trials):
+            if self.best and self.best.right_count == len(self.best.trials):
                 return
             stuck = any(trial.result.status is Status.TIMED_OUT for trial in attempt.trials)
             if stuck or self.tryout.deaths >= _MOST_DEATHS:
@@ -120,18 +125,18 @@ class _Search:
             return False
         if self.best and guess.signature.integers != self.best.guess.signature.integers:
             return True
-        heard = next((attempt.guess.signature for attempt in self.attempts if attempt.answered), None)
-        if heard is None:
+        answering = next((attempt.guess.signature for attempt in self.attempts if attempt.answered), None)
+        if answering is None:
             return False
-        left_out = set(heard.arguments) - set(guess.signature.arguments)
-        return not left_out <= set(may_mean_something_else(self.tryout.subject, heard))
+        left_out = set(answering.arguments) - set(guess.signature.arguments)
+        return not left_out <= set(may_mean_something_else(self.tryout.subject, answering))
 
     def _try(self, guess: Guess) -> Attempt:
         attempt = self.tryout.attempt(guess, flawless=self.best is not None)
-        if attempt.right:
+        if attempt.right_count:
             attempt = replace(attempt, trials=(*attempt.trials, *self._at_other_settings(guess)))
         self.attempts.append(attempt)
-        if attempt.right and (self.best is None or self._replaces(attempt, self.best)):
+        if attempt.right_count and (self.best is None or self._replaces(attempt, self.best)):
             self.best = attempt
         return attempt
 
@@ -145,35 +150,36 @@ class _Search:
 
     def _replaces(self, attempt: Attempt, best: Attempt) -> bool:
         """It must be flawless, and explain the wrong answers. Else the kernel takes both forms, and one is faulty."""
-        if attempt.wrong or attempt.right < best.right + (not best.wrong):
+        needed = best.right_count if best.wrong_trials else best.right_count + 1
+        if attempt.wrong_trials or attempt.right_count < needed:
             return False
-        if not any(trial.parts for trial in best.wrong):
+        if not any(trial.parts for trial in best.wrong_trials):
             return True
         signature, choices = attempt.guess.signature, self.tryout.subject.op.choices
         for choice in choices.chosen(signature.choices):
             if choice.lookalike and choice not in choices.chosen(best.guess.signature.choices):
                 steps = tuple(choice.lookalike if step is choice.step else step for step in signature.steps)
                 disguised = replace(attempt.guess, signature=replace(signature, steps=steps))
-                return bool(self.tryout.attempt(disguised, flawless=True).right == attempt.right)
+                return bool(self.tryout.attempt(disguised, flawless=True).right_count == attempt.right_count)
         return True
 
     def conclusion(self, declared: Domain, own: Sequence[Case]) -> Discovery:
         """Right on some input, or near on most, is evidence. Without any, only a certain guess can accuse."""
-        heard = [attempt for attempt in self.attempts if attempt.answered]
-        shapely = [attempt for attempt in heard if attempt.measured]
-        if self.best is None:
-            for attempt, variant in itertools.product(shapely, _variants(self.tryout, declared)):
-                if all(_fits(trial, variant) for trial in attempt.measured):
-                    return self._adopt(attempt, Doubt.OTHER_VARIANT, variant)
-        near = sorted((attempt for attempt in shapely if attempt.is_near), key=lambda each: each.distance)
-        died = [attempt for attempt in self.attempts[:1] if attempt.trials and attempt.trials[-1].result.fatal]
-        certain = [attempt for attempt in (*shapely, *heard, *died) if attempt.guess.certain]
         if self.best:
             return self._adopt(self._as_held(self.best, own))
-        if near or certain:
-            return self._adopt((near or certain)[0])
-        nearest = min(shapely or heard or self.attempts, key=lambda each: each.distance)
-        return self._adopt(nearest, Doubt.FITS_NONE if heard else Doubt.BREAKS)
+        answering = [attempt for attempt in self.attempts if attempt.answered]
+        measured = [attempt for attempt in answering if attempt.measured]
+        for attempt, variant in itertools.product(measured, _variants(self.tryout, declared)):
+            if all(_fits(trial, variant) for trial in attempt.measured):
+                return self._adopt(attempt, Doubt.OTHER_VARIANT, variant)
+        died = [attempt for attempt in self.attempts[:1] if attempt.trials and attempt.trials[-1].result.fatal]
+        nearest_first = sorted(measured, key=lambda each: each.distance)
+        certain = [attempt for attempt in (*nearest_first, *answering, *died) if attempt.guess.certain]
+        if adoptable := [attempt for attempt in nearest_first if attempt.is_near] or certain:
+            return self._adopt(adoptable[0])
+        return self._adopt(
+            (nearest_first or answering or self.attempts)[0], Doubt.FITS_NONE if answering else Doubt.BREAKS
+        )
 
     def _as_held(self, best: Attempt, own: Sequence[Case]) -> Attempt:
         """A kernel that takes the user's targets in the form that they had gets them so. It may run other code then."""
@@ -183,10 +189,10 @@ class _Search:
             is_open = (
                 choice.keyword not in subject.stated and best.guess.signature.choices[choice.keyword] != choice.value
             )
-            if held and is_open and choice.lookalike and not best.wrong:
+            if held and is_open and choice.lookalike and not best.wrong_trials:
                 attempt = self.tryout.attempt(self.tryout.changed(best.guess, **{choice.keyword: choice.value}))
                 self.attempts.append(attempt)
-                best = attempt if attempt.right == len(self.tryout.cases) else best
+                best = attempt if attempt.right_count == len(self.tryout.cases) else best
         return best
 
     def _adopt(
@@ -197,10 +203,19 @@ class _Search:
             if any(_may_have_done_harm(each, guess) for each in self.attempts):
                 self.tryout.subject.runner.restart()
             guess = self._with_conventions(attempt)
-        other_forms = first.guess.signature.choices != attempt.guess.signature.choices
-        misread = other_forms and any(trial.parts for trial in first.wrong)
+        forms = self.tryout.subject.op.choices.chosen
+        needed = [
+            each for each in forms(attempt.guess.signature.choices) if each not in forms(first.guess.signature.choices)
+        ]
+        silently_wrong = any(trial.parts for trial in first.wrong_trials)
         return Discovery(
-            guess.signature, guess.built_in, doubt, attempt.trials, attempt is first, misread, variant or {}
+            signature=guess.signature,
+            built_in=guess.built_in,
+            doubt=doubt,
+            trials=attempt.trials,
+            first_guess=attempt is first,
+            misread=tuple(choice.words for choice in needed if silently_wrong),
+            variant=variant or {},
         )
 
     def _with_conventions(self, attempt: Attempt) -> Guess:
@@ -216,12 +231,8 @@ class _Search:
 
 def _may_have_done_harm(attempt: Attempt, adopted: Guess) -> bool:
     """A kernel that misreads its input may write where it should not."""
-    mine, theirs = attempt.guess.signature, adopted.signature
-    return attempt.answered and (mine.arguments, mine.steps, mine.integers) != (
-        theirs.arguments,
-        theirs.steps,
-        theirs.integers,
-    )
+    inputs = attrgetter("signature.arguments", "signature.steps", "signature.integers")
+    return attempt.answered and inputs(attempt.guess) != inputs(adopted)
 
 
 def _variants(tryout: Tryout, declared: Domain) -> Iterator[dict[str, Any]]:

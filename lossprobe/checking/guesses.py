@@ -24,13 +24,13 @@ class Guess:
     signature: Signature
     built_in: Domain  # the settings that it is not given, and the sizes that go with them
     departures: int  # in how many ways it differs from the first guess
-    certain: bool  # nothing in it is a guess, so that a wrong answer is the kernel's fault
+    certain: bool  # it is the documented or stated call, so that a wrong answer is the kernel's fault
 
 
-def guesses(subject: Subject, declared: Domain, usual: Domain) -> list[Guess]:
+def guesses(subject: Subject, declared: Domain, of_own: Domain) -> list[Guess]:
     """The likeliest first: that is the documented or stated one, if the parameters allow it.
 
-    declared, usual: the domain that the user gave, and that of their own cases.
+    declared, of_own: the domain that the user gave, and that of their own cases.
     """
     op, stated = subject.op, subject.stated
     open_to = {keyword: values for keyword, values in _alternatives(subject).items() if keyword not in stated}
@@ -41,7 +41,7 @@ def guesses(subject: Subject, declared: Domain, usual: Domain) -> list[Guess]:
         lacking = [each for each in fields_of(op) if each.name not in signature.arguments]
         departures = sum(position > 0 for position, _ in combination)
         settled = "arguments" in stated or all(declared.fixes(each.name) for each in lacking)
-        for values in itertools.product(*(_values(subject, each, declared, usual) for each in lacking)):
+        for values in itertools.product(*(_values(subject, each, declared, of_own) for each in lacking)):
             built_in = _sizes_of_module(subject) | Domain.at(dict(zip((each.name for each in lacking), values)))
             found.append(
                 Guess(keywords, signature, built_in if lacking else Domain(), departures, settled and not departures)
@@ -64,7 +64,7 @@ def _alternatives(subject: Subject) -> dict[str, list[Any]]:
 
 
 def _argument_lists(op: Operation, parameters: Parameters) -> Iterator[tuple[str, ...]]:
-    """In the order of its parameters' names, in the documented order, and with the two lengths swapped."""
+    """In the order of its parameters' names, in the documented order, and with two nameless lengths swapped."""
     fields = fields_of(op)
     for kept in _settings_taken(op, parameters):
         chosen = [each for each in fields if each.kind is not Kind.SETTING or each in kept]
@@ -74,7 +74,8 @@ def _argument_lists(op: Operation, parameters: Parameters) -> Iterator[tuple[str
         names = [each.name for each in chosen]
         yield tuple(names)
         lengths = [each.name for each in chosen if each.kind is Kind.INTEGERS and len(each.axes) == 1]
-        yield tuple(dict(zip(lengths, reversed(lengths))).get(name, name) for name in names)
+        if not all(_place(each, parameters) is not None for each in chosen if each.name in lengths):
+            yield tuple(dict(zip(lengths, reversed(lengths))).get(name, name) for name in names)
 
 
 def _place(field: Field, parameters: Parameters) -> int | None:
@@ -115,14 +116,14 @@ def may_mean_something_else(subject: Subject, signature: Signature) -> list[str]
     ]
 
 
-def _values(subject: Subject, setting: Field, declared: Domain, usual: Domain) -> list[Any]:
-    """A built-in setting is as declared; or as the module keeps it, as is common, or as in the user's case."""
+def _values(subject: Subject, setting: Field, declared: Domain, of_own: Domain) -> list[Any]:
+    """A built-in setting is as declared; or as the module keeps it, as in the user's case, or as is common."""
     if setting.name in declared:
         return list(declared.allowed[setting.name][:_MOST_VALUES])
     attributes = subject.parameters.attributes.items()
     kept = [value for name, value in attributes if setting.is_called(name) and type(value) is setting.convert]
     common = subject.op.choices.built_in.get(setting.name, (setting.default,))
-    return list(dict.fromkeys([*kept, *common, *usual.allowed.get(setting.name, ())]))
+    return list(dict.fromkeys([*kept, *of_own.allowed.get(setting.name, ()), *common]))
 
 
 def _sizes_of_module(subject: Subject) -> Domain:

@@ -1,5 +1,8 @@
 """The sizes and settings of the user's own cases, which a kernel may be built for although nobody declared that."""
 
+import contextlib
+import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -13,20 +16,28 @@ from .caller import Caller
 from .declared import plain_at
 
 
-def usual_domain(case: Case, declared: Domain) -> Domain:
-    """What a model fixes: the settings, and sizes such as the classes. Whatever is declared is left to that."""
-    sizes = {axis: case.sizes[axis] for axis in case.operation.require_checks().model_sizes}
-    usual = Domain.at(sizes | case.settings).without(declared.allowed)
-    try:
-        (usual | declared).moved(Call(case.operation.plain_case()))
-    except (Outside, TooLarge):  # as with a single class
-        return Domain()
-    return usual
+def most_telling(cases: Sequence[Case]) -> Case:
+    """The one with the largest samples, since at sizes such as k = 1 several signatures give the same answer."""
+    return max(cases, key=lambda case: math.prod(case.sizes.values()) // case.batch_size)
+
+
+def own_domain(case: Case, fixed: Domain) -> Domain:
+    """What a model fixes: the settings, and sizes such as the classes, as far as the smallest probes can take them."""
+    op, checks = case.operation, case.operation.require_checks()
+    basic = [probe.make() for probe in itertools.takewhile(lambda probe: probe.role is Role.BASIC, checks.probes(0))]
+    tiny = [*basic, *map(Call, op.choices.inputs(0) if op.choices.inputs else ())]
+    largest = max(tiny, key=lambda call: call.case.values.size // call.case.values.shape[-1])
+    for values in ({axis: case.sizes[axis] for axis in checks.model_sizes} | case.settings, case.settings):
+        domain = Domain.at(values).without(fixed.allowed)
+        with contextlib.suppress(Outside, TooLarge):  # as with a single class, or with 150,000
+            (domain | fixed).moved(largest)
+            return domain
+    return Domain()
 
 
 def at_own_settings(probes: Sequence[Probe], cases: Sequence[Case], fixed: Domain) -> list[Probe]:
     """The basic probes take the settings of the cases in turn, within what is declared or built in."""
-    domains = [usual_domain(case, fixed) | fixed for case in cases]
+    domains = [own_domain(case, fixed) | fixed for case in cases[: len(probes)]]
     return [
         replace(probe, make=partial(_moved, probe, domains[index % len(domains)]))
         if probe.role is Role.BASIC
@@ -48,8 +59,8 @@ def needed_domain(caller: Caller, cases: Sequence[Case]) -> Domain:
     like = caller.answered
     if not cases or like is None or not plain_at(caller, like, {}).right:
         return domain
-    usual, op = usual_domain(cases[0], caller.domain), caller.subject.op
-    for name, (value,) in usual.allowed.items():
+    of_own, op = own_domain(most_telling(cases), caller.domain), caller.subject.op
+    for name, (value,) in of_own.allowed.items():
         least = op.require_checks().smallest.get(name)
         others = [least, 2 * least] if least else op.choices.built_in.get(name, ())
         other = next((each for each in others if each != value), None)

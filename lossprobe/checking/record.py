@@ -12,7 +12,7 @@ from ..core.domain import Domain
 from ..core.judge import Terms
 from ..core.result import Status
 from .caller import Caller
-from .declared import declared_probes
+from .declared import ask_for_plain_variants, declared_probes, require_settings_passed
 from .discover import Discovery, discover
 from .experiments import Ledger
 from .explain import explain, unexplained
@@ -20,7 +20,7 @@ from .findings import Finding, convention_findings, fault_findings
 from .limits import Limit, as_one_limit, find_limits, refusals
 from .outcome import Outcome, Standing, standing, walk
 from .own import USUAL_DTYPE, DtypeChoice, OwnCase, choose_dtypes, likely_dtypes, screen_own
-from .own_settings import at_own_settings, needed_domain, usual_domain
+from .own_settings import at_own_settings, most_telling, needed_domain, own_domain
 from .screen import Screen
 
 _NOTHING_DECLARED = Domain()
@@ -35,6 +35,7 @@ class Record:
     strict: bool
     seed: int
     declared: Domain = field(default_factory=Domain)
+    cases: tuple[Case, ...] = ()  # the user's, whether or not they ran
     discovery: Discovery | None = None  # None if the kernel could not be loaded
     outcomes: tuple[Outcome, ...] = ()
     own: tuple[OwnCase, ...] = ()
@@ -57,18 +58,20 @@ def run_check(
     declared: Domain = _NOTHING_DECLARED,
 ) -> Record:
     """Check a kernel on some probes, the first of which is a basic one, and on the user's cases."""
-    record = Record(subject, dtype or USUAL_DTYPE, strict, seed, declared)
+    record = Record(subject, dtype or USUAL_DTYPE, strict, seed, declared, (*cases,))
     if subject.problem:
         return record
     terms = subject.as_stated(Terms(may_narrow=dtype is None))
-    usual = usual_domain(cases[0], declared) if cases else Domain()
-    found = discover(subject, declared, usual, cases, likely_dtypes(cases, dtype), terms, seed)
+    ask_for_plain_variants(subject, declared)
+    of_own = own_domain(most_telling(cases), declared) if cases else Domain()
+    found = discover(subject, declared, of_own, cases, likely_dtypes(cases, dtype), terms, seed)
     subject.signature = found.signature
+    require_settings_passed(subject, declared)
     if found.blocks:
         return replace(record, discovery=found)
 
     caller = Caller(subject, terms=terms, domain=declared | found.built_in, declared=declared, answered=found.answered)
-    if usual and all(name in found.domain for name in usual.allowed):
+    if of_own and all(name in found.domain for name in of_own.allowed):
         probes = at_own_settings(probes, cases, caller.domain)
     screen = Screen(caller)
     choices = choose_dtypes(screen, cases, dtype, probes[0])

@@ -71,6 +71,8 @@ class Domain:
     def moved(self, call: Call) -> Call:
         """The call with as little changed as brings it inside. It may raise `Outside` or `TooLarge`."""
         original, checks = call.case, call.case.operation.require_checks()
+        if call.copies > 1 and original.batch_name in self:
+            raise Outside(f"copies of a case would exceed the {original.batch_name} that the kernel supports")
         if not self.strays(original):
             return call
         batch = self.nearest(original.batch_name, original.batch_size, least=1)
@@ -94,8 +96,6 @@ class Domain:
             call = call if self.strays(plain) else call.on(plain)
         if call.copies == 1:
             return call
-        if case.batch_name in self:
-            raise Outside(f"copies of a case would exceed the {case.batch_name} that the kernel supports")
         return replace(call, copies=call.copies * original.values.size // call.case.values.size + 2)
 
 

@@ -63,6 +63,7 @@ class Result:
     seconds: float = float("nan")
     detached: bool = False  # the input did not require a gradient
     dlpack: bool = False  # an output could be read only through DLPack
+    restored: bool = False  # the outputs were translated back from the kernel's signature
     copy: int = 0  # which copy of a repeated batch these outputs are of
     other_copies: tuple[Result, ...] = ()  # those that are judged beside this first one
     earlier: Result | None = None  # a fatal end of this same call, which a fresh process did not repeat

@@ -44,6 +44,11 @@ class Signature:
         return [name for name in self.arguments if name not in self.by_name]
 
     @property
+    def integer_words(self) -> str:
+        """As in "int32 integers"."""
+        return f"{' and '.join(dict.fromkeys(self.integers.values()))} integers"
+
+    @property
     def picks(self) -> list[int]:
         """The positions of the returned items that count."""
         return [self.returns.index(name) for name in self.reader.names] if self.reader else []
@@ -99,10 +104,11 @@ class Stated:
     documented: Signature = field(repr=False)
     signature: Signature = field(repr=False)
 
-    def __call__(self, *arguments: Any, **options: object) -> object:
+    def __call__(self, *arguments: Any, **options: Any) -> object:
         import torch
 
-        inputs = dict(zip(self.documented.arguments, arguments))
+        inputs = {name: options.pop(name) for name in self.documented.arguments if name in options}
+        inputs.update(zip(self.documented.arguments, arguments))
         if "integers" in self.keywords:
             inputs.update({name: inputs[name].to(getattr(torch, to)) for name, to in self.signature.integers.items()})
         returned = self.signature.picked(self.signature.call(self.kernel, self.signature.translated(inputs), options))

@@ -22,7 +22,8 @@ def _minus_infinity(case: Case, habits: Habits | None) -> Iterator[Advice]:
     """A mask is no mistake for a kernel that is seen to take it."""
     if habits and not (habits.trial and habits.trial.failed):
         return
-    for sample, frame in np.argwhere(np.isneginf(case.scores).any(-1) & case.live)[:1]:
+    if len(places := np.argwhere(np.isneginf(case.scores).any(-1) & case.live)):
+        sample, frame = places[0]
         yield Advice(
             f"Sample {sample} holds -inf in frame {frame}, where torch's gradient is NaN although its loss is right. "
             "Mask the logits with a finite number such as -1e4, and use log_softmax rather than log(softmax(x))."
@@ -35,7 +36,8 @@ def _gradcheck(case: Case, habits: Habits | None) -> Iterator[Advice]:
         return
     part = trial.parts["grad"]
     scales = np.broadcast_to(part.scale, part.observed.shape)[0, :, 0]
-    for sample in np.flatnonzero((scales > 0) & (case.frames > 0))[:1]:
+    if (telling := (scales > 0) & (case.frames > 0)).any():
+        sample = telling.argmax()
         given, true = _listed(part.observed[0, sample]), _listed(trial.exact.grad[0, sample] * scales[sample])
         yield Advice(
             f"In frame 0 of sample {sample} the kernel returns the gradient {given}, where the derivative is {true}. "

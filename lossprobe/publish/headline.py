@@ -37,7 +37,7 @@ def headline(record: Record) -> str:
     elif limits:
         said = [f"LIMITED: {limits[0]}", *limits[1:], "No fault was found in what it answered."]
     else:
-        said = [f"OK: {subject.backend.name} is right on {_scope(record)}."]
+        said = [f"OK: {subject.backend.name} is right on {_scope(record)}{_proviso(record)}."]
     count = len(outcomes := list(walk(record.outcomes)))
     return " ".join([*said, *_caveats(record), f"Ran {name} on {count} probes: {tally(outcomes)}."])
 
@@ -47,6 +47,12 @@ def _scope(record: Record) -> str:
         return "your batch" if len(record.own) == 1 else f"your {len(record.own)} cases"
     basic = all(outcome.role is Role.BASIC for outcome in record.outcomes)
     return "the basic probes" if basic else "the ordinary probes that ran"
+
+
+def _proviso(record: Record) -> str:
+    """A kernel that misreads the documented input in silence is right only if its callers know that."""
+    misread = record.discovery.misread if record.discovery else ()
+    return f", but only if it is given {joined(misread)}" if misread else ""
 
 
 def _counting(record: Record) -> list[Finding]:

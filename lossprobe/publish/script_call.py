@@ -36,21 +36,18 @@ def call_text(subject: Subject, case: Case, passed: dict[str, str]) -> str:
     signature = subject.signature
     arguments = [passed[name] for name in signature.positional]
     arguments += [f"{theirs}={passed[ours]}" for ours, theirs in signature.by_name.items()]
-    arguments += [f"{name}={passed[name]}" for name in subject.variants(case)]
-    arguments += [f"{name}={value!r}" for name, value in subject.options.items()]
+    keywords = {name: repr(value) for name, value in subject.options.items()} | {
+        name: name for name in subject.variants(case)
+    }
+    arguments += [f"{name}={value}" for name, value in keywords.items()]
     return f"kernel({', '.join(arguments)})"
-
-
-def _returns_gradient(signature: Signature, trial: Trial) -> bool:
-    """Whether the kernel returned one itself, which is then in its own form."""
-    return len(signature.picks or [item for item in trial.result.items if item.shape]) == 2
 
 
 def translations(signature: Signature, trial: Trial) -> Iterator[Kernel]:
     """The functions that `arguments` and `reading` name."""
     for step in signature.steps:
         yield step.function
-        if step.back and _returns_gradient(signature, trial):
+        if step.back and trial.result.restored:
             yield step.back
     if signature.reader and signature.reader.function:
         yield signature.reader.function
@@ -64,7 +61,7 @@ def reading(signature: Signature, trial: Trial) -> Iterator[str]:
         if reader.function:
             yield f"out = {reader.function.__name__}({', '.join(['*map(torch.as_tensor, out)', *reader.reads])})"
     for step in reversed(signature.steps):
-        if step.back and _returns_gradient(signature, trial):
+        if step.back and trial.result.restored:
             scores = "many" if trial.call.copies > 1 else "x"
             yield f"out = out[0], {step.back.__name__}(torch.as_tensor(out[1]), {scores})"
 

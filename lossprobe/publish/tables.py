@@ -75,9 +75,13 @@ def _of_one_case(rows: pd.DataFrame) -> str:
             "by a convention" if conventions.cause.nunique() + (len(conventions) < len(right)) > 1 else "by rounding"
         )
         said[0] += f": they differ only {apart}"
-    said += [f"For `{row.backend}`, {first_line(str(row.detail))}" for row in conventions.itertuples()]
+    said += [
+        f"For `{row.backend}`: {first_line(row.detail)}"
+        for row in right.fillna({"detail": ""}).itertuples()
+        if row.detail
+    ]
     for row in rows.drop([*right.index, *failing.index]).itertuples():
-        said.append(f"`{row.backend}` got no verdict ({row.verdict}): {first_line(str(row.detail))}")
+        said.append(f"Not judged: `{row.backend}` ({row.verdict}: {first_line(str(row.detail))})")
     return ". ".join(said) + "."
 
 

@@ -9,6 +9,7 @@ from ..checking.outcome import Outcome
 from ..checking.record import Record
 from ..checking.sizes import counted
 from ..core.case import Field
+from ..core.operation import diagnose
 from ..core.verdict import Verdict
 
 
@@ -44,6 +45,8 @@ def setting_words(name: str, values: Sequence[Any], setting: Field | None) -> st
 def advice(record: Record) -> Iterator[str]:
     """What is amiss with the user's own cases."""
     settings = {each.name: each for each in record.subject.op.case.declared()}
+    if not record.own:
+        yield from (text for case in record.cases for text in diagnose(case))
     for own in record.own:
         for name, value in own.built_in.items():
             theirs, mine = setting_words(name, [value], settings[name]), getattr(own.case, name)

@@ -46,12 +46,12 @@ class Loaded:
     problem: str = ""
 
 
-def opened(kernel: Kernel) -> tuple[Kernel, Loaded]:
-    """The function itself, and what there is to know of it."""
+def opened(kernel: Kernel, behind_adapter: bool) -> tuple[Kernel, Loaded]:
+    """The function itself, and what there is to know of it. An adapter calls what `adapt` returned as it is."""
     if isinstance(kernel, Named):
-        return opened(kernel.load())
-    if isinstance(kernel, Stated):
-        function, loaded = opened(kernel.kernel)
+        return opened(kernel.load(), behind_adapter)
+    if isinstance(kernel, Stated) and not behind_adapter:
+        function, loaded = opened(kernel.kernel, behind_adapter)
         return function, replace(loaded, stated=dict(kernel.keywords))
     if not callable(kernel):
         return kernel, Loaded(problem=f"it is a {type(kernel).__name__}, not a function")
@@ -105,7 +105,7 @@ def _report_compilation(channel: socket.socket, speaking: threading.Lock) -> Non
 
 def _load(kernels: dict[str, Kernel], key: str, parcel: Parcel, adapter: Parcel | None) -> Loaded:
     try:
-        kernel, loaded = opened(unpack(parcel))
+        kernel, loaded = opened(unpack(parcel), adapter is not None)
         kernels[key] = unpack(adapter)(kernel) if adapter else kernel
         return loaded
     except (Exception, SystemExit) as error:

@@ -71,6 +71,8 @@ def invoke(kernel: Kernel, request: Request) -> Result:
 
 def _call(kernel: Kernel, request: Request) -> Result:
     torch, signature = find_torch(), request.signature
+    if signature.steps and not torch:
+        raise ImportError("this signature needs torch in the kernel's environment")
     for _ in range(request.warmup + 1):
         with contextlib.ExitStack() as stack:
             if torch:
@@ -78,9 +80,9 @@ def _call(kernel: Kernel, request: Request) -> Result:
                 stack.enter_context(torch.enable_grad())
             stack.enter_context(selected(request.device))
             inputs, leaf = _fresh_inputs(torch, request)
-            passed = _as_passed(request, inputs) if torch or signature.steps else inputs
+            passed = _as_passed(request, inputs) if torch else inputs
             before = _contents(request, passed)
-            keywords = {**{name: passed[name] for name in request.variants}, **request.options}
+            keywords = {**request.options, **{name: passed[name] for name in request.variants}}
             if request.dirt is not None:
                 name, scores = next(iter(request.arguments.items()))
                 dirty(torch, request.device, scores, request.dtypes[name], request.dirt)
@@ -111,7 +113,7 @@ def _call(kernel: Kernel, request: Request) -> Result:
         if any(map(needs_dlpack, outputs)):
             result, outputs = replace(result, dlpack=True), list(map(from_dlpack, outputs))
         if len(returned) > 1 and signature.converts_outputs:
-            outputs = _restored(signature, outputs, inputs)
+            result, outputs = replace(result, restored=True), _restored(signature, outputs, inputs)
         return _with_outputs(result, outputs, request.copies)
     except (TypeError, ValueError) as error:
         return Result(Status.UNREADABLE, f"it did not return tensors or arrays: {error}", items=result.items)

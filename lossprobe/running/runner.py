@@ -49,7 +49,7 @@ class InProcess:
 
     def load(self) -> Loaded:
         try:
-            self.kernel, loaded = opened(self.kernel)
+            self.kernel, loaded = opened(self.kernel, self.adapter is not None)
         except (Exception, SystemExit) as error:
             return Loaded(problem=f"{type(error).__name__}: {error}")
         return loaded

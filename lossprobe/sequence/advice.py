@@ -50,8 +50,8 @@ def _too_short(case: SequenceCase, habits: Habits | None) -> Iterator[Advice]:
 def _fate(case: SequenceCase, habits: Habits | None) -> str:
     """What the kernel makes of a sample that has no alignment."""
     trial = habits.trial if habits else None
-    conventions, options = (trial.conventions, trial.result.options) if trial else ({}, case.params)
-    if Cause.ZERO_INFINITY in conventions or options.get("zero_infinity"):
+    conventions, options = (trial.conventions, trial.result.options) if trial else ({}, {})
+    if Cause.ZERO_INFINITY in conventions or {**case.params, **options}.get("zero_infinity"):
         return "zero_infinity hides that: the sample gets a loss of 0 and no gradient, so it is never learnt. "
     if Cause.SENTINEL in conventions:
         return "This kernel gives it a large finite loss instead, which swamps the other samples. "
@@ -108,9 +108,9 @@ def _normalised_axis(case: SequenceCase) -> str:
 
 
 def _infinite(case: SequenceCase, exact: Any) -> Iterator[Advice]:
-    for sample in np.flatnonzero(exact.loss == np.inf)[:1]:
+    if (infinite := exact.loss == np.inf).any():
         yield Advice(
-            f"Every alignment of sample {sample} crosses a score of -inf, so its true loss is inf. "
+            f"Every alignment of sample {infinite.argmax()} crosses a score of -inf, so its true loss is inf. "
             "log(softmax(x)) underflows like that; use log_softmax, and mask with a finite number.",
             Cause.NON_FINITE_INPUT,
         )

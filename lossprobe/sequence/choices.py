@@ -27,7 +27,7 @@ def sequence_choices(generate: Callable[..., SequenceCase], *forms: Choice) -> C
         returns=(Returns(("loss", "grad")), Returns(("loss",))),
         guess_returns=_guess_returns,
         inputs=partial(_inputs, generate),
-        built_in={"blank": (0, -1, 1)},
+        built_in={"blank": (0, -1, 1, 2, 3, 4)},  # every class of the smallest input
     )
 
 

@@ -22,14 +22,20 @@ def conform(call: Call, domain: Domain) -> Call:
 def _with_vocabulary(case: SequenceCase, domain: Domain) -> SequenceCase:
     if not {"blank", "classes"} & set(domain.strays(case)):
         return case
-    blank = case.blank if case.blank in domain.allowed.get("blank", ()) else case.settings["blank"]
-    blank = domain.setting("blank", blank)
-    least = max(2, blank + 2 if "classes" not in domain else blank + 1, -blank) if "blank" in domain else 2
-    classes = domain.nearest("classes", case.classes, least)
+    is_allowed = case.blank in domain.allowed.get("blank", ())
+    blank = case.blank if is_allowed else domain.setting("blank", case.settings["blank"])
+    classes = domain.nearest("classes", case.classes, _fewest_classes(blank, domain))
     first = case.with_blank(0)
     if classes != case.classes:
         first = _with_more_classes(first, classes) if classes > case.classes else _with_fewer_classes(first, classes)
     return first.with_blank(blank % classes)
+
+
+def _fewest_classes(blank: int, domain: Domain) -> int:
+    """One for a label, and enough for a blank that is not free to move."""
+    if "blank" not in domain:
+        return 2
+    return max(2, -blank if blank < 0 else blank + 1)
 
 
 def _with_more_classes(case: SequenceCase, classes: int) -> SequenceCase:

@@ -70,23 +70,39 @@ def tapped(listener: Listener) -> Iterator[None]:
         places += [(torch.ops.torchaudio, name, _look_at_rnnt)] if hasattr(torch.ops.torchaudio, name) else []
     with contextlib.ExitStack() as stack:
         for owner, name, look in places:
-            original = getattr(owner, name)
-            setattr(owner, name, _tap(original, look, listener))
-            stack.callback(setattr, owner, name, original)
+            stack.enter_context(_Tap(getattr(owner, name), look, listener).in_place_of(owner, name))
         yield
 
 
-def _tap(original: Callable[..., Any], look: Callable[..., None], listener: Listener) -> Callable[..., Any]:
-    def watched(*arguments: Any, **keywords: Any) -> Any:
-        number, result = listener.count(), original(*arguments, **keywords)
-        listener.guarded(partial(look, listener, number, arguments, keywords, result))
-        return result
+class _Tap:
+    """It stands in for a function or an operator, and has that one's attributes."""
 
-    def tap(*arguments: Any, **keywords: Any) -> Any:
-        eager = torch.compiler.disable(watched) if torch.compiler.is_compiling() else watched
+    def __init__(self, original: Callable[..., Any], look: Callable[..., None], listener: Listener) -> None:
+        self._original, self._look, self._listener = original, look, listener
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._original, name)
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        eager = torch.compiler.disable(self._watched) if torch.compiler.is_compiling() else self._watched
         return eager(*arguments, **keywords)
 
-    return tap
+    def _watched(self, *arguments: Any, **keywords: Any) -> Any:
+        number, result = self._listener.count(), self._original(*arguments, **keywords)
+        self._listener.guarded(partial(self._look, self._listener, number, arguments, keywords, result))
+        return result
+
+    @contextlib.contextmanager
+    def in_place_of(self, owner: Any, name: str) -> Iterator[None]:
+        """TorchScript knows operators by identity, so it is told that this is the same one. Scripts then bypass it."""
+        operators = torch.jit._builtins._get_builtin_table()
+        operators[id(self)] = operators.get(id(self._original))
+        setattr(owner, name, self)
+        try:
+            yield
+        finally:
+            setattr(owner, name, self._original)
+            del operators[id(self)]
 
 
 def _bound(

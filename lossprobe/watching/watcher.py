@@ -13,7 +13,8 @@ from types import TracebackType
 import torch
 
 from ..core.case import Case, Params
-from ..storage.loading import load
+from ..operations import operation
+from ..storage.batch import Batch
 from ..storage.own_format import save
 from .taps import Seen, Trouble, tapped
 
@@ -60,7 +61,7 @@ class Watcher:
         case, sentences = _read(seen)
         try:
             self.saved.append(path := self._save(seen, case))
-            fate = f"The batch is in {path}." + (f" To check the kernel on it: {_command(seen, path)}" if case else "")
+            fate = f"The batch is in {path}.{_how_to_check(seen, path) if case else ''}"
         except OSError as error:
             fate = f"The batch could not be saved: {error}"
         if case:
@@ -100,9 +101,9 @@ def watch(folder: str | os.PathLike[str]) -> Watcher:
 def _read(seen: Seen) -> tuple[Case | None, list[str]]:
     """The case; or if the arguments make none, as with a label that is out of range, why not."""
     try:
-        case = load(seen.arguments, seen.op, layout=seen.layout)
+        case = Batch.of(operation(seen.op), seen.arguments, seen.layout, {}, {}).case()
     except ValueError as error:
-        text = str(error).removeprefix("the batch: ")
+        text = str(error)
         return None, [f"{text[0].upper()}{text[1:]}."]
     case.assign(params=Params({"call": seen.number, **seen.options}))
     if seen.options.get("fused_log_softmax") is False:
@@ -117,10 +118,18 @@ def _advice(case: Case) -> list[str]:
     return [each.text for each in found] or ["Nothing is amiss with the call, so the kernel may be at fault."]
 
 
-def _command(seen: Seen, path: Path) -> str:
+def _how_to_check(seen: Seen, path: Path) -> str:
+    """The built-in backend is the kernel that ran, unless torchaudio was told to clamp or to apply no softmax."""
     device = next(iter(seen.arguments.values())).device
-    backend = f"{seen.library}-cuda --device {device}" if device.type == "cuda" else f"{seen.library}-cpu"
-    return f"lossprobe check {seen.op} {backend} --case {shlex.quote(str(path))}"
+    if seen.options.get("clamp", 0) > 0:
+        return ""
+    if seen.options.get("fused_log_softmax") is False:
+        kernel = "functools.partial(torchaudio.functional.rnnt_loss, fused_log_softmax=False)"
+        call = f"lp.check('rnnt', {kernel}, {str(device)!r}, cases=[lp.load({str(path)!r})])"
+    else:
+        backend = f"{seen.library}-cuda --device {device}" if device.type == "cuda" else f"{seen.library}-cpu"
+        call = f"lossprobe check {seen.op} {backend} --case {shlex.quote(str(path))}"
+    return f" To check the kernel on it: {call}"
 
 
 def _say(text: str) -> None:
