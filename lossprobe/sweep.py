@@ -178,6 +178,11 @@ def _trial(subject: Subject, case: Case, exact: Exact | None) -> Trial:
             trial = again.remarked("run without the spare padding, which it refused")
     if trial.failed and frameless:
         subject.hazard_runner.restart()
+    unpassed = [
+        f"{name} = {value}" for name, value in case.arguments.items() if name not in subject.signature.arguments
+    ]
+    if trial.failed and unpassed:
+        return trial.remarked(f"it was taken to have {' and '.join(unpassed)} built in")
     return trial
 
 

@@ -29,6 +29,8 @@ def lengths(case):
         {"attention_mask": MASK},
         {"attention_mask": MASK.float(), "input_values": torch.randn(2, 4000), "loss": torch.tensor(3.0), "past": None},
         {"padding_mask": MASK == 0},
+        {"attention_mask": SAMPLES * 0 + 1, "padding_mask": MASK == 0},
+        {"logits": LOGITS.transpose(0, 1), "mask": MASK.T, "blank": -1},
         {"mask": MASK[:, None].bool().numpy()},
         {"attention_mask": SAMPLES, "input_lens": [12, 8]},
         {"attention_mask": MASK, "labels": LABELS.abs() % 4, "labels_attention_mask": LABELS > 0},

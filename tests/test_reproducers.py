@@ -37,7 +37,8 @@ def test_an_infeasible_sample_may_be_mended_to_inf_or_to_zero():
 @pytest.mark.parametrize(
     ("op", "spoil"),
     [
-        ("ctc", lambda loss: loss[:, None]),
+        ("ctc", lambda loss: loss[None, None]),
+        ("ctc", lambda loss: 2 * loss[:, None]),
         ("ctc", lambda loss: (loss.detach(), torch.zeros(3, 1, 1))),
         ("ctc", lambda loss: [][0] if len(loss) == 1 else loss),
         ("ctc", lambda loss: (loss * 2).tolist()),

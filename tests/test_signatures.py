@@ -42,7 +42,7 @@ def strict_ctc(layout, scores, targets, integers, blank):
 FORMS = ("time-first", "batch-first"), ("log-probs", "logits"), ("padded", "concatenated"), ("int32", "int64"), (0, -1)
 
 
-@pytest.mark.parametrize("form", itertools.product(*FORMS), ids=str)
+@pytest.mark.parametrize("form", list(itertools.product(*FORMS)), ids=str)
 def test_every_usual_ctc_signature_is_worked_out_and_its_line_serves_compare(form):
     layout, scores, targets, integers, blank = form
     report = quick("ctc", kernel := strict_ctc(*form))
@@ -136,6 +136,12 @@ def masked(*arguments):
         ("ctc", lambda x, y, frames, labels: kernels.ctc(x, y, frames, labels, 2), "blank = 2 built in"),
         ("ctc", by_names, "(targets, log_probs, target_lengths, input_lengths, blank)"),
         ("ctc", lambda x, y, a, b: kernels.ctc(x, y, b, a, 0), "(log_probs, targets, target_lengths, input_lengths)"),
+        (
+            "ctc",
+            lambda hs_pad, hlens, ys_pad, ys_lens: kernels.ctc(hs_pad, ys_pad, hlens, ys_lens, 0),
+            "(log_probs, input_lengths, targets,",
+        ),
+        ("ctc", lambda *given: kernels.ctc(*given)[:, None], "It was called with"),
         ("ctc", with_another_fifth, "the blank first built in"),
         ("ctc", flat_memory, "concatenated targets"),
         ("ctc", mixed_integers, "int64 targets"),
@@ -210,6 +216,8 @@ def softmax_term_left_out(x, *rest):
         ("ctc", lambda x, y, frames, labels, *_: kernels.ctc(x, y, frames, labels, 0)),
         ("ctc", lambda *given: kernels.ctc(*given)[:1]),
         ("ctc", lambda *given: (kernels.ctc(*given).detach(), given[0].transpose(0, 1))),
+        ("ctc", functools.partial(lambda *given, blank_id: kernels.ctc(*given[:4], 0), blank_id=4)),
+        ("topk", functools.partial(lambda gating, renormalize: kernels.topk(gating, 2, False), renormalize=True)),
         ("rnnt", softmax_term_left_out),
         ("topk", lambda gating, k, renormalize=False: kernels.topk(gating, k, False)),
         ("topk", lambda *given: (masked(*given)[0], given[0] > 0)),
@@ -351,3 +359,23 @@ def test_a_packed_kernel_can_be_adapted_too():
 def test_advice_needs_no_kernel_that_can_be_called():
     report = quick("ctc", lambda *_: {}["typo"], cases=[lp.ctc.generate(1, 2, 5, 4)])
     assert not report.checked and "too few frames" in report.advice[0]
+
+
+def test_a_ctc_kernel_on_logits_must_have_the_softmaxs_term_in_its_gradient():
+    def planted(x, *rest):
+        log_probs = x.detach().log_softmax(2).requires_grad_()
+        loss = kernels.ctc(log_probs, *rest)
+        (grad,) = torch.autograd.grad(loss.sum(), log_probs)
+        return loss.detach(), grad - log_probs.detach().exp()
+
+    report = bench.check("ctc", planted, bench.probes_of("ctc", "range"))
+    assert causes(report) == ["hidden-softmax"] and "lacks that softmax's term" in report.headline
+    bench.run_script(report, report.findings[0], lambda x, *rest: kernels.ctc(x.log_softmax(2), *rest))
+
+
+def test_a_wrong_reduced_loss_is_held_to_the_reduction_that_it_has_elsewhere():
+    def planted(x, targets, frames, labels):
+        return (kernels.ctc(x, targets, frames, labels, 0) / targets.shape[1]).mean()
+
+    report = bench.check("ctc", planted, bench.probes_of("ctc", "padding"))
+    bench.run_script(report, bench.faults(report)[0], torch.nn.CTCLoss())

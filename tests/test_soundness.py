@@ -20,7 +20,7 @@ from lossprobe.core.domain import Domain
 
 PROBES = [each for each in bench.small_probes("topk") if each.group in ("basic", "ties", "range", "hazard: magnitudes")]
 OWN = [lp.topk.Case(rows, 1) for rows in ([[-1e4, 100, 3, 2]], [[1, 2], [np.nan, np.nan]], [[3e4, 1]], [[1, 2, 3]])]
-PROBES = at_own_settings(PROBES, OWN, Domain())  # as the check will make them
+PROBES = at_own_settings(PROBES, OWN, Domain(), Domain.at({"experts": 4}))  # as the check will make them
 INPUTS = [each.make().case for each in PROBES] + OWN
 
 

@@ -251,3 +251,25 @@ def test_own_cases_at_extreme_sizes_mislead_neither_the_probes_nor_the_signature
     cases = [lp.topk.generate(4, experts, 2, renormalize=True) for experts in (2, 8)]
     for some in (cases, cases[:1]):
         assert check("topk", lambda gating, k: kernels.topk(gating, k, True), cases=some).headline.startswith("OK")
+
+
+@pytest.mark.parametrize(
+    ("case", "kernel"),
+    [
+        (lp.topk.generate(32, 8, 2, renormalize=True), lambda gating: kernels.topk(gating.view(32, 8), 2, True)[::-1]),
+        (
+            lp.ctc.generate(16, 16, 30, 4, blank=28, ragged=True),
+            lambda x, y, frames, labels: kernels.ctc(x.view(16, 16, 30).transpose(0, 1), y, frames, labels, 28),
+        ),
+    ],
+)
+def test_a_kernel_of_one_shape_is_worked_out_at_the_sizes_of_the_users_batch(case, kernel):
+    report = check(case.op, kernel, cases=[case])
+    assert report.headline.startswith("OK") and "took all the sizes of your batch" in str(report)
+
+
+def test_the_scoring_goes_by_the_kernels_own_name_for_it():
+    def kernel(gating, k, renormalize, scoring_func="softmax"):
+        return (router("sigmoid") if scoring_func == "sigmoid" else kernels.topk)(gating, k, renormalize)
+
+    assert check("topk", kernel, supports={"scoring": ["softmax", "sigmoid"]}).ok

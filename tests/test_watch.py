@@ -18,6 +18,8 @@ from lossprobe.watching.watcher import KEPT
 
 LOGITS = torch.randn(6, 2, 5, generator=torch.Generator().manual_seed(0))
 TARGETS = torch.tensor([[1, 2, 0, 0], [3, 3, 4, 0]])
+IN_PADDING = LOGITS.clone()
+IN_PADDING[5, 0] = -torch.inf
 
 
 def step(log_probs=None, frames=(6, 6), targets=TARGETS, scale=1.0, **options):
@@ -36,6 +38,7 @@ BAD = {
     "the loss is nan.*earlier step": {"log_probs": LOGITS * torch.nan, "reduction": "none"},
     "the loss is negative.*look like logits": {"log_probs": LOGITS + 2, "reduction": "sum"},
     "its gradient is not.*holds -inf": {"log_probs": masked(4), "targets": TARGETS % 4 + (TARGETS == 4)},
+    "its scores hold NaN.*padding of sample 0": {"log_probs": IN_PADDING.log_softmax(2), "frames": (5, 6)},
     "zero_infinity hides.*too few frames.*never learnt": {"frames": (6, 3), "zero_infinity": True},
     "zero_infinity hides.*masked out": {"log_probs": masked(4), "zero_infinity": True},
 }

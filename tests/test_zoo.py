@@ -9,10 +9,10 @@ from pathlib import Path
 
 import bench
 import pytest
+from disguises import CURED, DISGUISES
 
 import lossprobe as lp
 from benchmarks.zoo import HONEST, PLANTED
-from benchmarks.zoo.disguises import CURED, DISGUISES
 from benchmarks.zoo.entry import attach, inside
 
 MENDED = {entry.op: entry.kernel for entry in reversed(HONEST)}  # the ones that the faults were planted in
@@ -62,7 +62,7 @@ def checked(entry, kernel):
     ids=lambda each: getattr(each, "name", None),
 )
 def test_another_signature_hides_no_fault(entry, disguise, tmp_path):
-    """Each kernel gets one of the disguises. `python -m benchmarks.signatures` gives it all of them."""
+    """To be quick, each kernel gets one of the disguises."""
     report = checked(entry, disguise(entry.kernel))
     if (entry.name, disguise) in CURED:
         assert report.ok

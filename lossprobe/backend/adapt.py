@@ -48,7 +48,7 @@ def signature_of(
     op: Operation, stated: Mapping[str, Any] | None = None, parameters: Parameters | None = None
 ) -> Signature:
     """The documented signature, but for these keywords of `adapt`."""
-    forms = dict(stated or {})
+    forms, parameters = dict(stated or {}), parameters or Parameters()
     arguments = _arguments(op, forms.pop("arguments", None))
     integers, returns = _integers(op, forms.pop("integers", None)), _names(forms.pop("returns", ()))
     for keyword, value in forms.items():
@@ -60,7 +60,13 @@ def signature_of(
     choices = op.choices.documented | forms
     return Signature(
         arguments,
-        by_name=_by_name(op, arguments, parameters or Parameters()),
+        by_name=_by_name(op, arguments, parameters),
+        variants={
+            variant.name: each.name
+            for variant in op.case.declared()
+            for each in parameters.listed
+            if variant.variant and each.by_name and variant.is_called(each.name)
+        },
         choices=choices,
         steps=tuple(choice.step for choice in op.choices.chosen(choices) if choice.step),
         integers=integers,

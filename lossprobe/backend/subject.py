@@ -59,7 +59,8 @@ class Subject:
         return options_of(self.op, self.parameters)
 
     def takes(self, keyword: str) -> bool:
-        return self.keywords.may_take(keyword) and keyword not in self.rejected
+        """An option, or a variant under any of its names."""
+        return self.keywords.may_take(self.signature.keyword(keyword)) and keyword not in self.rejected
 
     def variants(self, case: Case) -> dict[str, Any]:
         """Those that the kernel gets. A setting that it does not take is built into it."""
@@ -124,7 +125,8 @@ class Subject:
     def as_stated(self, terms: Terms) -> Terms:
         """With the conventions that `adapt` promises."""
         chosen = self.op.choices.chosen(self.stated)
-        return replace(terms, stated=frozenset(choice.convention for choice in chosen if choice.convention))
+        promised = frozenset(choice.convention for choice in chosen if choice.convention)
+        return replace(terms, stated=promised, any_signature=terms.any_signature or bool(self.stated))
 
     def _request(self, call: Call, dirt: int | None, profile: bool) -> Request:
         case, arguments = call.case, call.case.arguments

@@ -140,6 +140,8 @@ class Caller:
             self.has_gradient = self.subject.op.differentiable
         if trial.right and not self.terms.form:
             self.terms = replace(self.terms, form=trial.form)
+        if trial.right and trial.call.case.batch_size > 1 and not self.terms.seen:
+            self.terms = replace(self.terms, seen=tuple(trial.conventions.values()))
 
 
 def drop(call: Call, features: Iterable[Feature]) -> tuple[Call, tuple[Feature, ...]]:

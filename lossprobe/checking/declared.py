@@ -27,8 +27,8 @@ _LARGEST = 2**25  # product of a probe's sizes
 def ask_for_plain_variants(subject: Subject, declared: Domain) -> None:
     """A variant at its default is not passed unless it is declared, since the kernel's default may be another."""
     for each in subject.op.case.declared():
-        if each.variant and each.name in subject.keywords.names and each.default in declared.allowed.get(each.name, ()):
-            subject.asked.setdefault(each.name, each.default)
+        if each.name in subject.signature.variants and each.default in declared.allowed.get(each.name, ()):
+            subject.asked.setdefault(subject.signature.keyword(each.name), each.default)
 
 
 def require_settings_passed(subject: Subject, declared: Domain) -> None:

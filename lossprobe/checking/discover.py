@@ -16,7 +16,8 @@ from ..core.signature import Signature
 from ..core.trial import Trial
 from ..running.errors import is_device_error
 from .attempts import Attempt, Tryout, is_understood
-from .guesses import Guess, guesses, may_mean_something_else
+from .guesses import Guess, guesses, kept_settings, may_mean_something_else
+from .own_settings import most_telling, own_domain
 
 _MOST_DEATHS = 4  # each costs a process
 
@@ -25,8 +26,8 @@ class Doubt(Enum):
     """Why no signature was adopted."""
 
     NONE = auto()
-    REFUSES = auto()  # under every one. The probes still run, since it may take other input
-    BREAKS = auto()  # with an error that nobody raises on purpose
+    REFUSES = auto()  # the documented call and all others. The probes still run, since it may take other input
+    RAISES = auto()  # under every one, and other input would be passed by a guess
     FITS_NONE = auto()  # it answers only under guesses, and is wrong under all of them
     OTHER_VARIANT = auto()  # it is right for a variant that was not asked for
 
@@ -56,32 +57,32 @@ class Discovery:
 
 
 def discover(
-    subject: Subject,
-    declared: Domain,
-    of_own: Domain,
-    own: Sequence[Case],
-    dtypes: Sequence[str],
-    terms: Terms,
-    seed: int,
+    subject: Subject, declared: Domain, own: Sequence[Case], dtypes: Sequence[str], terms: Terms, seed: int
 ) -> Discovery:
-    """Try at the settings of the user's own cases, in the dtypes in turn. Go further only if all that is refused."""
-    inputs = subject.op.choices.inputs
+    """Try each domain in each dtype, until the kernel answers in one."""
+    inputs, domains = subject.op.choices.inputs, _domains(declared, own)
     if inputs is None:
-        return Discovery(subject.signature, domain=of_own | declared)
-    candidates, unanswered = guesses(subject, declared, of_own), []
-    domains = [of_own | declared]
-    if of_own:
-        domains.append(declared)
-    if declared:
-        domains.append(Domain())
+        return Discovery(subject.signature, domain=domains[0])
+    candidates, unanswered = guesses(subject, declared, domains[0]), []
     for domain, dtype in itertools.product(domains, dtypes):
         tryout = Tryout(subject, [case.cast(dtype) for case in inputs(seed)], domain, terms)
-        search = _Search(tryout)
+        search = _Search(tryout, declared)
         search.run(candidates)
         if search.answered or tryout.deaths:
-            return replace(search.conclusion(declared, own), domain=domain)
+            return replace(search.conclusion(own), domain=domain)
         unanswered.append(search.attempts)
     return replace(_never_answered(subject, unanswered[0]), domain=domains[0])
+
+
+def _domains(declared: Domain, own: Sequence[Case]) -> list[Domain]:
+    """The settings of the user's batch; its sizes too; what is declared; and anything, in case that is refused."""
+    domains = []
+    if own:
+        case = most_telling(own)
+        axes = case.operation.require_checks().model_sizes, tuple(case.sizes)
+        domains += [own_domain(case, declared, each) | declared for each in axes]
+    domains += [declared, Domain()]
+    return [domain for at, domain in enumerate(domains) if domain not in domains[:at]]
 
 
 def _never_answered(subject: Subject, attempts: list[Attempt]) -> Discovery:
@@ -89,7 +90,7 @@ def _never_answered(subject: Subject, attempts: list[Attempt]) -> Discovery:
     raised = [each for each in attempts if each.trials and each.trials[0].result.error]
     shown = (raised or attempts)[0]
     broke = [trial.result for trial in shown.trials if trial.result.status is Status.BROKE]
-    doubt = Doubt.BREAKS if broke else Doubt.REFUSES
+    doubt = Doubt.REFUSES if shown.guess.certain and not broke else Doubt.RAISES
     if subject.backend.library or any(is_device_error(result.message) for result in broke):
         doubt = Doubt.NONE
     return Discovery(shown.guess.signature, shown.guess.built_in, doubt, shown.trials, first_guess=False)
@@ -98,6 +99,7 @@ def _never_answered(subject: Subject, attempts: list[Attempt]) -> Discovery:
 @dataclass
 class _Search:
     tryout: Tryout
+    declared: Domain
     attempts: list[Attempt] = field(default_factory=list)
     best: Attempt | None = None  # the one to beat, which is right on some input
 
@@ -163,13 +165,13 @@ class _Search:
                 return bool(self.tryout.attempt(disguised, flawless=True).right_count == attempt.right_count)
         return True
 
-    def conclusion(self, declared: Domain, own: Sequence[Case]) -> Discovery:
+    def conclusion(self, own: Sequence[Case]) -> Discovery:
         """Right on some input, or near on most, is evidence. Without any, only a certain guess can accuse."""
         if self.best:
             return self._adopt(self._as_held(self.best, own))
         answering = [attempt for attempt in self.attempts if attempt.answered]
         measured = [attempt for attempt in answering if attempt.measured]
-        for attempt, variant in itertools.product(measured, _variants(self.tryout, declared)):
+        for attempt, variant in itertools.product(measured, _variants(self.tryout, self.declared)):
             if all(_fits(trial, variant) for trial in attempt.measured):
                 return self._adopt(attempt, Doubt.OTHER_VARIANT, variant)
         died = [attempt for attempt in self.attempts[:1] if attempt.trials and attempt.trials[-1].result.fatal]
@@ -178,7 +180,7 @@ class _Search:
         if adoptable := [attempt for attempt in nearest_first if attempt.is_near] or certain:
             return self._adopt(adoptable[0])
         return self._adopt(
-            (nearest_first or answering or self.attempts)[0], Doubt.FITS_NONE if answering else Doubt.BREAKS
+            (nearest_first or answering or self.attempts)[0], Doubt.FITS_NONE if answering else Doubt.RAISES
         )
 
     def _as_held(self, best: Attempt, own: Sequence[Case]) -> Attempt:
@@ -203,6 +205,7 @@ class _Search:
             if any(_may_have_done_harm(each, guess) for each in self.attempts):
                 self.tryout.subject.runner.restart()
             guess = self._with_conventions(attempt)
+            guess = replace(guess, built_in=guess.built_in | self._as_kept(guess))
         forms = self.tryout.subject.op.choices.chosen
         needed = [
             each for each in forms(attempt.guess.signature.choices) if each not in forms(first.guess.signature.choices)
@@ -217,6 +220,11 @@ class _Search:
             misread=tuple(choice.words for choice in needed if silently_wrong),
             variant=variant or {},
         )
+
+    def _as_kept(self, guess: Guess) -> Domain:
+        """A module that keeps a setting and acts on another is held to the one that it keeps."""
+        kept = Domain.at(kept_settings(self.tryout.subject))
+        return kept.without(name for name in kept.allowed if name not in guess.built_in or name in self.declared)
 
     def _with_conventions(self, attempt: Attempt) -> Guess:
         """The choices that change nothing in a call, and that show only on scores which are not normalised."""

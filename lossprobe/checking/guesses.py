@@ -68,14 +68,20 @@ def _argument_lists(op: Operation, parameters: Parameters) -> Iterator[tuple[str
     fields = fields_of(op)
     for kept in _settings_taken(op, parameters):
         chosen = [each for each in fields if each.kind is not Kind.SETTING or each in kept]
-        places = [_place(each, parameters) for each in chosen]
-        if None not in places and len(set(places)) == len(places):
-            yield tuple(name for _, name in sorted(zip(places, (each.name for each in chosen))))
+        yield _in_order_of_names(chosen, parameters)
         names = [each.name for each in chosen]
         yield tuple(names)
         lengths = [each.name for each in chosen if each.kind is Kind.INTEGERS and len(each.axes) == 1]
         if not all(_place(each, parameters) is not None for each in chosen if each.name in lengths):
             yield tuple(dict(zip(lengths, reversed(lengths))).get(name, name) for name in names)
+
+
+def _in_order_of_names(fields: list[Field], parameters: Parameters) -> tuple[str, ...]:
+    """Those that no parameter is named after fill the places that are left, in the documented order."""
+    places = {each.name: place for each in fields if (place := _place(each, parameters)) is not None}
+    free = (place for place in itertools.count() if place not in places.values())
+    places |= {each.name: next(free) for each in fields if each.name not in places}
+    return tuple(sorted(places, key=places.__getitem__))
 
 
 def _place(field: Field, parameters: Parameters) -> int | None:
@@ -120,10 +126,22 @@ def _values(subject: Subject, setting: Field, declared: Domain, of_own: Domain) 
     """A built-in setting is as declared; or as the module keeps it, as in the user's case, or as is common."""
     if setting.name in declared:
         return list(declared.allowed[setting.name][:_MOST_VALUES])
-    attributes = subject.parameters.attributes.items()
-    kept = [value for name, value in attributes if setting.is_called(name) and type(value) is setting.convert]
+    kept = [value for name, value in kept_settings(subject).items() if name == setting.name]
     common = subject.op.choices.built_in.get(setting.name, (setting.default,))
     return list(dict.fromkeys([*kept, *of_own.allowed.get(setting.name, ()), *common]))
+
+
+def kept_settings(subject: Subject) -> dict[str, Any]:
+    """Those that a module has as attributes, or a partial as keywords."""
+    settings, attributes = (
+        [each for each in fields_of(subject.op) if each.kind is Kind.SETTING],
+        subject.parameters.attributes,
+    )
+    return {
+        setting.name: value
+        for setting, (name, value) in itertools.product(settings, attributes.items())
+        if setting.is_called(name) and type(value) is setting.convert
+    }
 
 
 def _sizes_of_module(subject: Subject) -> Domain:

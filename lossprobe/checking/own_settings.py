@@ -21,13 +21,13 @@ def most_telling(cases: Sequence[Case]) -> Case:
     return max(cases, key=lambda case: math.prod(case.sizes.values()) // case.batch_size)
 
 
-def own_domain(case: Case, fixed: Domain) -> Domain:
-    """What a model fixes: the settings, and sizes such as the classes, as far as the smallest probes can take them."""
+def own_domain(case: Case, fixed: Domain, axes: Sequence[str]) -> Domain:
+    """A case's settings and its sizes on these axes, as far as the smallest probes can take them."""
     op, checks = case.operation, case.operation.require_checks()
     basic = [probe.make() for probe in itertools.takewhile(lambda probe: probe.role is Role.BASIC, checks.probes(0))]
     tiny = [*basic, *map(Call, op.choices.inputs(0) if op.choices.inputs else ())]
     largest = max(tiny, key=lambda call: call.case.values.size // call.case.values.shape[-1])
-    for values in ({axis: case.sizes[axis] for axis in checks.model_sizes} | case.settings, case.settings):
+    for values in ({axis: case.sizes[axis] for axis in axes} | case.settings, case.settings):
         domain = Domain.at(values).without(fixed.allowed)
         with contextlib.suppress(Outside, TooLarge):  # as with a single class, or with 150,000
             (domain | fixed).moved(largest)
@@ -35,9 +35,13 @@ def own_domain(case: Case, fixed: Domain) -> Domain:
     return Domain()
 
 
-def at_own_settings(probes: Sequence[Probe], cases: Sequence[Case], fixed: Domain) -> list[Probe]:
-    """The basic probes take the settings of the cases in turn, within what is declared or built in."""
-    domains = [own_domain(case, fixed) | fixed for case in cases[: len(probes)]]
+def at_own_settings(probes: Sequence[Probe], cases: Sequence[Case], fixed: Domain, taken: Domain) -> list[Probe]:
+    """The basic probes take the settings of the cases in turn, within what is declared or built in.
+
+    taken: where the kernel was found to answer. They take the sizes that it names too.
+    """
+    axes = [axis for axis in cases[0].sizes if axis in taken]
+    domains = [own_domain(case, fixed, axes) | fixed for case in cases[: len(probes)]]
     return [
         replace(probe, make=partial(_moved, probe, domains[index % len(domains)]))
         if probe.role is Role.BASIC
@@ -59,7 +63,8 @@ def needed_domain(caller: Caller, cases: Sequence[Case]) -> Domain:
     like = caller.answered
     if not cases or like is None or not plain_at(caller, like, {}).right:
         return domain
-    of_own, op = own_domain(most_telling(cases), caller.domain), caller.subject.op
+    op = caller.subject.op
+    of_own = own_domain(most_telling(cases), caller.domain, op.require_checks().model_sizes)
     for name, (value,) in of_own.allowed.items():
         least = op.require_checks().smallest.get(name)
         others = [least, 2 * least] if least else op.choices.built_in.get(name, ())

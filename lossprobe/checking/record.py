@@ -20,7 +20,7 @@ from .findings import Finding, convention_findings, fault_findings
 from .limits import Limit, as_one_limit, find_limits, refusals
 from .outcome import Outcome, Standing, standing, walk
 from .own import USUAL_DTYPE, DtypeChoice, OwnCase, choose_dtypes, likely_dtypes, screen_own
-from .own_settings import at_own_settings, most_telling, needed_domain, own_domain
+from .own_settings import at_own_settings, needed_domain
 from .screen import Screen
 
 _NOTHING_DECLARED = Domain()
@@ -61,18 +61,17 @@ def run_check(
     record = Record(subject, dtype or USUAL_DTYPE, strict, seed, declared, (*cases,))
     if subject.problem:
         return record
-    terms = subject.as_stated(Terms(may_narrow=dtype is None))
+    terms = subject.as_stated(Terms(may_narrow=dtype is None, any_signature=True))
     ask_for_plain_variants(subject, declared)
-    of_own = own_domain(most_telling(cases), declared) if cases else Domain()
-    found = discover(subject, declared, of_own, cases, likely_dtypes(cases, dtype), terms, seed)
+    found = discover(subject, declared, cases, likely_dtypes(cases, dtype), terms, seed)
     subject.signature = found.signature
     require_settings_passed(subject, declared)
     if found.blocks:
         return replace(record, discovery=found)
 
     caller = Caller(subject, terms=terms, domain=declared | found.built_in, declared=declared, answered=found.answered)
-    if of_own and all(name in found.domain for name in of_own.allowed):
-        probes = at_own_settings(probes, cases, caller.domain)
+    if found.domain.without(declared.allowed):
+        probes = at_own_settings(probes, cases, caller.domain, found.domain)
     screen = Screen(caller)
     choices = choose_dtypes(screen, cases, dtype, probes[0])
     dtype = choices[0].dtype if choices else record.dtype

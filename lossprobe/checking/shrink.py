@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from ..core.call import Call
-from ..core.case import Case
+from ..core.case import Case, Hazard
 from ..core.trial import Trial
 from .experiments import Experiments
 
@@ -76,6 +76,10 @@ def shrink(
             if experiments.spent:
                 return None
             if complexity(call.case) >= limit or (key := call.fingerprint) in tried:
+                continue
+            if (
+                call.hazard is Hazard.NO_FRAMES and current.call.hazard is not Hazard.NO_FRAMES
+            ):  # it may end the process
                 continue
             tried.add(key)
             other = experiments.run(call)

@@ -16,6 +16,12 @@ class Saved:
     entries: Mapping[str, Any]  # all that it holds, by its own names
     layout: str | None
 
+    def lacking(self, name: str) -> str:
+        """The message for an argument that nothing can stand in for."""
+        spare = ", ".join(key for key in self.entries if key not in self.keys.values())
+        how = f"; if it is one of {spare}, name that with keys={{{name!r}: KEY}} or --key {name}=KEY" if spare else ""
+        return f"it holds no {name}{how}"
+
     def called(self, names: tuple[str, ...]) -> Any:
         """The entry with the first of these names that there is, or None."""
         by_name = {plain_name(key): value for key, value in self.entries.items()}

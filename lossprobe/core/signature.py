@@ -33,6 +33,7 @@ class Signature:
 
     arguments: tuple[str, ...]  # the fields that the kernel gets, in its order
     by_name: Mapping[str, str] = field(default_factory=dict)  # those that go as keywords, with its names for them
+    variants: Mapping[str, str] = field(default_factory=dict)  # its names for those that it calls otherwise
     choices: Mapping[str, str] = field(default_factory=dict)  # as in {"layout": "batch-first"}
     steps: tuple[Step, ...] = ()  # that those choices take
     integers: Mapping[str, str] = field(default_factory=dict)  # the dtype of each integer tensor
@@ -52,6 +53,9 @@ class Signature:
     def picks(self) -> list[int]:
         """The positions of the returned items that count."""
         return [self.returns.index(name) for name in self.reader.names] if self.reader else []
+
+    def keyword(self, variant: str) -> str:
+        return self.variants.get(variant, variant)
 
     def translated(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """The inputs, by field, as the kernel takes them."""

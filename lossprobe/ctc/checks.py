@@ -10,6 +10,7 @@ from ..sequence.probes import sequence_probes
 from ..sequence.shrink import PASSES
 from .advice import advice
 from .case import Case
+from .explanations import SOFTMAX_TERM_MISSING
 from .inputs import fit, plain, twin
 from .reference import TORCH_FORM
 
@@ -29,7 +30,7 @@ CHECKS = Checks(
     repeatable={"batch": 3, "classes": 4099, "labels": 20, "frames": 341},
     features=FEATURES,
     settings=SETTINGS,
-    explanations=EXPLANATIONS,
+    explanations=(SOFTMAX_TERM_MISSING, *EXPLANATIONS),
     passes=PASSES,
     twin=twin,
     advice=advice,

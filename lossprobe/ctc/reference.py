@@ -165,8 +165,11 @@ class ExactCtc(ExactLoss):
         if self.case.dtype in HALVES:
             for sample, occupancy, log_probs in self._samples(softmax=True):
                 budget[sample] += (occupancy * half_log_prob_error(log_probs, self.case.dtype)).sum()
-        convention = None if self.normalised.all() else Cause.HIDDEN_SOFTMAX
-        yield Reading(loss, budget, self._forms(of_paths, unit, softmax=True), convention)
+        forms = self._forms(of_paths, unit, softmax=True)
+        if self.normalised.all():
+            yield Reading(loss, budget, forms)
+        else:  # no log-softmax came before, whose backward pass would supply the softmax's own term
+            yield Reading(loss, budget, {TORCH_FORM: forms[TORCH_FORM]}, Cause.HIDDEN_SOFTMAX)
 
     def _forms(self, budget: Array, unit: float, softmax: bool) -> dict[str, partial[tuple[Array, Array]]]:
         return {form: partial(self._form, form, budget, unit, softmax) for form in (TORCH_FORM, TRUE_FORM)}

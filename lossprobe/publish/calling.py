@@ -62,6 +62,9 @@ def calling_notes(record: Record) -> Iterator[str]:
         yield f"That signature was worked out by experiment. `compare` and `run` need it stated: {adapt_line(record)}"
     if found.misread:
         yield "Called as documented, it gives wrong numbers and no error. If it is meant to take that, this is a fault."
+    model_sizes, fixed = record.subject.op.require_checks().model_sizes, found.domain.without(record.declared.allowed)
+    if record.cases and fixed.without([*model_sizes, *record.cases[0].settings]):
+        yield "It refuses small inputs, so the basic probes took all the sizes of your batch."
     if record.declared:
         yield f"As `supports` asks, the probes kept to {_domain_words(record.subject, record.declared)}."
 
@@ -101,7 +104,8 @@ def _help(record: Record, found: Discovery) -> Iterator[str]:
         yield f"It was passed {_passed(record.subject, found.trials[0])}."
         if traceback := found.trials[0].result.traceback:
             yield traceback
-    yield f"Edit this line to say how it wants to be called, and check what it returns: {adapt_line(record)}"
+    yield f"Edit this line to say how it wants to be called, and check its result instead: {adapt_line(record)}"
+    yield "If it needs further arguments, or lengths in another form, wrap it in a function that supplies them."
     plain = record.subject.op.plain_case()
     fixed = {axis: plain.sizes[axis] for axis in record.subject.op.require_checks().model_sizes}
     example = fixed | {name: value for name, value in plain.settings.items() if name in plain.arguments}
@@ -126,11 +130,11 @@ def _passed(subject: Subject, trial: Trial) -> str:
 
 
 def adapt_line(record: Record) -> str:
-    """The call of `adapt` that states the signature in full."""
+    """The call of `adapt` that states the signature. Of one that got no answer, only what need not be worked out."""
     subject = record.subject
     keywords = keywords_of(subject.signature)
-    if "returns" not in keywords and is_unknown(record) and not subject.op.differentiable:
-        keywords["returns"] = subject.op.choices.returns[0].names
+    if is_unknown(record) and record.discovery and record.discovery.doubt is not Doubt.FITS_NONE:
+        keywords = {name: value for name, value in keywords.items() if name in ("arguments", *subject.stated)}
     spelt = ", ".join(f"{keyword}={value!r}" for keyword, value in keywords.items())
     return f"lp.adapt({subject.op.name!r}, kernel, {spelt})".replace("'", '"')
 

@@ -37,7 +37,7 @@ def call_text(subject: Subject, case: Case, passed: dict[str, str]) -> str:
     arguments = [passed[name] for name in signature.positional]
     arguments += [f"{theirs}={passed[ours]}" for ours, theirs in signature.by_name.items()]
     keywords = {name: repr(value) for name, value in subject.options.items()} | {
-        name: name for name in subject.variants(case)
+        signature.keyword(name): name for name in subject.variants(case)
     }
     arguments += [f"{name}={value}" for name, value in keywords.items()]
     return f"kernel({', '.join(arguments)})"
@@ -63,7 +63,8 @@ def reading(signature: Signature, trial: Trial) -> Iterator[str]:
     for step in reversed(signature.steps):
         if step.back and trial.result.restored:
             scores = "many" if trial.call.copies > 1 else "x"
-            yield f"out = out[0], {step.back.__name__}(torch.as_tensor(out[1]), {scores})"
+            yield "if isinstance(out, (tuple, list)):"
+            yield f"    out = out[0], {step.back.__name__}(torch.as_tensor(out[1]), {scores})"
 
 
 def repeated(tensor: str, axis: int, copies: int) -> str:

@@ -82,6 +82,8 @@ def _of_one_case(rows: pd.DataFrame) -> str:
     ]
     for row in rows.drop([*right.index, *failing.index]).itertuples():
         said.append(f"Not judged: `{row.backend}` ({row.verdict}: {first_line(str(row.detail))})")
+    if rows.verdict.isin([Verdict.CRASH, Verdict.REFUSED]).any():
+        said.append("If a function has another signature, `lp.check` works it out and `lp.adapt` states it")
     return ". ".join(said) + "."
 
 

@@ -54,7 +54,9 @@ class Request:
 
 def invoke(kernel: Kernel, request: Request) -> Result:
     """Call the kernel, and differentiate a lone loss. Whatever it raises or returns becomes a `Result`."""
-    if problem := mismatch(kernel, request.signature, [*request.variants, *request.options]):
+    if problem := mismatch(
+        kernel, request.signature, [*map(request.signature.keyword, request.variants), *request.options]
+    ):
         return Result(Status.UNAVAILABLE, problem)
     try:
         try:
@@ -82,7 +84,7 @@ def _call(kernel: Kernel, request: Request) -> Result:
             inputs, leaf = _fresh_inputs(torch, request)
             passed = _as_passed(request, inputs) if torch else inputs
             before = _contents(request, passed)
-            keywords = {**request.options, **{name: passed[name] for name in request.variants}}
+            keywords = {**request.options, **{signature.keyword(name): passed[name] for name in request.variants}}
             if request.dirt is not None:
                 name, scores = next(iter(request.arguments.items()))
                 dirty(torch, request.device, scores, request.dtypes[name], request.dirt)

@@ -89,7 +89,7 @@ def mismatch(kernel: Kernel, signature: Signature, keywords: list[str]) -> str:
         if named:
             wanted += f" and ({', '.join(named)}) by name"
         takes = ", ".join(own.parameters)
-        return f"a kernel must take the arguments {wanted}, but this one takes ({takes}); lp.adapt can state that"
+        return f"a kernel must take the arguments {wanted}, but this one takes ({takes}); use lp.adapt or a wrapper"
     return ""
 
 

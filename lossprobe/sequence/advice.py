@@ -61,12 +61,20 @@ def _fate(case: SequenceCase, habits: Habits | None) -> str:
 
 
 def _not_finite(case: SequenceCase) -> Iterator[Advice]:
-    places = np.argwhere(~(case.scores < np.inf).all(-1) & case.live)
-    if len(places):
+    highest = case.scores.max(-1)
+    without_softmax = np.isnan(highest) if case.meant_as_log_probs else ~np.isfinite(highest)
+    if len(places := np.argwhere(~(highest < np.inf) & case.live)):
         sample, frame, *_ = place = tuple(places[0])
         yield Advice(
             f"Sample {sample} already holds {case.scores[place].max()} in frame {frame}, before the kernel sees it. "
             "So look at an earlier step, whose gradient may have spoilt the weights, or for an overflow in the model.",
+            Cause.NON_FINITE_INPUT,
+        )
+    elif len(places := np.argwhere(without_softmax & ~case.live)):
+        sample, frame, *_ = place = tuple(places[0])
+        yield Advice(
+            f"The padding of sample {sample} holds {highest[place]} in frame {frame}. The loss ignores it, but a "
+            "softmax's backward pass makes a NaN gradient of it. Fill the padding of the logits with 0.",
             Cause.NON_FINITE_INPUT,
         )
 

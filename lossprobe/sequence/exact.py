@@ -67,10 +67,10 @@ class ExactLoss(Exact):
 
     def compare(self, result: Result, unit: float, terms: Terms) -> Comparison:
         asked = result.options.get("reduction", "none" if Cause.REDUCTION in terms.barred else None)
-        result = _with_plain_loss(self.case, result, asked)
+        result = _with_plain_loss(self.case, result, asked, terms)
         _check_shapes(self.case, result, asked)
         with np.errstate(all="ignore"):
-            best = _best_fit(self, result, _fit_losses(self, result, _readings(self, unit, terms), asked), terms.form)
+            best = _best_fit(self, result, _fit_losses(self, result, unit, asked, terms), terms.form)
         undefined = ""
         if (self.void | np.isinf(_as_returned(self.loss, result))).all():
             undefined = "no sample has a defined, finite loss" if self.void.any() else "every sample is infeasible"
@@ -174,18 +174,20 @@ def _as_returned(loss: Array, result: Result) -> Array:
     return loss if result.dtypes[0] == "float64" else np.where(loss > FLOAT32_MAX, np.inf, loss)
 
 
-def _with_plain_loss(case: SequenceCase, result: Result, asked: object) -> Result:
-    """A reduced loss may have the shape [1] for [], as the warp family's has."""
+def _with_plain_loss(case: SequenceCase, result: Result, asked: object, terms: Terms) -> Result:
+    """A reduced loss may have the shape [1] for [], as the warp family's has, and Keras's has [N, 1] for [N]."""
     loss, *rest = result.outputs
     if loss.shape == (1,) and (case.batch_size > 1 or asked in ("sum", "mean")):
         return replace(result, outputs=(loss.reshape(()), *rest))
+    if loss.shape == (case.batch_size, 1) and terms.any_signature:
+        return replace(result, outputs=(loss[:, 0], *rest))
     return result
 
 
-def _readings(exact: ExactLoss, unit: float, terms: Terms) -> Callable[[], Iterable[Reading]]:
+def _readings(exact: ExactLoss, unit: float, terms: Terms) -> Iterable[Reading]:
     """A convention that the signature states is no longer one: it is the only right reading."""
     stated = [each for each in exact.readings(unit) if each.convention in terms.stated] if terms.stated else []
-    return lambda: [replace(each, convention=None) for each in stated] or exact.readings(unit)
+    return [replace(each, convention=None) for each in stated] or exact.readings(unit)
 
 
 def _check_shapes(case: SequenceCase, result: Result, asked: object) -> None:
@@ -262,16 +264,14 @@ def _fit_loss(observed: Array, reading: Reading, weights: Array, void: Array, sp
     return _Fit(reading, measure(observed, np.asarray(expected, float), budget, spacing, counted), scale, conventions)
 
 
-def _fit_losses(
-    exact: ExactLoss, result: Result, readings: Callable[[], Iterable[Reading]], asked: object
-) -> Iterator[_Fit]:
-    """Every reading and reduction that explains the loss, plainest first; failing that, the nearest one."""
+def _fit_losses(exact: ExactLoss, result: Result, unit: float, asked: object, terms: Terms) -> Iterator[_Fit]:
+    """Every reading and reduction that explains the loss, plainest first; failing that, the nearest of its own."""
     observed = result.outputs[0].astype(np.float64)
     spacing = Spacing.of(result.dtypes[0], exact.case.dtype)
     zeroed = bool(result.options.get("zero_infinity"))
     misses, found = [], False
     for weights, reduction in _reductions(exact, not observed.ndim, asked):
-        for reading in readings():
+        for reading in _readings(exact, unit, terms):
             reading = replace(reading, loss=_as_returned(reading.loss, result))
             fit = _fit_loss(observed, reading, weights, exact.void, spacing, zeroed)
             if reduction:
@@ -283,7 +283,8 @@ def _fit_losses(
                 yield fit
     if not found:
         # A convention is the nearest only if it explains more samples, or comes a hundred times closer.
-        yield min(misses, key=lambda fit: (fit.loss.outside, fit.loss.error * 100 ** len(fit.conventions)))
+        usual = [fit for fit in misses if fit.conventions.get(Cause.REDUCTION) in terms.seen] or misses
+        yield min(usual, key=lambda fit: (fit.loss.outside, fit.loss.error * 100 ** len(fit.conventions)))
 
 
 def _fit_gradients(case: SequenceCase, result: Result, fit: _Fit) -> Iterator[_Fit]:

@@ -8,7 +8,7 @@ import numpy as np
 from ..core.arrays import Array, as_array, integers
 
 TARGETS = ("target", "labels", "label", "y", "ys", "ys_pad", "tokens", "symbols", "transcripts")
-BLANK = ("blank_id", "blank_index", "blank_idx", "blank_label", "blank_token_id", "termination_symbol")
+BLANK = ("blank_id", "blank_index", "blank_idx", "blank_label", "blank_token_id", "termination_symbol", "mask_index")
 PADDING = (
     "pad_token_id",
     "pad_idx",
@@ -39,8 +39,22 @@ LABEL_MASKS = (
     "tgt_mask",
 )
 _UNITS = "lengths", "length", "lens", "len", "sizes"
-_OF_FRAMES = "input", "logit", "logits", "log_probs", "act", "frame", "feat", "src", "x", "output", "out", "encoder_out"
-_OF_LABELS = "target", "targets", "label", "labels", "tgt", "y", "ys", "token", "tokens"
+_OF_FRAMES = (
+    "input",
+    "logit",
+    "logits",
+    "log_probs",
+    "act",
+    "frame",
+    "feat",
+    "src",
+    "x",
+    "output",
+    "out",
+    "encoder_out",
+    "t",
+)
+_OF_LABELS = "target", "targets", "label", "labels", "tgt", "y", "ys", "token", "tokens", "u"
 FRAMES = (*(what + unit for what in _OF_FRAMES for unit in _UNITS), "wav_lens", "hlens", "ilens", "il", "frames")
 LABELS = (*(what + unit for what in _OF_LABELS for unit in _UNITS), "olens", "tl")
 # transformers takes the padding token for the blank. fairseq has both, so its name settles nothing.

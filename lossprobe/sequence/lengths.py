@@ -14,19 +14,27 @@ def is_mask(lengths: Any) -> bool:
     return len(shape) > 1 and shape[-1] > 1
 
 
+def _marked(mask: Any) -> Array:
+    """As a table of flags, from any device and dtype."""
+    marked = np.array(mask.tolist() if hasattr(mask, "tolist") else mask) != 0
+    return marked.reshape(len(marked), -1)
+
+
 def from_mask(key: str, mask: Any) -> list[int]:
     """It may mark what is used, or the padding: every sample starts with something that is used."""
-    marked = np.array(mask.tolist() if hasattr(mask, "tolist") else mask) != 0
-    marked = marked.reshape(len(marked), -1)
+    marked = _marked(mask)
     used = marked if marked[:, 0].any() else ~marked
     if (used[:, 1:] > used[:, :-1]).any():
         raise ValueError(f"{key} has gaps or padding on the left, and a loss takes padding only on the right")
     return used.sum(1).tolist()
 
 
-def frames_from_mask(name: str, key: str, mask: Any, frames: int) -> list[int]:
+def frames_from_mask(name: str, key: str, mask: Any, batch: int, frames: int) -> list[int]:
     """A mask over the model's input says nothing about its output, unless nothing is padded."""
-    lengths, columns = from_mask(key, mask), np.shape(mask)[-1]
+    marked = _marked(mask)
+    if marked.shape == (frames, batch) != (batch, frames):
+        marked = marked.T
+    lengths, columns = from_mask(key, marked), marked.shape[1]
     if columns == frames:
         return lengths
     if min(lengths) == columns:

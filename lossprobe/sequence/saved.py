@@ -16,7 +16,7 @@ def from_saved(declared: tuple[Field, ...], saved: Saved) -> dict[str, Any]:
     (main, _, frames_field, *_), given = declared, saved.arguments
     for name in (main.name, "targets"):
         if name not in given:
-            raise ValueError(f"it holds no {name}; name the key with keys={{{name!r}: KEY}} or --key {name}=KEY")
+            raise ValueError(saved.lacking(name))
     targets, blank = given["targets"], declared[4].read(given.get("blank", 0))
     frames, labels, layout = given.get(frames_field.name), given.get("target_lengths"), saved.layout
     if samples := _ragged_samples(main, given[main.name]):
@@ -45,10 +45,15 @@ def from_saved(declared: tuple[Field, ...], saved: Saved) -> dict[str, Any]:
         )
     values = _batch_first(main.name, values, as_array("target_lengths", labels)[0].size, layout)
     if is_mask(frames):
-        frames = frames_from_mask(frames_field.name, saved.keys.get(frames_field.name, "it"), frames, values.shape[1])
+        frames = frames_from_mask(frames_field.name, saved.keys.get(frames_field.name, "it"), frames, *values.shape[:2])
     frames, labels = as_counts(frames_field.name, frames, labels, values.shape[1], targets)
     values = np.moveaxis(values, 0, main.axes.index("batch"))
-    read = {"targets": targets, frames_field.name: frames, "target_lengths": labels, "blank": blank}
+    read = {
+        "targets": targets,
+        frames_field.name: frames,
+        "target_lengths": labels,
+        "blank": blank + values.shape[-1] if blank < 0 else blank,
+    }
     return given | read | {main.name: values, "dtype": dtype if "float" in dtype else ""}
 
 

@@ -64,6 +64,8 @@ def find_keys(
         resorts = [key for name in declared.last_resorts for key in spare if plain_name(key) == plain_name(name)]
         if declared.kind is Kind.SETTING:
             resorts = [key for key in resorts if hasattr(entries[key], "__index__") and entries[key] >= 0]
+        else:  # of a mask over the model's input and one over its output, the second is the narrower
+            resorts.sort(key=lambda key: tuple(getattr(entries[key], "shape", ()))[-1:])
         if resorts:
             found.setdefault(declared.name, resorts[0])
     return found

@@ -18,7 +18,11 @@ class Case(case.Case):
 
     gating: Array = scores("rows", "experts", aliases=_NAMES)
     k: int = setting(int, aliases=("top_k", "num_experts_per_tok"))
-    renormalize: bool = setting(bool, False, aliases=("renormalise", "renorm", "norm_topk_prob", "normalize"))
+    renormalize: bool = setting(
+        bool,
+        False,
+        aliases=("renormalise", "renorm", "norm_topk_prob", "normalize", "normalize_weights", "need_renorm"),
+    )
     scoring: str = setting(str, "softmax", aliases=("scoring_func", "score_function"), among=SCORINGS, variant=True)
 
     batch_name = "rows"
@@ -38,7 +42,7 @@ class Case(case.Case):
         """[batch, tokens, experts] is as good as [rows, experts]."""
         entries = saved.arguments
         if "gating" not in entries:
-            raise ValueError("it holds no gating; name the key with keys={'gating': KEY} or --key gating=KEY")
+            raise ValueError(saved.lacking("gating"))
         if "k" not in entries:
             raise ValueError("it holds no k; give it as k= or --set k=K")
         values, dtype = as_array("gating", entries["gating"])

@@ -31,6 +31,7 @@ class Trouble(Enum):
     LOSS = "the loss is {}"
     GRADIENT = "the loss is finite, and its gradient is not"
     NEGATIVE = "the loss is negative, {}"
+    SCORES = "the loss is finite, but its scores hold NaN"
     HIDDEN = "zero_infinity hides a sample that has no alignment"
 
 
@@ -145,16 +146,21 @@ def _look_at_ctc(listener: Listener, number: int, arguments: Any, keywords: Any,
     fields, options = _bound(_CTC, _CTC_OPTIONS, arguments, keywords)
     options["reduction"] = _REDUCTIONS[options["reduction"]]
     seen, (trouble, loss) = Seen(number, "ctc", "torch", "time-first", fields, options), _trouble_of(result)
-    if trouble is None and options["zero_infinity"] and _has_no_alignment(**fields):
-        listener.report(seen, Trouble.HIDDEN, loss)
-    elif trouble:
+    if trouble:
         listener.report(seen, trouble, loss)
         return
+    lowest, _ = _extremes(fields["log_probs"])
+    if math.isnan(lowest):
+        listener.report(seen, Trouble.SCORES, loss)
+    elif options["zero_infinity"] and _has_no_alignment(**fields, masked=lowest < -1e30):
+        listener.report(seen, Trouble.HIDDEN, loss)
     if node := _ctc_node(result):
         _on_backward(node, listener, partial(listener.report, seen, Trouble.GRADIENT, loss))
 
 
-def _has_no_alignment(log_probs: Tensor, targets: Tensor, input_lengths: Any, target_lengths: Any, blank: int) -> bool:
+def _has_no_alignment(
+    log_probs: Tensor, targets: Tensor, input_lengths: Any, target_lengths: Any, blank: int, masked: bool
+) -> bool:
     """For too few frames; or for -inf on every path, which only torch's own kernel can tell quickly."""
     frames, labels = (np.ravel(torch.as_tensor(each).tolist()) for each in (input_lengths, target_lengths))
     if (frames < 2 * labels - 1).any():
@@ -162,7 +168,7 @@ def _has_no_alignment(log_probs: Tensor, targets: Tensor, input_lengths: Any, ta
         repeats = (rows[:, 1:] == rows[:, :-1]) & (np.arange(1, rows.shape[1]) < labels[:, None])
         if (frames < labels + repeats.sum(1)).any():
             return True
-    if _extremes(log_probs)[0] > -1e30:
+    if not masked:
         return False
     losses = torch.ops.aten.ctc_loss(log_probs, targets, frames.tolist(), labels.tolist(), blank, 0)
     return bool(losses.isinf().any())

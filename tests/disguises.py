@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .entry import Kernel
+from benchmarks.zoo.entry import Kernel
 
 
 def other_layout(kernel: Kernel) -> Kernel:
