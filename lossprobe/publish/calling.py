@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from ..backend.adapt import keywords_of, signature_of
+from ..backend.adapt import INTEGER_TYPES, keywords_of, signature_of
 from ..backend.subject import Subject
 from ..checking.discover import Discovery, Doubt
 from ..checking.outcome import walk
@@ -135,6 +135,8 @@ def adapt_line(record: Record) -> str:
     keywords = keywords_of(subject.signature)
     if is_unknown(record) and record.discovery and record.discovery.doubt is not Doubt.FITS_NONE:
         keywords = {name: value for name, value in keywords.items() if name in ("arguments", *subject.stated)}
+    if keywords.get("integers") == INTEGER_TYPES[0] and "integers" not in subject.stated:
+        del keywords["integers"]  # stated, it would replace the types of the user's batch
     spelt = ", ".join(f"{keyword}={value!r}" for keyword, value in keywords.items())
     return f"lp.adapt({subject.op.name!r}, kernel, {spelt})".replace("'", '"')
 

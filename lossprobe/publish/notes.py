@@ -70,10 +70,9 @@ def _passed(record: Record, own: OwnCase) -> str:
     if not case.label_field:
         return ""
     types = {name: dtype for name, dtype in subject.dtypes(case).items() if name in subject.signature.integers}
-    said = f"{subject.signature.choices.get(case.label_field, 'padded')} {case.label_field} and {integer_words(types)}"
-    if case.held.integers and all(types[name] == dtype for name, dtype in case.held.integers.items()):
-        said += ", the types that it had"
-    return f" It was passed with {said}."
+    form = subject.signature.choices.get(case.label_field, "padded")
+    kept = ", the types that it had" if types == case.held.integers else ""
+    return f" Its {case.label_field} were passed {form}, and the kernel got {integer_words(types)}{kept}."
 
 
 def _power(own: OwnCase) -> Iterator[str]:
