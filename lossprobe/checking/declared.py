@@ -76,7 +76,7 @@ def _at(op: Operation, values: Mapping[str, Any], seed: int, dtype: str = "float
 def plain_at(caller: Caller, like: Case, changes: Mapping[str, Any]) -> Trial:
     """The kernel on a plain case with the sizes and settings of another, but for these."""
     try:
-        return caller.run_as_accepted(_at(like.operation, {**like.sizes, **like.settings, **changes}, 0, like.dtype))
+        return caller.run_as_accepted(_at(like.operation, {**like.sizes_and_settings, **changes}, 0, like.dtype))
     except (Outside, TooLarge) as error:
         return Trial.not_run(Call(like), Obstacle.OUTSIDE, str(error))
 
@@ -89,7 +89,7 @@ def refused_for(caller: Caller, case: Case) -> list[str]:
     known = caller.answered
     if known is None or not caller.declared or caller.declared.strays(case):
         return []
-    mine, good = case.sizes | case.settings, known.sizes | known.settings
+    mine, good = case.sizes_and_settings, known.sizes_and_settings
     names = [name for name in caller.declared.allowed if mine[name] != good[name]]
     if not names or plain_at(caller, case, {}).obstacle is not Obstacle.REFUSED:
         return []

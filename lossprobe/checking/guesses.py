@@ -133,10 +133,8 @@ def _values(subject: Subject, setting: Field, declared: Domain, of_own: Domain) 
 
 def kept_settings(subject: Subject) -> dict[str, Any]:
     """Those that a module has as attributes, or a partial as keywords."""
-    settings, attributes = (
-        [each for each in fields_of(subject.op) if each.kind is Kind.SETTING],
-        subject.parameters.attributes,
-    )
+    settings = [each for each in fields_of(subject.op) if each.kind is Kind.SETTING]
+    attributes = subject.parameters.attributes
     return {
         setting.name: value
         for setting, (name, value) in itertools.product(settings, attributes.items())

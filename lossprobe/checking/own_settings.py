@@ -70,5 +70,5 @@ def needed_domain(caller: Caller, cases: Sequence[Case]) -> Domain:
         others = [least, 2 * least] if least else op.choices.built_in.get(name, ())
         other = next((each for each in others if each != value), None)
         if other is not None and like.keeps_to(name, (value,)) and plain_at(caller, like, {name: other}).failed:
-            domain |= Domain({name: tuple(sorted({(case.sizes | case.settings)[name] for case in cases}))})
+            domain |= Domain({name: tuple(sorted({case.sizes_and_settings[name] for case in cases}))})
     return domain

@@ -2,7 +2,7 @@
 
 from ..core.case import Case
 from ..core.checks import Answer
-from ..core.trial import Trial
+from ..core.trial import Trial, first_line
 from ..core.verdict import Cause, Obstacle
 from .caller import Caller
 from .declared import plain_at, refused_for, reneged
@@ -16,7 +16,7 @@ def locate_refusal(experiments: Experiments, failed: Trial) -> tuple[Cause, Tria
     names = refused_for(caller, case)
     if not names:
         return Cause.NON_DETERMINISTIC, failed, f"{failed.failure.complaint}, but not every time."
-    refused, taken = {name: (case.sizes | case.settings)[name] for name in names}, ""
+    refused, taken = {name: case.sizes_and_settings[name] for name in names}, ""
     if names[0] in case.sizes and not names[1:]:
         good, refused[names[0]] = _edge(caller, case, names[0])
         taken = f"; it takes {good:,}"
@@ -25,7 +25,7 @@ def locate_refusal(experiments: Experiments, failed: Trial) -> tuple[Cause, Tria
     trial = next((reneged(each) for each in plain if each.obstacle is Obstacle.REFUSED), failed)
 
     what = [counted(value, name) if name in case.sizes else f"{name} = {value}" for name, value in refused.items()]
-    message = trial.detail.partition("\n")[0][:200].rstrip(". ")
+    message = first_line(trial.detail)
     return (
         _cause(case, names[0]),
         trial,

@@ -245,9 +245,14 @@ class Case:
         """All of them, whether or not they are at their default."""
         return {each.name: getattr(self, each.name) for each in self.declared() if each.kind is Kind.SETTING}
 
+    @property
+    def sizes_and_settings(self) -> dict[str, Any]:
+        """All that a domain can name."""
+        return self.sizes | self.settings
+
     def keeps_to(self, name: str, values: Sequence[Any]) -> bool:
         """Whether a size or a setting is one of these."""
-        return (self.sizes | self.settings)[name] in values
+        return self.sizes_and_settings[name] in values
 
     @property
     def ragged(self) -> bool:

@@ -125,6 +125,11 @@ class Trial:
         return any(_apart(part, other.parts[name].observed) for name, part in self.parts.items())
 
 
+def first_line(detail: str) -> str:
+    """As much of a kernel's message as fits into a sentence."""
+    return detail.partition("\n")[0][:200].rstrip(". ")
+
+
 def _apart(part: Part, theirs: Array) -> bool:
     mine = part.observed
     if mine.shape != theirs.shape:

@@ -10,9 +10,9 @@ from ..checking.outcome import walk
 from ..checking.record import Record
 from ..core.case import Kind
 from ..core.domain import Domain
-from ..core.trial import Trial
+from ..core.trial import Trial, first_line
 from ..core.verdict import Cause
-from .wording import first_line, joined, setting_words
+from .wording import joined, setting_words
 
 
 def called(record: Record) -> str:

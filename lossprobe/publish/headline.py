@@ -8,9 +8,10 @@ from ..checking.own import DtypeReason
 from ..checking.record import Record
 from ..core.checks import Role
 from ..core.result import Status
+from ..core.trial import first_line
 from ..core.verdict import Cause, Obstacle
 from .calling import called, is_unknown, unknown_sentence, was_worked_out
-from .wording import advice, cause_label, changes, first_line, joined, own_name, tally
+from .wording import advice, cause_label, changes, joined, own_name, tally
 
 _SHORTFALLS = {
     Obstacle.OUT_OF_TIME: "ran out of time",

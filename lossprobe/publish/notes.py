@@ -11,9 +11,10 @@ from ..checking.own import DtypeReason, OwnCase
 from ..checking.record import Record
 from ..core.case import Case, Kind
 from ..core.checks import Role
+from ..core.trial import first_line
 from ..core.verdict import Obstacle, Verdict
 from .calling import calling_notes, integer_words
-from .wording import changes, first_line, joined, own_name, tally
+from .wording import changes, joined, own_name, tally
 
 _MOST_CASES, _MOST_LENGTHS = 5, 16  # that are spelt out
 _DTYPE_REASONS = {

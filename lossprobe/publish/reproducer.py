@@ -106,12 +106,8 @@ def _dirt(case: Case, device: str) -> Iterator[str]:
 
 def _inputs(subject: Subject, case: Case, case_file: str, with_graph: bool) -> Iterator[str]:
     """Remade from a seed, spelt out, or read from the case's file; then put on the device."""
-    names, given, device, dtypes = (
-        script_call.variables(case),
-        case.arguments | case.variants,
-        subject.device,
-        subject.dtypes(case),
-    )
+    names, given = script_call.variables(case), case.arguments | case.variants
+    device, dtypes = subject.device, subject.dtypes(case)
     if case.plain_seed is not None and case.values.size > 100:
         defaults = {each.name: each.default for each in case.declared() if not each.variant}
         settings = {name: value for name, value in case.settings.items() if defaults.get(name, value) != value}

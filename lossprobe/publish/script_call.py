@@ -36,9 +36,8 @@ def call_text(subject: Subject, case: Case, passed: dict[str, str]) -> str:
     signature = subject.signature
     arguments = [passed[name] for name in signature.positional]
     arguments += [f"{theirs}={passed[ours]}" for ours, theirs in signature.by_name.items()]
-    keywords = {name: repr(value) for name, value in subject.options.items()} | {
-        signature.keyword(name): name for name in subject.variants(case)
-    }
+    keywords = {name: repr(value) for name, value in subject.options.items()}
+    keywords |= {signature.keyword(name): name for name in subject.variants(case)}
     arguments += [f"{name}={value}" for name, value in keywords.items()]
     return f"kernel({', '.join(arguments)})"
 

@@ -3,8 +3,8 @@
 import pandas as pd
 
 from ..core.privacy import scrub
+from ..core.trial import first_line
 from ..core.verdict import FAILURES, RIGHT, Verdict
-from .wording import first_line
 
 _FORMULA = ("=", "+", "-", "@", "\t", "\r")  # a spreadsheet takes text that starts so for one
 
@@ -69,12 +69,9 @@ def _of_one_case(rows: pd.DataFrame) -> str:
         verb = "crashes" if row.verdict == Verdict.CRASH else "is wrong"
         clauses.append(f"`{row.backend}` {verb}: {first_line(str(row.detail))}")
     said = ["; ".join(clauses)]
-    conventions = right[right.verdict == Verdict.CONVENTION]
     if len(right) > 1 and not len(failing):
-        apart = (
-            "by a convention" if conventions.cause.nunique() + (len(conventions) < len(right)) > 1 else "by rounding"
-        )
-        said[0] += f": they differ only {apart}"
+        conventions = right.cause.where(right.verdict == Verdict.CONVENTION, "")
+        said[0] += f": they differ only by {'a convention' if conventions.nunique() > 1 else 'rounding'}"
     said += [
         f"For `{row.backend}`: {first_line(row.detail)}"
         for row in right.fillna({"detail": ""}).itertuples()

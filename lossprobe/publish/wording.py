@@ -13,11 +13,6 @@ from ..core.operation import diagnose
 from ..core.verdict import Verdict
 
 
-def first_line(detail: str) -> str:
-    """As much of a kernel's message as fits into a sentence."""
-    return detail.partition("\n")[0][:200].rstrip(". ")
-
-
 def tally(outcomes: Iterable[Outcome]) -> str:
     """As in "40 match, 2 wrong"."""
     counts = collections.Counter(outcome.verdict for outcome in outcomes)
