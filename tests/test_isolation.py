@@ -13,7 +13,6 @@ import pytest
 from numpy_kernels import route
 
 import lossprobe as lp
-from lossprobe.running import worker
 from lossprobe.shipped import ROOT
 
 CASES = [lp.topk.generate(rows) for rows in (1, 2, 3)]
@@ -125,10 +124,9 @@ lp.compare(lp.topk.generate(), hang)
     assert all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
 
 
-def test_a_users_child_ends_with_its_sweep():
-    worker.release()
-    lp.compare(CASES[0], kernels.topk)
-    assert not [child for child in psutil.Process().children() if "lossprobe.running" in " ".join(child.cmdline())]
+def test_a_users_child_ends_with_its_sweep(tmp_path):
+    lp.compare(CASES[0], lambda *given: (tmp_path / "pid").write_text(str(os.getpid())) and kernels.topk(*given))
+    assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
 
 
 def test_a_built_extension_travels_by_its_file(monkeypatch):

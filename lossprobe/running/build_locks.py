@@ -27,10 +27,11 @@ def _wait(baton: Any) -> None:
 
 
 def _is_open(path: str) -> bool:
-    return os.path.realpath(path) in map(_target, glob.glob("/proc/[0-9]*/fd/*"))
+    return os.path.realpath(path) in map(open_file, glob.glob("/proc/[0-9]*/fd/*"))
 
 
-def _target(descriptor: str) -> str:
+def open_file(descriptor: str) -> str:
+    """What an entry of /proc/PID/fd stands for."""
     try:
         return os.readlink(descriptor)
     except OSError:  # it has been closed

@@ -22,7 +22,7 @@ import numpy as np
 from ..core.kernel import Kernel, Named
 from ..core.signature import Stated
 from .build_locks import give_up_on_abandoned_locks
-from .devices import describe
+from .devices import describe, find_torch
 from .invoke import invoke
 from .parameters import Parameters, parameters_of
 from .shipping import Parcel, unpack
@@ -35,6 +35,16 @@ _COMPILERS = re.compile(
     r"cpp_extension|importlib\._bootstrap|numba.core.compiler|triton.(compiler|runtime.autotuner)"
     r"|torch._inductor.(compile_fx|codecache)|torch._dynamo.convert_frame|jax._src.compiler"
 )
+_FRAMEWORKS = "jax", "tensorflow", "keras"  # that take seconds to import, as torch does
+_FIRST_ENVIRONMENT = dict(os.environ)
+
+
+@dataclass(frozen=True)
+class Preload:
+    """The frameworks that a kernel imports, and the variables that were set for them, for its next child."""
+
+    frameworks: tuple[str, ...] = ()
+    variables: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -112,12 +122,27 @@ def _load(kernels: dict[str, Kernel], key: str, parcel: Parcel, adapter: Parcel 
         return Loaded(problem=f"{type(error).__name__}: {error}")
 
 
-def serve(channel_fd: int, lifeline: int) -> None:
+def import_torch() -> None:
+    """If this environment has it."""
+    if find_torch():
+        give_up_on_abandoned_locks()
+
+
+def _preload(known: Preload) -> Preload:
+    """Only installed frameworks count, since a server would not find the user's own checkout of one."""
+    files = {name: str(getattr(sys.modules.get(name), "__file__", "")) for name in _FRAMEWORKS}
+    frameworks = tuple(name for name, file in files.items() if "-packages" in file)
+    if frameworks == known.frameworks:
+        return known
+    return Preload(frameworks, tuple(sorted(os.environ.items() - _FIRST_ENVIRONMENT.items())))
+
+
+def main(channel_fd: str, lifeline: str) -> None:
     """Answer "describe", "load" and "call" on the socket, until the parent closes the lifeline."""
-    _die_with_parent(lifeline)
+    _die_with_parent(int(lifeline))
     signal.signal(signal.SIGINT, signal.default_int_handler)  # even if the parent ignores it
-    os.set_inheritable(channel_fd, False)
-    channel, speaking = socket.socket(fileno=channel_fd), threading.Lock()
+    os.set_inheritable(int(channel_fd), False)
+    channel, speaking, preload = socket.socket(fileno=int(channel_fd)), threading.Lock(), Preload()
     kernels: dict[str, Kernel] = {}
     verbs: dict[str, Kernel] = {
         "describe": describe,
@@ -126,8 +151,8 @@ def serve(channel_fd: int, lifeline: int) -> None:
     }
     speaking.acquire()
     threading.Thread(target=_report_compilation, args=(channel, speaking), daemon=True).start()
-    with contextlib.suppress(Exception):  # this imports torch while a spare child waits; `describe` reports a failure
-        give_up_on_abandoned_locks()
+    with contextlib.suppress(Exception):  # `describe` reports a failure
+        import_torch()
     while True:
         verb, *arguments = receive(channel)
         speaking.release()
@@ -136,5 +161,7 @@ def serve(channel_fd: int, lifeline: int) -> None:
         except KeyboardInterrupt:  # the parent's. Locks have been released on the way here
             os._exit(130)
         speaking.acquire()
+        preload = _preload(preload)
         channel.sendall(REPLY)
-        send(channel, reply)
+        send(channel, (reply, preload))
+        del arguments, reply  # a batch and its gradient, which would stay while the next arrives

@@ -197,7 +197,8 @@ def _differentiate(
     if weights is not None and loss.numel() not in (1, len(weights)):
         weights = None
     upstream = torch.tensor(weights[: loss.numel()] if weights else [1.0] * loss.numel(), dtype=loss.dtype)
-    (grad,) = torch.autograd.grad(loss, leaf, upstream.reshape(loss.shape).to(loss.device), allow_unused=True)
+    total = (loss * upstream.reshape(loss.shape).to(loss.device)).sum()  # for grad_outputs, torch would import sympy
+    (grad,) = torch.autograd.grad(total, leaf, allow_unused=True)
     return ([loss], None) if grad is None else ([loss, grad], weights)
 
 

@@ -9,16 +9,16 @@ import re
 import select
 import signal
 import socket
-import subprocess
 import sys
 import threading
 import time
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
+from ..core import clock
 from ..core.result import Result, Status
-from .child import REPLY, Loaded, receive, send
+from . import processes
+from .child import REPLY, Loaded, Preload, receive, send
 from .devices import Environment
 from .invoke import Request
 from .shipping import Parcel
@@ -26,21 +26,11 @@ from .shipping import Parcel
 INSIDE_CHILD = "LOSSPROBE_INSIDE_CHILD"  # set in the environment of every process that imports a kernel for us
 START_UP = 300.0  # seconds to import a library or load a kernel
 COMPILATION = 1800.0  # the most that a call may spend in a compiler
-UNWINDING = 3.0  # seconds for an interrupted child to release its locks
+UNWINDING = 3.0  # seconds for a child that is interrupted in a compiler to release its locks
 FIRST_CALL = 15.0  # extra seconds for lazy initialisation, until a first call has shown what it needs
 
 Variables = tuple[tuple[str, str], ...]  # of a child's environment
 _SPARING = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}  # of the GPU's memory
-
-# The package is loaded by path, so that nothing else of this environment reaches another one.
-_BOOT = """
-import importlib.util, sys
-del sys.path[0]
-spec = importlib.util.spec_from_file_location("lossprobe", sys.argv[1])
-sys.modules["lossprobe"] = importlib.util.module_from_spec(spec)
-spec.loader.exec_module(sys.modules["lossprobe"])
-importlib.import_module("lossprobe.running.child").serve(int(sys.argv[2]), int(sys.argv[3]))
-"""
 
 
 @dataclass(frozen=True)
@@ -60,50 +50,51 @@ class Died(Exception):
         self.status = status
 
 
-class _Child:
-    """A fresh interpreter, never a fork: CUDA and threads break across one."""
+def _environment(python: str, variables: Variables) -> dict[str, str]:
+    environment = _SPARING | dict(os.environ) | dict(variables) | {INSIDE_CHILD: "1"}
+    environment.pop("MPLBACKEND", None)
+    if python:
+        environment.pop("PYTHONPATH", None)
+        environment.pop("PYTHONHOME", None)
+    else:
+        environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
+    return environment
 
-    def __init__(self, python: str, variables: Variables) -> None:
-        environment = _SPARING | dict(os.environ) | dict(variables) | {INSIDE_CHILD: "1"}
-        environment.pop("MPLBACKEND", None)
-        if python:
-            environment.pop("PYTHONPATH", None)
-            environment.pop("PYTHONHOME", None)
-        else:
-            environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
+
+class _Child:
+    """A process that has run no kernel. It is never a fork of this one, whose CUDA context and threads would break."""
+
+    def __init__(self, python: str, variables: Variables, preload: Preload) -> None:
         self.channel, theirs = socket.socketpair()
         their_lifeline, self.lifeline = os.pipe()
-        descriptors = theirs.fileno(), their_lifeline
-        package = str(Path(__file__).parents[1] / "__init__.py")
+        printed, their_output = os.pipe()
+        descriptors = theirs.detach(), their_lifeline, their_output
         try:
-            self.process = subprocess.Popen(
-                [python or sys.executable, "-u", "-c", _BOOT, package, *map(str, descriptors)],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                pass_fds=descriptors,
-                env=environment,
-                start_new_session=True,
-            )
+            self.process = processes.start(python, _environment(python, variables), preload, descriptors)
         except OSError as error:
-            os.close(self.lifeline)
             self.channel.close()
+            os.close(self.lifeline)
+            os.close(printed)
             raise Died(f"could not be started: {error.strerror}") from None
         finally:
-            theirs.close()
-            os.close(their_lifeline)
+            for descriptor in descriptors:
+                os.close(descriptor)
         self.output: collections.deque[bytes] = collections.deque(maxlen=64)
         self.loaded: dict[str, Loaded] = {}
         self.warm: set[str] = set()
-        self.interruptible = False  # it is at work, and has not been found to hang
-        self.reader = threading.Thread(target=self._drain, daemon=True)
+        self.preload = preload  # as it last reported
+        self.unwinding = 0.0  # seconds that it gets after an interrupt; none unless it is at work, and does not hang
+        self.reader = threading.Thread(target=self._drain, args=(printed,), daemon=True)
         self.reader.start()
 
-    def _drain(self) -> None:
-        assert self.process.stdout
-        with self.process.stdout as stream:
-            while chunk := os.read(stream.fileno(), 65536):
+    def _drain(self, printed: int) -> None:
+        with open(printed, "rb", buffering=0) as stream:
+            while chunk := stream.read(65536):
                 self.output.append(chunk)
+
+    @property
+    def alive(self) -> bool:
+        return self.process.wait(0) is None
 
     def ask(self, message: tuple[object, ...], limit: float, grace: float) -> Any:
         """The reply, or `Died`. The clock starts again whenever the child says that it is compiling."""
@@ -112,24 +103,24 @@ class _Child:
             self.channel.settimeout(START_UP)
             send(self.channel, message)
             started = since = time.monotonic()
-            self.interruptible = True
-            while self.process.poll() is None:
+            self.unwinding = UNWINDING / 10
+            while self.alive:
+                clock.check()
                 if since > started + COMPILATION:
                     raise Died(f"was still compiling after {COMPILATION / 60:g} minutes", Status.UNAVAILABLE)
                 if time.monotonic() > since + limit + grace:
-                    self.interruptible = False
+                    self.unwinding = 0
                     extra = f", nor in {grace:.3g} s more for a first call" if grace else ""
                     raise Died(f"hung: no answer in {limit:.3g} s{extra}{self._last_output()}", Status.TIMED_OUT)
                 if select.select([self.channel], [], [], 0.1)[0]:
                     if (mark := self.channel.recv(1)) == REPLY:
-                        self.interruptible = False
-                        return receive(self.channel)
+                        self.unwinding = 0
+                        reply, self.preload = receive(self.channel)
+                        return reply
                     if not mark:
                         break
-                    since = time.monotonic()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self.process.wait(10)
-        code = self.process.returncode or 0
+                    since, self.unwinding = time.monotonic(), UNWINDING
+        code = self.process.wait(10) or 0
         how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
         self.reader.join(1)
         raise Died(how + self._last_output(), Status.KILLED if code == -signal.SIGKILL else Status.DIED)
@@ -141,13 +132,11 @@ class _Child:
 
     def kill(self) -> None:
         """End it, and whatever it started. A build that is killed outright would leave its lock behind."""
-        if self.interruptible:
-            with contextlib.suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired, KeyboardInterrupt):
-                os.killpg(self.process.pid, signal.SIGINT)
-                self.process.wait(UNWINDING)
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.process.pid, signal.SIGKILL)
-        self.process.wait()
+        if self.unwinding:
+            with contextlib.suppress(KeyboardInterrupt):
+                self.process.signal(signal.SIGINT)
+                self.process.wait(self.unwinding)
+        self.process.close()
         self.channel.close()
         os.close(self.lifeline)
 
@@ -160,12 +149,13 @@ class Worker:
         self._unbuilt: dict[str, Loaded] = {}  # kernels whose compilation did not end, and is not tried again
         self._child: _Child | None = None
         self._spare: _Child | None = None
+        self._preload = Preload()  # what an earlier child was seen to import
 
     def _current(self) -> _Child:
-        if self._child and self._child.process.poll() is not None:
+        if self._child and not self._child.alive:
             self.renew()
         if not self._child:
-            self._child, self._spare = self._spare or _Child(self.python, self.variables), None
+            self._child, self._spare = self._spare or _Child(self.python, self.variables, self._preload), None
         return self._child
 
     def _ask(self, message: tuple[object, ...], limit: float, grace: float = 0) -> Any:
@@ -223,13 +213,14 @@ class Worker:
             if first:
                 child.warm.add(shipment.key)
                 self.grace = 1 + 2 * (time.monotonic() - started)
+                self._preload = self._preload if self._preload.frameworks else child.preload
             if result.fatal:
                 self.renew()
             return result
 
     def prepare(self) -> None:
         """Start the next child now, so that it is ready when this one has to go."""
-        self._spare = self._spare or _Child(self.python, self.variables)
+        self._spare = self._spare or _Child(self.python, self.variables, self._preload)
 
     def renew(self) -> None:
         """End the current child."""

@@ -1,0 +1,105 @@
+"""The parent's side of the fork servers: which one suits a child, and a handle on the process that it forks."""
+
+import atexit
+import contextlib
+import json
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from multiprocessing.reduction import sendfds
+
+from .child import Preload
+from .forkserver import BOOT, NUMBER
+
+_MOST_SERVERS = 3  # each holds a framework in memory
+
+
+class _Server:
+    """A fork server. It ends when its socket closes, so also when this process does."""
+
+    def __init__(self, python: str, environment: dict[str, str], preload: Preload, output: int) -> None:
+        self.requests, theirs = socket.socketpair()
+        plan = json.dumps([preload.frameworks, dict(preload.variables)])
+        with theirs:
+            self.process = subprocess.Popen(
+                [python or sys.executable, "-u", BOOT, "forkserver", str(theirs.fileno()), plan],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                pass_fds=[theirs.fileno()],
+                env=environment,
+                start_new_session=True,
+            )
+
+    def retire(self) -> None:
+        """It first answers what it has been asked, and its children live on."""
+        self.requests.close()
+        threading.Thread(target=self.process.wait, daemon=True).start()
+
+
+class Process:
+    """A child that has been asked for. It may be some seconds before the server has forked it."""
+
+    def __init__(self, server: _Server, status: int) -> None:
+        self._server, self._status = server, status
+        self._pid: int | None = None
+        self._returncode: int | None = None
+
+    def wait(self, seconds: float) -> int | None:
+        """Its exit status, which is minus the signal that killed it. None if it still runs after so long."""
+        while self._returncode is None and select.select([self._status], [], [], seconds)[0]:
+            if not (said := os.read(self._status, NUMBER.size)):  # the server or the supervisor has died
+                self._returncode = -signal.SIGKILL if self._pid else self._server.process.wait()
+            elif self._pid is None:
+                (self._pid,) = NUMBER.unpack(said)
+            else:
+                (self._returncode,) = NUMBER.unpack(said)
+        return self._returncode
+
+    def signal(self, number: int) -> None:
+        """Send a signal to it, and to whatever it started."""
+        self.wait(0)
+        if self._pid:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._pid, number)
+
+    def close(self) -> None:
+        """Kill it. One that has not been forked yet finds its lifeline closed."""
+        self.signal(signal.SIGKILL)
+        if self._pid:
+            self.wait(10)
+        os.close(self._status)
+
+
+_SERVERS: dict[object, _Server] = {}  # the one that was used last comes last
+_LOCK = threading.Lock()
+os.register_at_fork(after_in_child=_SERVERS.clear)
+
+
+def start(python: str, environment: dict[str, str], preload: Preload, descriptors: tuple[int, int, int]) -> Process:
+    """A child with this channel, lifeline and output. It is the same as if it had been started here and now."""
+    key = python, os.getcwd(), frozenset(environment.items()), preload
+    with _LOCK:
+        server = _SERVERS.pop(key, None)
+        if server is None or server.process.poll() is not None:
+            server = _Server(python, environment, preload, descriptors[-1])
+        _SERVERS[key] = server
+        if len(_SERVERS) > _MOST_SERVERS:
+            _SERVERS.pop(next(iter(_SERVERS))).retire()
+        status, theirs = os.pipe()
+        with contextlib.suppress(OSError):  # it has died already, as `wait` will find
+            sendfds(server.requests, [*descriptors, theirs])
+        os.close(theirs)
+    return Process(server, status)
+
+
+@atexit.register
+def _stop_servers() -> None:
+    """One that is still importing would notice only afterwards that its socket has closed."""
+    for server in _SERVERS.values():
+        server.process.kill()
+        server.process.wait()
