@@ -10,7 +10,7 @@ from ..core.case import Case, Hazard
 from ..core.checks import Advice, Feature, Habits, Probe, Role
 from ..core.domain import Domain, Outside
 from ..core.trial import Trial
-from ..core.verdict import Cause, Obstacle
+from ..core.verdict import Cause, Obstacle, Verdict
 from .caller import Caller
 from .outcome import Outcome
 from .screen import Screen
@@ -114,13 +114,15 @@ def _screen_one(screen: Screen, name: str, given: Case, choice: DtypeChoice, bui
     widening = [] if choice.reason is DtypeReason.REQUESTED else [_OWN_DTYPE]
     probe = Probe("your cases", name, lambda: Call(case), Role.OWN, damaging=damaging)
     outcome = screen.run(probe, choice.dtype, [*checks.cosmetic_features, *widening, *repairs])
+    if checks.advice and outcome.call and outcome.result:
+        advice = checks.advice(outcome.call.case, replace(habits, trial=_judged(outcome.final, caller)))
+    if outcome.verdict is Verdict.MATCH:  # its gradient would take room from the twin's
+        outcome = replace(outcome, result=None)
     if checks.twin:
         twin = Probe(
             "their low-loss twins", name, partial(_twin, checks.twin, case, seed), Role.TWIN, damaging=damaging
         )
         outcome = replace(outcome, twin=screen.run(twin, choice.dtype, [*widening, *checks.refusable]))
-    if checks.advice and outcome.call and outcome.result:
-        advice = checks.advice(outcome.call.case, replace(habits, trial=_judged(outcome.final, caller)))
     return OwnCase(given, case, change, differing, choice, outcome, tuple(advice))
 
 

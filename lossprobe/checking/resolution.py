@@ -19,9 +19,14 @@ def resolution(trial: Trial) -> dict[Output, float]:
 
     def least(position: int, output: Output) -> float:
         def shows(error: float) -> bool:
-            outputs = list(result.outputs)
-            outputs[position] = outputs[position] * (1 + error)
-            comparison = exact.compare(replace(result, outputs=tuple(outputs)), trial.unit, trial.terms)
+            if output.gradient:  # to expect less comes to the same, and needs no copy of it
+                weights = result.weights or (1.0,) * case.batch_size
+                scaled = replace(result, weights=tuple(weight / (1 + error) for weight in weights))
+            else:
+                outputs = list(result.outputs)
+                outputs[position] = outputs[position] * (1 + error)
+                scaled = replace(result, outputs=tuple(outputs))
+            comparison = exact.compare(scaled, trial.unit, trial.terms)
             return any(part.outside for part in comparison.parts.values())
 
         return [*_ERRORS, math.inf][bisect.bisect_left(_ERRORS, True, key=shows)]

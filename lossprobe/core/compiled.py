@@ -5,8 +5,10 @@ numba's cache watches only the file that defines a function. After editing a fun
 """
 
 import math
+import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import Any
 
 import numba
@@ -47,11 +49,17 @@ def threaded(loop: Callable[..., None], count: int, work: int, *arguments: Any) 
         for span in spans:
             loop(*span, *arguments)
 
-    with ThreadPoolExecutor(threads - 1) as pool:
-        others = [pool.submit(drain) for _ in range(threads - 1)]
-        drain()
-        for other in others:
+    others = [_pool(os.getpid()).submit(drain) for _ in range(threads - 1)]
+    drain()
+    for other in others:
+        if not other.cancel():
             other.result()
+
+
+@cache
+def _pool(pid: int) -> ThreadPoolExecutor:
+    """One for each process, since a fork has none of its parent's threads."""
+    return ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
 
 
 @jit

@@ -48,12 +48,11 @@ def expectations_of(output: str, part: Part) -> list[Expectation]:
 
     One that fails clearly gets twice its budget, so that any mended kernel passes, however it rounds.
     """
-    expected, budgets = part.expected, part.budgets
     margin = 2.0 if part.ratio > CLEARLY else 1.0
     found = []
     for index in part.worst(SHOWN):
-        observed, wanted = float(part.observed[index]), float(expected[index])
-        tolerance = _round_up(margin * budgets[index]) if margin > 1 else float(f"{budgets[index]:.4g}")
+        observed, (wanted, budget) = float(part.observed[index]), part.at(index)
+        tolerance = _round_up(margin * budget) if margin > 1 else float(f"{budget:.4g}")
         if not math.isfinite(observed):  # it fails at any tolerance, and a budget near overflow would only confuse
             tolerance = min(tolerance, _round_up(0.01 * max(abs(wanted), 1)))
         observed, wanted = _round_for(observed, tolerance), _round_for(wanted, tolerance)

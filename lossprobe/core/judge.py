@@ -140,7 +140,7 @@ def judge_outputs(case: Case, exact: Exact, result: Result, terms: Terms) -> Jud
 
 def _wrong(case: Case, comparison: Comparison, output: Output) -> Judgement:
     expectations = comparison.expectations(output)
-    outside = np.atleast_1d(comparison.parts[output.name].ratios > 1)
+    outside = np.atleast_1d(comparison.parts[output.name].wrong_rows)
     by_sample = np.moveaxis(outside, output.axes.index(case.batch_name), 0)
     return Judgement(
         Verdict.WRONG,

@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .arrays import HALVES, SPACING, Array, smallest_normal
+from .arrays import HALVES, SPACING, Array, frozen, smallest_normal
 from .compiled import jit, threaded
+from .truth import Truth, as_rows, blocks, rows_per_block
 from .verdict import Verdict
 
 CLEARLY = 4.0  # an error of this many budgets cannot be mistaken for one that hovers around the budget
+_ERROR, _BUDGET, _RATIO, _SUMMED, _OUTSIDE, _SIZE, _COARSE = range(7)  # what is measured of each row
 
 
 class Spacing(NamedTuple):
@@ -40,10 +42,10 @@ class Part:
     """One output (the loss, say) against the reference. `scale` multiplies `exact`; where it is NaN, nothing counts."""
 
     observed: Array = field(repr=False)
-    exact: Array = field(repr=False)
-    allowed: Array = field(repr=False)
+    truth: Truth = field(repr=False)
     scale: Array = field(repr=False)
     spacing: Spacing
+    _by_row: Array = field(repr=False)
     error: float = np.nan  # the largest absolute error
     rel_error: float = np.nan  # that, over the largest expected magnitude
     mean_error: float = np.nan
@@ -57,6 +59,19 @@ class Part:
         if self.outside:
             return Verdict.WRONG
         return Verdict.INCONCLUSIVE if np.isnan(self.ratio) else Verdict.MATCH
+
+    @property
+    def exact(self) -> Array:
+        return self.truth.whole[0]
+
+    @property
+    def allowed(self) -> Array:
+        return self.truth.whole[1]
+
+    @property
+    def wrong_rows(self) -> Array:
+        """Which rows have an element beyond its budget, in the shape of the output with a last axis of 1."""
+        return (self._by_row[:, _OUTSIDE] > 0).reshape(_row_shape(self.observed))
 
     @property
     def expected(self) -> Array:
@@ -91,30 +106,42 @@ class Part:
 
     def worst(self, count: int = 1) -> list[tuple[int, ...]]:
         """The indices of up to `count` elements: the largest errors among those that fail most clearly."""
-        errors = np.nan_to_num(self.errors).ravel()
+        least = (CLEARLY if self.ratio > CLEARLY else 1) if self.outside else -1
+        rows = np.flatnonzero(np.nan_to_num(self._by_row[:, _RATIO]) > least)
+        worst_first = np.argsort(-self._by_row[rows, _ERROR if self.outside else _RATIO], kind="stable")
+        width = as_rows(self.observed).shape[1]
+        rows = np.sort(rows[worst_first[: max(count, rows_per_block(width))]])
+
+        few = self._of_rows(rows)
+        errors = np.nan_to_num(few.errors).ravel()
         with np.errstate(all="ignore"):
-            ratios = np.nan_to_num(errors / self.budgets.ravel())
-        if self.outside:
-            candidates = np.flatnonzero(ratios > (CLEARLY if self.ratio > CLEARLY else 1))
-            ranks = errors[candidates]
-        else:
-            candidates, ranks = np.arange(len(ratios)), ratios
-        chosen = []
-        for _ in range(min(count, len(candidates))):
-            chosen.append(candidates[best := ranks.argmax()])
-            ranks[best] = -1
-        return [tuple(map(int, np.unravel_index(flat, self.observed.shape))) for flat in chosen]
+            ratios = np.nan_to_num(errors / few.budgets.ravel())
+        candidates = np.flatnonzero(ratios > least)
+        chosen = candidates[np.argsort(-(errors if self.outside else ratios)[candidates], kind="stable")[:count]]
+        places = rows[chosen // width] * width + chosen % width
+        return [tuple(map(int, np.unravel_index(place, self.observed.shape))) for place in places]
+
+    def at(self, index: tuple[int, ...]) -> tuple[float, float]:
+        """The expected value of one element, and its budget."""
+        place = np.ravel_multi_index(index, self.observed.shape) if index else 0
+        row, column = divmod(int(place), as_rows(self.observed).shape[1])
+        one = self._of_rows(np.array([row]))
+        return float(one.expected[0, column]), float(one.budgets[0, column])
+
+    def _of_rows(self, rows: Array) -> "Part":
+        scales = np.broadcast_to(self.scale, _row_shape(self.observed)).flat[rows]
+        truth = Truth.of(*self.truth.rows(rows))
+        return Part(as_rows(self.observed)[rows], truth, scales[:, None], self.spacing, self._by_row[rows])
 
 
-_ERROR, _BUDGET, _RATIO, _SUMMED, _OUTSIDE, _SIZE, _COARSE = range(7)
+def _row_shape(output: Array) -> tuple[int, ...]:
+    return (*output.shape[:-1], 1) if output.ndim > 1 else output.shape
 
 
 @jit
-def _measure_rows(
-    start: int, stop: int, observed: Array, exact: Array, allowed: Array, scale: Array, spacing: Array, out: Array
-) -> None:
+def _measure_rows(observed: Array, exact: Array, allowed: Array, scale: Array, spacing: Array, out: Array) -> None:
     step, floor, normal, largest, useless = spacing
-    for row in range(start, stop):
+    for row in range(len(observed)):
         factor = scale[row]
         if factor != factor:
             continue
@@ -143,35 +170,41 @@ def _measure_rows(
 
 
 def measure(observed: Array, exact: Array, allowed: Array, spacing: Spacing, scale: Array | float = 1.0) -> Part:
-    """Compare `observed` with `exact * scale` in one pass. All three arrays have one shape.
+    """`measure_against` whole arrays, all of one shape."""
+    return measure_against(observed, Truth.of(exact, allowed), spacing, scale)
 
-    `scale` broadcasts to that shape, and is constant along the last axis unless the arrays are vectors.
+
+def measure_against(observed: Array, truth: Truth, spacing: Spacing, scale: Array | float = 1.0) -> Part:
+    """Compare `observed` with the truth times `scale`, in one pass and a few rows at a time.
+
+    `scale` broadcasts to the output's shape, and is constant along the last axis unless the output is a vector.
     """
-    scale = np.asarray(scale, np.float64)
-    width = observed.shape[-1] if observed.ndim > 1 else 1
-    rows = observed.size // max(width, 1)
-    scales = np.broadcast_to(scale, observed.shape[:-1] + (1,) if observed.ndim > 1 else observed.shape).flatten()
-    flat = [np.ascontiguousarray(array).reshape(rows, width).view() for array in (observed, exact, allowed)]
-    for array in flat:
-        array.flags.writeable = False  # one compiled version serves all
-    by_row = np.full((rows, 7), np.nan)
-    threaded(_measure_rows, rows, observed.size // 4, *flat, scales, np.array([*spacing, spacing.useless]), by_row)
-    by_row = by_row[~np.isnan(by_row[:, _ERROR])]
-    if not len(by_row):
-        return Part(observed, exact, allowed, scale, spacing)
-    largest = by_row.max(0).tolist()
+    scale, seen = np.asarray(scale, np.float64), as_rows(observed)
+    scales, limits = np.broadcast_to(scale, _row_shape(observed)).flatten(), np.array([*spacing, spacing.useless])
+    (count, width), by_row = seen.shape, np.full((len(seen), 7), np.nan)
+
+    def measure_rows(start: int, stop: int) -> None:
+        for rows in blocks(start, stop, width):
+            arrays = map(frozen, (seen[rows], *truth.rows(rows)))  # so that one compiled version serves all
+            _measure_rows(*arrays, scales[rows], limits, by_row[rows])
+
+    threaded(measure_rows, count, observed.size // 4)
+    counted = int(np.count_nonzero(scales == scales))
+    if not counted:
+        return Part(observed, truth, scale, spacing, by_row)
+    largest, sums = np.fmax.reduce(by_row).tolist(), by_row.sum(0, where=(scales == scales)[:, None]).tolist()
     error, size = largest[_ERROR], largest[_SIZE]
     return Part(
         observed,
-        exact,
-        allowed,
+        truth,
         scale,
         spacing,
+        by_row,
         error=error,
         rel_error=error / size if size else np.inf if error else 0.0,
-        mean_error=float(by_row[:, _SUMMED].sum()) / (len(by_row) * width),
-        budget=float(by_row[by_row[:, _ERROR].argmax(), _BUDGET]),
+        mean_error=sums[_SUMMED] / (counted * width),
+        budget=float(by_row[np.argmax(by_row[:, _ERROR] == error), _BUDGET]),
         ratio=largest[_RATIO],
-        outside=int(by_row[:, _OUTSIDE].sum()),
+        outside=int(sums[_OUTSIDE]),
         coarse=bool(largest[_COARSE]),
     )

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..core.arrays import HALVES, SPACING, Array, computable, require_memory
 from ..core.compiled import SPLIT_LIMIT, exp, jit, largest, shifted_exp, threaded, total
+from ..core.truth import Truth
 from ..core.verdict import Cause
 from ..sequence.budget import FLOOR, gradient_terms, half_log_prob_error, half_occupancy_error, half_term_error
 from ..sequence.exact import TRUE_FORM, ExactLoss, Reading
@@ -112,7 +113,7 @@ class ExactCtc(ExactLoss):
     loss: Array
     grad: Array = field(repr=False)
     _magnitude: Array = field(repr=False)  # [N]: the largest per-frame posterior mean of |log alpha| or |log beta|
-    _cache: dict[tuple[str, float, bool], tuple[Array, Array]] = field(default_factory=dict, repr=False)
+    _cache: dict[tuple[str, float, bool], Truth] = field(default_factory=dict, repr=False)
 
     @cached_property
     def _frames(self) -> Array:
@@ -171,10 +172,10 @@ class ExactCtc(ExactLoss):
         else:  # no log-softmax came before, whose backward pass would supply the softmax's own term
             yield Reading(loss, budget, {TORCH_FORM: forms[TORCH_FORM]}, Cause.HIDDEN_SOFTMAX)
 
-    def _forms(self, budget: Array, unit: float, softmax: bool) -> dict[str, partial[tuple[Array, Array]]]:
+    def _forms(self, budget: Array, unit: float, softmax: bool) -> dict[str, partial[Truth]]:
         return {form: partial(self._form, form, budget, unit, softmax) for form in (TORCH_FORM, TRUE_FORM)}
 
-    def _form(self, form: str, loss_budget: Array, unit: float, softmax: bool) -> tuple[Array, Array]:
+    def _form(self, form: str, loss_budget: Array, unit: float, softmax: bool) -> Truth:
         """The gradient and its budget, F·(γ + FLOOR) + u·p·(4 + 2·|ln p|) + K·used. A softmax adds (F + u·C)·p."""
         if (form, unit, softmax) in self._cache:
             return self._cache[form, unit, softmax]
@@ -189,8 +190,7 @@ class ExactCtc(ExactLoss):
         threaded(_fill_form, len(values), values.size // 2, *inputs, grad, budget)
         if self.case.dtype in HALVES:
             self._allow_for_halves(budget, softmax)
-        self._cache[form, unit, softmax] = grad, budget
-        return grad, budget
+        return self._cache.setdefault((form, unit, softmax), Truth.of(grad, budget))
 
     def _allow_for_halves(self, budget: Array, softmax: bool) -> None:
         """With half input, the gradient's two terms may be half, and so may a softmax."""

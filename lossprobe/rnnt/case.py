@@ -47,4 +47,5 @@ class Case(SequenceCase):
 
     @property
     def memory(self) -> float:
-        return 48.0 * self.logits.size + 64.0 * self.logits[..., 0].size
+        """The child's copy and its gradient, that gradient here, one more to spare, and what is kept of each node."""
+        return 4.0 * max(self.logits.itemsize, 4) * self.logits.size + 160.0 * self.logits[..., 0].size

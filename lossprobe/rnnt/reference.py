@@ -7,30 +7,30 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from ..core.arrays import HALVES, Array, computable, log_softmax, require_memory
+from ..core.arrays import HALVES, Array, computable, frozen, log_softmax, require_memory
 from ..core.compiled import jit, largest, log_add, shifted_exp, threaded, total
+from ..core.truth import Rows, Truth, as_rows, blocks
 from ..sequence.budget import FLOOR, gradient_terms, half_log_prob_error, half_occupancy_error, half_term_error
 from ..sequence.exact import TRUE_FORM, ExactLoss, Reading
 from .case import Case
 
 # What is kept for each node (n, t, u). BLANK and LABEL hold log-probabilities at first, and occupancies at the end.
 TOP, SUM, BLANK, LABEL = range(4)
+NO_LABEL, PADDING = -1, -2  # in place of the label that leaves a node
 
 
 @jit
-def _softmax(
-    start: int, stop: int, x: Array, targets: Array, frames: Array, labels: Array, blank: int, nodes: Array, grad: Array
-) -> None:
-    for row in range(start, stop):
-        n, t = divmod(row, x.shape[1])
-        for u in range(labels[n] + 1 if t < frames[n] else 0):
-            scores, node = x[n, t, u], nodes[n, t, u]
+def _softmax(x: Array, leaving: Array, blank: int, nodes: Array) -> None:
+    spare = np.empty(x.shape[1])
+    for row in range(len(x)):
+        scores, node, label = x[row], nodes[row], leaving[row]
+        if label != PADDING:
             node[TOP] = top = largest(scores)
-            shifted_exp(scores, top, grad[n, t, u])
-            node[SUM] = total(grad[n, t, u])
+            shifted_exp(scores, top, spare)
+            node[SUM] = total(spare)
             log_sum = math.log(node[SUM])
             node[BLANK] = scores[blank] - top - log_sum
-            node[LABEL] = scores[targets[n, u]] - top - log_sum if u < labels[n] else -np.inf
+            node[LABEL] = -np.inf if label == NO_LABEL else scores[label] - top - log_sum
 
 
 @jit
@@ -59,61 +59,51 @@ def _lattice(start: int, stop: int, frames: Array, labels: Array, nodes: Array, 
 
 
 @jit
-def _gradient(
-    start: int, stop: int, targets: Array, frames: Array, labels: Array, blank: int, nodes: Array, grad: Array
-) -> None:
-    """Turn exp(logits - top) into occupancy * softmax, less the occupancy of the node's two arcs."""
-    for row in range(start, stop):
-        n, t = divmod(row, grad.shape[1])
-        for u in range(labels[n] + 1 if t < frames[n] else 0):
-            node, line = nodes[n, t, u], grad[n, t, u]
-            scale = (node[BLANK] + node[LABEL]) / node[SUM]
-            for v in range(len(line)):
-                line[v] *= scale
-            line[blank] -= node[BLANK]
-            if u < labels[n]:
-                line[targets[n, u]] -= node[LABEL]
-
-
-@jit
-def _budget(
-    start: int,
-    stop: int,
-    x: Array,
-    targets: Array,
-    frames: Array,
-    labels: Array,
-    blank: int,
-    nodes: Array,
-    terms: Array,
-    out: Array,
-) -> None:
-    for row in range(start, stop):
-        n, t = divmod(row, x.shape[1])
-        factor, leak = terms[0, n], terms[1, n]
-        for u in range(x.shape[2]):
-            node, line = nodes[n, t, u], out[n, t, u]
-            if t >= frames[n] or u > labels[n]:
-                line[:] = factor * FLOOR
-                continue
-            shifted_exp(x[n, t, u], node[TOP], line)
-            scale = (factor * (node[BLANK] + node[LABEL]) + leak) / node[SUM]
-            for v in range(len(line)):
-                line[v] = line[v] * scale + factor * FLOOR
-            line[blank] += factor * node[BLANK] + leak
-            if u < labels[n]:
-                line[targets[n, u]] += factor * node[LABEL] + leak
+def _gradient(x: Array, leaving: Array, blank: int, nodes: Array, terms: Array, grad: Array, budget: Array) -> None:
+    """A node's occupancy times its softmax, less the occupancy of its two arcs; and the budget of that."""
+    for row in range(len(x)):
+        node, label, line, allowed = nodes[row], leaving[row], grad[row], budget[row]
+        factor, leak = terms[row, 0], terms[row, 1]
+        if label == PADDING:
+            line[:], allowed[:] = 0.0, factor * FLOOR
+            continue
+        shifted_exp(x[row], node[TOP], line)
+        occupancy = node[BLANK] + node[LABEL]
+        scale, of_softmax = occupancy / node[SUM], (factor * occupancy + leak) / node[SUM]
+        for v in range(len(line)):
+            allowed[v] = line[v] * of_softmax + factor * FLOOR
+            line[v] *= scale
+        line[blank] -= node[BLANK]
+        allowed[blank] += factor * node[BLANK] + leak
+        if label != NO_LABEL:
+            line[label] -= node[LABEL]
+            allowed[label] += factor * node[LABEL] + leak
 
 
 @dataclass(frozen=True, eq=False)
 class ExactRnnt(ExactLoss):
-    """`loss` [N], and `grad` [N, T, U+1, V] with respect to the logits."""
+    """`loss` [N], and `grad` [N, T, U+1, V] with respect to the logits.
+
+    Only a few numbers are kept for each node. The judge has the gradient made from those, some nodes at a time.
+    """
 
     case: Case = field(repr=False)
     loss: Array
-    grad: Array = field(repr=False)
-    _nodes: Array = field(repr=False)
-    _cache: dict[float, Array] = field(default_factory=dict, repr=False)
+    _nodes: Array = field(repr=False)  # [N, T, U+1, 4]
+    _leaving: Array = field(repr=False)  # the label that leaves each node, [N·T·(U+1)]
+
+    @cached_property
+    def grad(self) -> Array:  # type: ignore[override]
+        values, unjudged = self.case.logits, np.zeros((self.case.batch_size, 2))
+        require_memory(8 * values.size, f"the gradient of shape {list(values.shape)}")
+        grad = np.empty(as_rows(values).shape)
+
+        def fill(start: int, stop: int) -> None:
+            for rows in blocks(start, stop, self.case.classes):
+                grad[rows] = self._in_full_precision(unjudged, rows)[0]
+
+        threaded(fill, len(grad), grad.size)
+        return grad.reshape(values.shape)
 
     @cached_property
     def void(self) -> Array:
@@ -126,54 +116,66 @@ class ExactRnnt(ExactLoss):
 
     def readings(self, unit: float) -> Iterator[Reading]:
         """There is one, with B = u·[(n + 4)·(|loss| + 2) + 2X + n·V/2] for a path of n = T + U steps."""
-        steps, nodes = self.case.logit_lengths + self.case.target_lengths, self._nodes
-        with np.errstate(invalid="ignore"):
-            tops = ((nodes[..., BLANK] + nodes[..., LABEL]) * np.abs(nodes[..., TOP])).sum((1, 2))
-        loss, tops = np.nan_to_num([self.loss, tops], posinf=0)
-        budget = unit * ((steps + 4) * (np.abs(loss) + 2) + 2 * tops + steps * (self.case.classes / 2))
-        yield Reading(self.loss, budget + self._half_loss_budget, {TRUE_FORM: partial(self._form, budget, unit)})
-
-    def _form(self, loss_budget: Array, unit: float) -> tuple[Array, Array]:
-        """The gradient and its budget, F·(softmax term + occupancy term + FLOOR) + K·(p + used)."""
-        if unit not in self._cache:
-            values, (_, *rest) = computable(self.case.logits), self.case.arguments.values()
-            terms = gradient_terms(loss_budget, self.case.logit_lengths + self.case.target_lengths)
-            budget = np.empty(values.shape)
-            threaded(_budget, values.shape[0] * values.shape[1], budget.size, values, *rest, self._nodes, terms, budget)
-            if self.case.dtype in HALVES:
-                self._allow_for_halves(budget)
-            self._cache[unit] = budget
-        return self.grad, self._cache[unit]
+        steps, (loss, tops) = self.case.logit_lengths + self.case.target_lengths, self._magnitudes
+        budget = unit * ((steps + 4) * (loss + 2) + 2 * tops + steps * (self.case.classes / 2))
+        gradient = partial(Truth, self.case.logits.shape, partial(self._rows, gradient_terms(budget, steps).T))
+        of_halves = self._half_errors[0] if self.case.dtype in HALVES else 0
+        yield Reading(self.loss, budget + of_halves, {TRUE_FORM: gradient})
 
     @cached_property
-    def _half_loss_budget(self) -> Array:
-        """With half input, the softmax may be half."""
-        budget = np.zeros(len(self.loss))
+    def _magnitudes(self) -> Array:
+        """|loss| and X, the sum of the largest |logit| along a typical path: [2, N]."""
+        with np.errstate(invalid="ignore"):
+            tops = ((self._nodes[..., BLANK] + self._nodes[..., LABEL]) * np.abs(self._nodes[..., TOP])).sum((1, 2))
+        return np.abs(np.nan_to_num([self.loss, tops], posinf=0))
+
+    def _rows(self, terms: Array, rows: Rows) -> tuple[Array, Array]:
+        """The gradient and its budget, F·(softmax term + occupancy term + FLOOR) + K·(p + used). `terms` is [N, 2]."""
+        grad, budget = self._in_full_precision(terms, rows)
         if self.case.dtype in HALVES:
-            for sample, arcs, log_probs in self._samples():
-                budget[sample] = (arcs * half_log_prob_error(log_probs, self.case.dtype)).sum()
-        return budget
+            self._allow_for_halves(rows, budget)
+        return grad, budget
 
-    def _allow_for_halves(self, budget: Array) -> None:
+    def _in_full_precision(self, terms: Array, rows: Rows) -> tuple[Array, Array]:
+        x, nodes = frozen(computable(as_rows(self.case.logits)[rows])), as_rows(self._nodes)[rows]
+        grad, budget = np.empty(x.shape), np.empty(x.shape)
+        _gradient(x, self._leaving[rows], self.case.blank, nodes, terms[self._samples(rows)], grad, budget)
+        return grad, budget
+
+    def _samples(self, rows: Rows) -> Array:
+        """The sample that each of these nodes belongs to."""
+        numbers = np.arange(*rows.indices(len(self._leaving))) if isinstance(rows, slice) else rows
+        return numbers // (len(self._leaving) // len(self.loss))
+
+    def _answered(self, rows: Rows) -> Array:
+        """Which of these nodes are no padding, and in a sample that has an answer."""
+        return (self._leaving[rows] != PADDING) & np.isfinite(self.loss)[self._samples(rows)]
+
+    @cached_property
+    def _half_errors(self) -> tuple[Array, Array]:
+        """With half input the softmax may be half. What that adds to each loss, [N], and to each node's arcs, [M, 2]."""
+        case, nodes = self.case, as_rows(self._nodes)
+        of_losses, of_arcs = np.zeros(len(self.loss)), np.zeros((len(nodes), 2))
+        for sample, own in enumerate(np.arange(len(nodes)).reshape(len(self.loss), -1)):
+            rows = own[self._answered(own)]
+            classes = np.stack([np.full(len(rows), case.blank), self._leaving[rows]], 1)
+            log_probs = as_rows(case.logits)[rows[:, None], classes] - nodes[rows, TOP, None]
+            errors = half_log_prob_error(log_probs - np.log(nodes[rows, SUM, None]), case.dtype)
+            arcs = nodes[rows, BLANK:]
+            of_losses[sample] = (arcs * errors).sum()
+            of_arcs[rows] = half_occupancy_error(arcs, errors, case.dtype) + half_term_error(arcs, case.dtype)
+        return of_losses, of_arcs
+
+    def _allow_for_halves(self, rows: Rows, budget: Array) -> None:
         """So may the gradient's two terms: a node's occupancy times its softmax, and the occupancy of its arcs."""
-        dtype = self.case.dtype
-        for sample, arcs, log_probs in self._samples():
-            errors, p = half_log_prob_error(log_probs, dtype), np.exp(log_probs)
-            of_arcs = half_occupancy_error(arcs, errors, dtype) + half_term_error(arcs, dtype)
-            node, of_node = arcs.sum(-1, keepdims=True), of_arcs.sum(-1, keepdims=True)
-            of_softmax = p * (of_node + node * np.expm1(np.minimum(errors, 100))) + half_term_error(node * p, dtype)
-            budget[sample, : arcs.shape[0], : arcs.shape[1]] += of_arcs + of_softmax
-
-    def _samples(self) -> Iterator[tuple[int, Array, Array]]:
-        """Each sample that has an answer, with the occupancy of its arcs and its log-probabilities: [T, U+1, V]."""
-        case = self.case
-        for sample in np.flatnonzero(np.isfinite(self.loss)).tolist():
-            frames, labels = case.logit_lengths[sample], case.target_lengths[sample]
-            log_probs = log_softmax(case.logits[sample, :frames, : labels + 1])
-            nodes, arcs = self._nodes[sample, :frames, : labels + 1], np.zeros(log_probs.shape)
-            arcs[..., case.blank] = nodes[..., BLANK]
-            arcs[:, np.arange(labels), case.targets[sample, :labels]] = nodes[:, :labels, LABEL]
-            yield sample, arcs, log_probs
+        dtype, kept = self.case.dtype, self._answered(rows)
+        log_probs, of_arcs = log_softmax(as_rows(self.case.logits)[rows][kept]), self._half_errors[1][rows][kept]
+        node, of_node = as_rows(self._nodes)[rows][kept, BLANK:].sum(1, keepdims=True), of_arcs.sum(1, keepdims=True)
+        errors, p = half_log_prob_error(log_probs, dtype), np.exp(log_probs)
+        extra = p * (of_node + node * np.expm1(np.minimum(errors, 100))) + half_term_error(node * p, dtype)
+        extra[:, self.case.blank] += of_arcs[:, 0]
+        extra[np.arange(len(extra)), self._leaving[rows][kept]] += of_arcs[:, 1]  # which is 0 where there is no label
+        budget[kept] += extra
 
 
 def reference(case: Case) -> ExactRnnt:
@@ -181,12 +183,21 @@ def reference(case: Case) -> ExactRnnt:
 
     Nodes beyond a sample's lengths are ignored, and get a gradient of 0.
     """
-    values, (_, *rest) = computable(case.logits), case.arguments.values()
-    needed = 8 * values.size + 48 * values[..., 0].size
-    require_memory(needed, f"the reference for logits of shape {list(values.shape)}")
-    batch, frames, columns, _ = values.shape
-    loss, grad, nodes = np.empty(batch), np.zeros(values.shape), np.zeros((batch, frames, columns, 4))
-    threaded(_softmax, batch * frames, values.size, values, *rest, nodes, grad)
-    threaded(_lattice, batch, nodes.size * 2, case.logit_lengths, case.target_lengths, nodes, loss)
-    threaded(_gradient, batch * frames, values.size // 4, *rest, nodes, grad)
-    return ExactRnnt(case, loss, grad, nodes)
+    x, leaving = as_rows(case.logits), _labels_leaving(case)
+    require_memory(64 * len(x), f"the reference for logits of shape {list(case.logits.shape)}")
+    loss, nodes = np.empty(case.batch_size), np.zeros((*case.logits.shape[:-1], 4))
+
+    def normalise(start: int, stop: int) -> None:
+        for rows in blocks(start, stop, case.classes):
+            _softmax(computable(x[rows]), leaving[rows], case.blank, as_rows(nodes)[rows])
+
+    threaded(normalise, len(x), x.size)
+    threaded(_lattice, case.batch_size, nodes.size * 2, case.logit_lengths, case.target_lengths, nodes, loss)
+    return ExactRnnt(case, loss, nodes, leaving)
+
+
+def _labels_leaving(case: Case) -> Array:
+    labels = np.full((case.batch_size, case.logits.shape[2]), NO_LABEL, np.int32)
+    samples, positions = np.nonzero(case.labelled)
+    labels[samples, positions] = case.targets[samples, positions]
+    return np.where(case.live, labels[:, None], np.int32(PADDING)).ravel()

@@ -9,8 +9,9 @@ import numpy as np
 from ..core.arrays import Array, roundoff
 from ..core.expectation import FLOAT32_MAX, Expectation, Misshapen, expectations_of
 from ..core.judge import Comparison, Exact, Terms
-from ..core.measure import Part, Spacing, measure
+from ..core.measure import Part, Spacing, measure, measure_against
 from ..core.result import Result
+from ..core.truth import Truth
 from ..core.verdict import Cause, Output
 from .case import SequenceCase
 
@@ -29,7 +30,7 @@ class Reading:
 
     loss: Array
     budget: Array
-    forms: Mapping[str, Callable[[], tuple[Array, Array]]]  # the commonest first
+    forms: Mapping[str, Callable[[], Truth]]  # the commonest first
     convention: Cause | None = None
 
 
@@ -63,7 +64,7 @@ class ExactLoss(Exact):
 
     @property
     def grad_budget(self) -> Array:
-        return next(self.readings(roundoff(self.case.dtype))).forms[TRUE_FORM]()[1]
+        return next(self.readings(roundoff(self.case.dtype))).forms[TRUE_FORM]().whole[1]
 
     def compare(self, result: Result, unit: float, terms: Terms) -> Comparison:
         asked = result.options.get("reduction", "none" if Cause.REDUCTION in terms.barred else None)
@@ -107,7 +108,8 @@ class LossComparison(Comparison):
             return ""
         upstream = np.reshape(self.result.weights or [1.0] * len(self.exact.loss), grad.scale.shape)
         scale = np.where(np.abs(grad.scale) > 0, upstream, grad.scale)
-        if all(measure(grad.observed, *form(), grad.spacing, scale).outside for form in self.reading.forms.values()):
+        forms = self.reading.forms.values()
+        if all(measure_against(grad.observed, form(), grad.spacing, scale).outside for form in forms):
             return ""
         true = self.reading.loss if loss.observed.ndim else self.reading.loss.sum(keepdims=True)
         sample = np.argmax(np.nan_to_num(np.abs(true - loss.observed), posinf=0))
@@ -119,7 +121,7 @@ class LossComparison(Comparison):
         if last.convention or not (last.budget > self.reading.budget).any():
             return part
         if output.gradient:
-            allowed = last.forms[self.form]()[1]
+            allowed = last.forms[self.form]().whole[1]
         else:
             allowed = np.asarray(part.allowed * np.max(last.budget / self.reading.budget))
         roomier = measure(part.observed, part.exact, allowed, part.spacing, part.scale)
@@ -296,7 +298,7 @@ def _fit_gradients(case: SequenceCase, result: Result, fit: _Fit) -> Iterator[_F
     scale = scale.reshape([-1 if axis == case.batch_name else 1 for axis in case.axes])
     spacing = Spacing.of(result.dtypes[1], case.dtype)
     for form, compute in fit.reading.forms.items():
-        gradient = measure(result.outputs[1], *compute(), spacing, scale)
+        gradient = measure_against(result.outputs[1], compute(), spacing, scale)
         if gradient.coarse and not gradient.outside:
             gradient = _with_no_excuse_for_zeros(case, fit, gradient)
         yield replace(fit, form=form, gradient=gradient)
@@ -338,7 +340,8 @@ def _fairest_miss(misses: list[_Fit], form: str) -> _Fit:
     That is the kernel's own where it is known. Otherwise it is the commonest, unless another fits far better.
     A form that overflows float32, as exp(log_probs) can, is no use.
     """
-
+    if len(misses) == 1:
+        return misses[0]
     commonest = misses[0].form
 
     def unfairness(fit: _Fit) -> tuple[int, bool, bool, float]:

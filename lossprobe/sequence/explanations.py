@@ -24,7 +24,7 @@ def gradient_scale(experiments: Experimenter, trial: Trial) -> str:
     counted = np.broadcast_to(~np.isnan(part.scale), part.observed.shape)
     for reading in trial.exact.readings(trial.unit):
         for compute in reading.forms.values():
-            exact, budget = compute()
+            exact, budget = compute().whole
             expected, observed = (exact * part.scale)[counted], part.observed[counted]
             if np.count_nonzero(np.abs(expected) > 1e-3) < 2:
                 continue
