@@ -50,6 +50,7 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--out", type=_path, metavar="DIR", help="write the bug report here")
     check.add_argument("--json", action="store_true", help="print JSON instead of text")
     check.add_argument("--timeout", type=float, default=60, metavar="SECONDS", help="for one call; default: 60")
+    check.add_argument("--seconds", type=float, help="for the whole check; then, as on Ctrl-C, it reports what it has")
     check.add_argument("--seed", type=int, default=0)
     own = check.add_argument_group("your own batch")
     own.add_argument("--case", type=Path, metavar="FILE", help="from torch.save, numpy.savez, safetensors or lossprobe")
@@ -118,6 +119,7 @@ def _check(arguments: argparse.Namespace) -> int:
         cases=case,
         strict=arguments.strict,
         timeout=arguments.timeout,
+        seconds=arguments.seconds,
         seed=arguments.seed,
         huge=arguments.huge,
         supports={name: values for pairs in arguments.supports for name, values in pairs},

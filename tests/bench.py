@@ -95,7 +95,7 @@ def probes_of(op, *groups):
 def report(subject, probes=None, cases=(), dtype=None, strict=False, supports=None):
     """`lp.check` of a subject on these probes, by default the small ones."""
     probes = small_probes(subject.op.name) if probes is None else probes
-    return lp.Report(run_check(subject, probes, cases, dtype, strict, 0, read_supports(subject.op, supports)))
+    return lp.Report(run_check(subject, probes, cases, dtype, strict, 0, read_supports(subject.op, supports)), None)
 
 
 def check(op, kernel, probes=None, **settings):

@@ -1,5 +1,6 @@
 """Choosing, once, where a backend runs and which options it gets."""
 
+import contextlib
 import importlib.util
 import uuid
 import warnings
@@ -15,7 +16,7 @@ from ..running.devices import Environment, describe
 from ..running.parameters import parameters_of
 from ..running.runner import InChild, InProcess, Runner, refuse_inside_child
 from ..running.shipping import pack, pack_by_file
-from ..running.worker import Shipment, release
+from ..running.worker import Died, Shipment, release
 from .adapt import options_of, signature_of
 from .builtin import AUTO, Backend, built_in
 from .subject import Subject
@@ -45,6 +46,20 @@ class Setup:
         if loaded.problem and runner.isolated and _is_at_hand(backend):
             self.close()
             return replace(self, child=None, notice=_in_place_notice(backend, loaded.problem)).start()
+        return self._subject(runner, environment, loaded)
+
+    def prepare(self) -> None:
+        """Have its child start, while this process has other things to do."""
+        if self.child and not self.trusted:
+            with contextlib.suppress(Died):  # `start` says why
+                self.child.prepare()
+
+    def unstarted(self, reason: str) -> Subject:
+        """As a kernel that cannot run."""
+        return self._subject(InProcess(self.backend.kernel, None), Environment(problem=reason), Loaded())
+
+    def _subject(self, runner: Runner, environment: Environment, loaded: Loaded) -> Subject:
+        backend = self.backend
         problem = f"the kernel could not be loaded: {loaded.problem}" if loaded.problem else environment.problem
         stated = {**(loaded.stated or {}), **backend.stated}
         return Subject(

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core import clock
 from ..core.call import Call
 from ..core.case import Case
 from ..core.judge import Exact, Terms
@@ -152,6 +153,7 @@ class Subject:
         )
 
     def _send(self, runner: Runner, request: Request, timeout: float) -> Result:
+        clock.check()
         result = runner.call(replace(request, options=self.options), timeout)
         if result.rejected and result.rejected not in self.keywords.names and not self.has_answered:
             self.rejected.add(result.rejected)

@@ -12,7 +12,7 @@ from ..core.call import Call
 from ..core.case import Case, reaches
 from ..core.checks import Checks, Feature
 from ..core.domain import Domain, Outside
-from ..core.judge import Terms
+from ..core.judge import Exact, Terms
 from ..core.result import Status
 from ..core.trial import Trial
 from ..core.verdict import Cause, Obstacle, Symptom
@@ -59,7 +59,7 @@ class Caller:
         """A second try must not leave the domain."""
         return set(self.domain.strays(changed.case)) <= set(self.domain.strays(call.case))
 
-    def run(self, call: Call, retry: bool = False) -> Trial:
+    def run(self, call: Call, retry: bool = False, exact: Exact | None = None) -> Trial:
         """One judged call. To run out of time or memory on a case that is large for this kernel accuses nobody."""
         subject, limit = self.subject, self._time_limit(call)
         profile = self.profile and bool(subject.op.routes)
@@ -67,7 +67,7 @@ class Caller:
             call.case.require_memory()
             if call.copies > 1 and subject.device == "cpu":  # the input, its gradient, and that gradient scaled
                 require_memory(3 * call.copies * call.case.values.nbytes, f"{call.copies:,} copies of the case")
-            trial = subject.run(call, terms=self.terms, retry=retry, timeout=limit, profile=profile)
+            trial = subject.run(call, exact, terms=self.terms, retry=retry, timeout=limit, profile=profile)
         except TooLarge as error:
             return Trial.not_run(call, Obstacle.TOO_LARGE, str(error))
         if trial.result.fatal or trial.result.earlier:

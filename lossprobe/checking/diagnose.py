@@ -5,14 +5,15 @@ from dataclasses import dataclass, replace
 
 from ..core.call import Call
 from ..core.checks import STRIDES, Experimenter, Explanation, Feature, Rank, Reach
+from ..core.mixes import Mix
 from ..core.trial import Trial
 from ..core.verdict import Cause, Symptom
 from . import models
+from .conditions import Conditions, of_mix, of_sizes
 from .experiments import Experiments
 from .huge import find_overflow
 from .refusal import locate_refusal
 from .shrink import drop_samples, shrink
-from .sizes import Boundary, find_boundary
 
 REPEATS = 16
 
@@ -26,7 +27,7 @@ class Diagnosis:
     summary: str
     reach: Reach = Reach.NONE
     test: Callable[[Experimenter, Trial], str] | None = None  # takes the evidence again, if it depends on the case
-    boundary: Boundary | None = None
+    conditions: Conditions | None = None  # if it needs a size, or was found by taking a mix apart
     shrinkable: bool = True
     varies: bool = False  # the wrong output differs between identical calls
     ruled_out: tuple[Cause, ...] = ()
@@ -34,30 +35,33 @@ class Diagnosis:
 
     def evidence_on(self, experiments: Experimenter, trial: Trial) -> str:
         """The summary for another failing trial, or "" if the same cause is not shown there."""
-        if self.boundary:
-            return self.summary if trial.call.case.sizes[self.boundary.axis] == self.boundary.bad else ""
+        if self.conditions:
+            return self.summary if self.conditions.at_its_boundaries(trial.call) else ""
         return self.test(experiments, trial) if self.test else self.summary
 
     def accounts_for(self, call: Call) -> bool:
         """Whether a like failure on this call is the same fault again."""
-        if edge := self.boundary:
-            anywhere = edge.bad < edge.good or edge.bad < 10  # it strikes among the sizes that every probe has
-            return anywhere or call.case.sizes[edge.axis] >= edge.bad
+        if self.conditions:
+            return self.conditions.sizes_account_for(call)
         if self.reach is Reach.BATCHES:
             return call.case.batch_size > 1
         return self.reach is not Reach.NONE
 
     def same_fault(self, other: "Diagnosis") -> bool:
         """One limit on a product shows on several axes, and one overrun in several ways, but seldom both at once."""
-        if self.boundary and other.boundary:
-            return self.boundary.axis == other.boundary.axis or self.trial.failure == other.trial.failure
+        if self.conditions and other.conditions and self.cause is other.cause is Cause.SIZE_THRESHOLD:
+            mine, theirs = (each.boundaries[0].axis for each in (self.conditions, other.conditions))
+            return mine == theirs or self.trial.failure == other.trial.failure
         if (self.trial.failure.symptom is Symptom.REFUSAL) != (other.trial.failure.symptom is Symptom.REFUSAL):
             return False
         return self.cause is other.cause and self.trial.call.copies == other.trial.call.copies
 
 
-def diagnose(experiments: Experiments, trial: Trial) -> Diagnosis:
-    """Ask in turn: is it evident, does it repeat, does it need a size, and which feature or wrong model explains it?"""
+def diagnose(experiments: Experiments, trial: Trial, mix: Mix | None = None) -> Diagnosis:
+    """Ask in turn: is it evident, does it repeat, which sizes and traits does it need, and what explains it?
+
+    mix: what the failing call was made of, if it was made to order.
+    """
     if evident := _evident(trial):
         return evident
     if trial.failure.symptom is Symptom.REFUSAL:
@@ -73,6 +77,42 @@ def diagnose(experiments: Experiments, trial: Trial) -> Diagnosis:
     large = trial.call.case.plain_seed is not None or max(trial.call.case.sizes.values()) > 16
     if large and (found := inquiry.by_size(trial)):
         return found
+    mixer = experiments.checks.mixer
+    if mixer is None or trial.call.hazard:
+        return _by_explanations(inquiry, trial, noise, large)
+    if mix and (conditions := of_mix(experiments, trial, mix)):
+        if conditions.boundaries:
+            return inquiry.by_conditions(conditions)
+        found = _by_explanations(
+            inquiry, _repeated(conditions.trial) if noise.varies else conditions.trial, noise, large
+        )
+    else:
+        found = _by_explanations(inquiry, trial, noise, large)
+        conditions = of_mix(experiments, found.trial, mixer.like(found.trial.call)) if _may_need_more(found) else None
+    return inquiry.by_conditions(conditions) if conditions and _says_more(conditions, found) else found
+
+
+_VAGUE = Cause.UNEXPLAINED, Cause.BATCH_DEPENDENCE
+
+
+def _may_need_more(found: Diagnosis) -> bool:
+    """A feature may be only one of two conditions. A failure that is not of a value is left at that."""
+    return (
+        found.trial.failure.numerical and not found.conditions and (found.cause in _VAGUE or found.reach is Reach.NONE)
+    )
+
+
+def _says_more(conditions: Conditions, found: Diagnosis) -> bool:
+    if found.cause is Cause.UNEXPLAINED:
+        return bool(conditions.boundaries or conditions.traits)
+    if found.cause is Cause.BATCH_DEPENDENCE:
+        return bool(conditions.boundaries)
+    return bool(conditions.boundaries) and found.cause in [trait.cause for trait in conditions.traits]
+
+
+def _by_explanations(inquiry: "_Inquiry", trial: Trial, noise: "_Noise", sizes_were_tried: bool) -> Diagnosis:
+    """The first feature or wrong model that explains the failure, once all that it does not need is gone."""
+    experiments = inquiry.experiments
     trial = _strip(experiments, trial)
     if noise.varies:  # memory that is never written on some input varies too, but the input is the better name
         unwritten = [feature_explanation(each) for each in experiments.checks.all_features if each.unwritten]
@@ -86,7 +126,7 @@ def diagnose(experiments: Experiments, trial: Trial) -> Diagnosis:
 
     early = [*ranked(Rank.BEFORE_FEATURES), *map(feature_explanation, features), *ranked(Rank.AFTER_FEATURES)]
     found = inquiry.first(trial, early)
-    if not (found or large):
+    if not (found or sizes_were_tried):
         found = inquiry.by_size(trial)
     return found or inquiry.first(trial, ranked(Rank.AFTER_SIZES)) or inquiry.unexplained(trial, noise)
 
@@ -214,12 +254,14 @@ class _Inquiry:
 
     def by_size(self, trial: Trial) -> Diagnosis | None:
         unanswered = self.experiments.unanswered
-        boundary = find_boundary(self.experiments, trial)
-        if boundary is None:
+        conditions = of_sizes(self.experiments, trial)
+        if conditions is None:
             self._note(Cause.SIZE_THRESHOLD, unanswered)
             return None
-        duplicated = self.first(boundary.trial, [models.ROW_DUPLICATION])
-        return duplicated or Diagnosis(Cause.SIZE_THRESHOLD, boundary.trial, boundary.sentence, boundary=boundary)
+        return self.first(conditions.trial, [models.ROW_DUPLICATION]) or self.by_conditions(conditions)
+
+    def by_conditions(self, conditions: Conditions) -> Diagnosis:
+        return Diagnosis(conditions.cause, conditions.trial, conditions.sentences, conditions=conditions)
 
     def unexplained(self, trial: Trial, noise: _Noise) -> Diagnosis:
         experiments, complaint = self.experiments, trial.failure.complaint

@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass, field
 
+from ..core import clock
 from ..core.arrays import HALVES, TooLarge
 from ..core.call import Call
 from ..core.case import Case, Sizes
@@ -17,7 +18,8 @@ from .caller import Caller
 DIAGNOSING, SHRINKING = 1000, 400  # calls for one fault
 BACKSTOP = 600.0  # seconds for those calls
 _DEATH = 30  # a call that costs a process counts as this many, and twice that if it was waited for
-_VALUES_PER_CALL = 200_000  # and a large one as one more for each so many values
+_WORK_PER_CALL = 1_000_000  # and a large one as one more for each so much work
+_REMEMBERED = 20_000  # values. The trials of calls up to this size are kept
 
 
 @dataclass
@@ -27,6 +29,8 @@ class Ledger:
     caller: Caller
     everywhere: set[Failure] = field(default_factory=set)  # the ways in which the kernel fails on any input
     clock_fired: bool = False  # an experiment timed out, or met the backstop
+    stop: clock.Stop | None = None  # why no further experiment is made
+    trials: dict[tuple[int, str], Trial] = field(default_factory=dict)  # by fingerprint and dtype
 
     def experiments(self, dtype: str, calls: int, like: Case | None = None) -> "Experiments":
         """They keep to the caller's domain, and to the variant of the case that they are about."""
@@ -56,24 +60,40 @@ class Experiments:
     def spent(self) -> bool:
         if self.calls_left > 0 and time.monotonic() > self.deadline:
             self.calls_left, self.ledger.clock_fired = 0, True
-        return self.calls_left <= 0
+        return self.calls_left <= 0 or self.ledger.stop is not None
 
     def run(self, call: Call) -> Trial:
-        """Call the kernel in the dtype of the failure and inside the domain, and judge it. A death is not confirmed."""
+        """Call the kernel in the dtype of the failure and inside the domain, and judge it. A death is not confirmed.
+
+        A call that was answered before is not made again, unless it is meant to meet dirty memory.
+        """
         try:
             call = self.domain.moved(call)
         except (Outside, TooLarge) as error:
             self.unanswered += 1
             return Trial.not_run(call, Obstacle.OUTSIDE, str(error))
-        if self.spent:
-            trial = Trial.not_run(call, Obstacle.SKIPPED, "no calls were left")
-        else:
-            trial = self.ledger.caller.run_as_accepted(call.on(call.case.cast(self.dtype)))
-            self.calls_left -= 1 + call.repeats // 8 + call.case.values.size // _VALUES_PER_CALL
-            if trial.result.fatal:
-                self.calls_left -= 2 * _DEATH if trial.result.status is Status.TIMED_OUT else _DEATH
+        call = call.on(call.case.cast(self.dtype))
+        repeatable = call.repeats == 1 and call.dirt is None and call.case.values.size <= _REMEMBERED
+        key = (call.fingerprint, self.dtype) if repeatable else None
+        trial = (key and self.ledger.trials.get(key)) or self._call(call)
+        if key and trial.parts:
+            self.ledger.trials[key] = trial
         self.ledger.clock_fired |= trial.obstacle is Obstacle.OUT_OF_TIME
         self.unanswered += not (trial.failed or trial.right)
+        return trial
+
+    def _call(self, call: Call) -> Trial:
+        if self.spent:
+            return Trial.not_run(call, Obstacle.SKIPPED, "no calls were left")
+        try:
+            trial = self.ledger.caller.run_as_accepted(call)
+        except KeyboardInterrupt as interrupt:  # what has been found so far still stands
+            self.ledger.stop = clock.Stop.of(interrupt)
+            return Trial.not_run(call, Obstacle.STOPPED, self.ledger.stop.value)
+        work = max(self.checks.work(call.case.sizes), call.case.values.size)
+        self.calls_left -= 1 + call.repeats // 8 + int(work // _WORK_PER_CALL)
+        if trial.result.fatal:
+            self.calls_left -= 2 * _DEATH if trial.result.status is Status.TIMED_OUT else _DEATH
         return trial
 
     def run_afresh(self, call: Call) -> Trial | None:
@@ -82,6 +102,7 @@ class Experiments:
         if not runner.isolated:
             return None
         runner.restart()
+        self.ledger.trials.clear()
         return self.run(call)
 
     def plain(self, sizes: Sizes | None = None, seed: int = 0) -> Call:

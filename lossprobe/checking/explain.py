@@ -14,6 +14,7 @@ from .experiments import DIAGNOSING, Experiments, Ledger
 from .outcome import Outcome, walk
 
 _MOST_DIAGNOSES = 12
+_STOPPED = "the check was stopped before its cause was found"
 _FAINT = 10  # budgets. A failure below this is explained last, since a clearer one may account for it
 
 
@@ -25,6 +26,7 @@ class Fault:
     everywhere: bool = False  # it showed on plain input, so it accounts for any failure of its kind
     outcomes: list[Outcome] = field(default_factory=list)
     untested: list[Outcome] = field(default_factory=list)  # they have its feature, and gave no answer without it
+    unexamined: list[Outcome] = field(default_factory=list)  # the check was stopped before their turn
     more: list[Diagnosis] = field(default_factory=list)  # of other probes, with the same cause
 
     @property
@@ -48,28 +50,36 @@ class Fault:
 def explain(ledger: Ledger, outcomes: Sequence[Outcome]) -> list[Fault]:
     """The faults behind the outcomes that failed. Each of those ends up in exactly one."""
     explainer = _Explainer(ledger)
-    for outcome in sorted((each for each in walk(outcomes) if each.failed), key=_order):
-        explainer.place(outcome)
+    waiting = sorted((each for each in walk(outcomes) if each.failed), key=_order)
+    while waiting and not ledger.stop:
+        explainer.place(waiting.pop(0))
     explainer.merge_unexplained()
-    return explainer.faults
+    return explainer.faults + _left_over(ledger, waiting, explainer.faults)
 
 
 def unexplained(ledger: Ledger, outcomes: Sequence[Outcome]) -> list[Fault]:
     """What `explain` gives with no experiment at all: one fault for the failures that count, and one for hazards."""
-    failed, faults = sorted((each for each in walk(outcomes) if each.failed), key=_order), []
-    for _, group in itertools.groupby(failed, lambda outcome: outcome.role is Role.HAZARD):
+    return _left_over(ledger, sorted((each for each in walk(outcomes) if each.failed), key=_order), [])
+
+
+def _left_over(ledger: Ledger, failed: list[Outcome], known: list[Fault]) -> list[Fault]:
+    """They are mentioned with a known fault. Only where there is none do they make one."""
+    faults, reason = [], _STOPPED if ledger.stop else "its cause could not be found"
+    for hazard, group in itertools.groupby(failed, lambda outcome: outcome.role is Role.HAZARD):
         members = list(group)
-        faults.append(
-            Fault(_unexamined(trial_of(ledger, members[0]), "its cause could not be found"), outcomes=members)
-        )
+        if fault := next((each for each in known if each.hazard == hazard), None):
+            fault.unexamined += members
+        else:
+            faults.append(Fault(_unexamined(trial_of(ledger, members[0]), reason), outcomes=members))
     return faults
 
 
-def _order(outcome: Outcome) -> tuple[bool, bool, float]:
-    """Hazards last. Before them, the clear failures in the order of the probes, then the faint ones, clearest first."""
+def _order(outcome: Outcome) -> tuple[bool, bool, float, bool]:
+    """Hazards last. Before them, the clear failures, those of mixes last; then the faint ones, clearest first."""
     assert outcome.call
     faint = outcome.ratio < _FAINT
-    return outcome.role is Role.HAZARD, bool(outcome.call.hazard), 1 / outcome.ratio if faint else 0
+    faintness = 1 / outcome.ratio if faint else 0
+    return outcome.role is Role.HAZARD, bool(outcome.call.hazard), faintness, bool(outcome.probe.mix)
 
 
 def trial_of(ledger: Ledger, outcome: Outcome) -> Trial:
@@ -132,7 +142,8 @@ class _Explainer:
         self.diagnoses += 1
         if self.diagnoses > _MOST_DIAGNOSES and outcome.role is Role.ORDINARY:
             return _unexamined(trial, f"its cause was not looked for, after {_MOST_DIAGNOSES} other failures")
-        return diagnose(experiments, trial)
+        found = diagnose(experiments, trial, outcome.probe.mix if trial.call is outcome.call else None)
+        return _unexamined(trial, _STOPPED) if self.ledger.stop and found.cause is Cause.UNEXPLAINED else found
 
     def _file(self, found: Diagnosis, outcome: Outcome) -> Fault:
         """The fault that a diagnosis belongs to, which may be a new one."""
@@ -141,7 +152,7 @@ class _Explainer:
                 fault.more.append(found)
                 return fault
         featureless = not any(feature.shows_in(found.trial.call) for feature in self._features_of(found.cause))
-        unconditional = featureless and not found.boundary and found.reach is Reach.NONE
+        unconditional = featureless and not found.conditions and found.reach is Reach.NONE
         on_plain_input = outcome.role is Role.BASIC and unconditional
         self.faults.append(fault := Fault(found, everywhere=on_plain_input or found.reach is Reach.ALWAYS))
         if fault.everywhere:

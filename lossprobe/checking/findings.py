@@ -9,6 +9,7 @@ from ..core.case import Case, Hazard
 from ..core.checks import Role
 from ..core.trial import Trial
 from ..core.verdict import Cause, Verdict
+from ..core.words import joined
 from .diagnose import Diagnosis, feature_explanation
 from .experiments import SHRINKING, Experiments, Ledger
 from .explain import Fault, trial_of
@@ -50,9 +51,11 @@ def _of_fault(ledger: Ledger, fault: Fault, other_causes: set[Cause]) -> Finding
     if found.shrinkable:
         found = minimise(ledger.about(found.trial, SHRINKING), found, other_causes)
         needed = _also_needed(ledger.about(found.trial, SHRINKING), found)
+    if needed:
+        found = replace(found, summary=f"{found.summary.removesuffix('.')}; it also needs {joined(needed)}.")
     if found.trial.call.hazard is Hazard.NO_FRAMES:  # the experiments may have damaged the process
         ledger.caller.subject.runner.restart()
-    trial, evidence = found.trial, tuple(dict.fromkeys(_evidence(fault, found, needed)))
+    trial, evidence = found.trial, tuple(dict.fromkeys(_evidence(fault, found)))
     return Finding(
         trial.verdict, found.cause, fault.hazard, found.summary, evidence, trial.call.case, trial, (*fault.outcomes,)
     )
@@ -91,13 +94,13 @@ def _is_infinite(trial: Trial) -> bool:
 def _also_needed(experiments: Experiments, found: Diagnosis) -> list[str]:
     """The other features without which a failure that is named for one feature goes away."""
     features = experiments.checks.all_features
-    if found.trial.result.fatal or not any(feature.cause is found.cause for feature in features):
+    if found.trial.result.fatal or found.conditions or not any(feature.cause is found.cause for feature in features):
         return []
     others = [feature for feature in features if feature.cause is not found.cause]
     return [feature.present for feature in others if feature_explanation(feature).test(experiments, found.trial)]
 
 
-def _evidence(fault: Fault, found: Diagnosis, needed: list[str]) -> Iterator[str]:
+def _evidence(fault: Fault, found: Diagnosis) -> Iterator[str]:
     trial = found.trial
     yield f"On the smallest case, {trial.detail}."
     if found.cause is not Cause.UNEXPLAINED:
@@ -105,8 +108,6 @@ def _evidence(fault: Fault, found: Diagnosis, needed: list[str]) -> Iterator[str
             yield f"Also, {other.trial.detail}." if other.summary == found.summary else other.summary
     if found.varies:
         yield "The wrong values differ between identical calls, as they do where memory is never written."
-    if needed:
-        yield f"The smallest case also needs {' and '.join(needed)}."
     if fault.hazard and not trial.call.hazard:
         yield "Only hazard probes showed this, yet the smallest case is ordinary input. Check it as a case of your own."
     if found.ruled_out:
@@ -119,6 +120,8 @@ def _evidence(fault: Fault, found: Diagnosis, needed: list[str]) -> Iterator[str
     yield f'Seen on {count} {"probes" if count > 1 else "probe"}, first on "{first.group}: {first.name}".'
     if fault.untested:
         yield f"{len(fault.untested)} more that fail have the same feature, but could not be tried without it."
+    if fault.unexamined:
+        yield f"{len(fault.unexamined)} more fail, whose cause was not looked for, since the check was stopped."
 
 
 def convention_findings(ledger: Ledger, outcomes: Sequence[Outcome]) -> list[Finding]:

@@ -9,10 +9,11 @@ from ..core.case import Sizes
 from ..core.checks import Answer, Feature, Role
 from ..core.trial import Trial
 from ..core.verdict import Obstacle
+from ..core.words import counted
 from .caller import drop
 from .experiments import DIAGNOSING, Experiments, Ledger
 from .outcome import Outcome, walk
-from .sizes import bisect, counted
+from .sizes import bisect
 
 _MOST_SEARCHES = 12
 

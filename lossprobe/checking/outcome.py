@@ -109,8 +109,13 @@ def unanswered(outcomes: Sequence[Outcome]) -> list[Outcome]:
     return [each for each in outcomes if each.role in (Role.BASIC, Role.OWN) and not each.answered]
 
 
+def stopped(outcomes: Sequence[Outcome]) -> list[Outcome]:
+    """Those that a check which ended early did not reach."""
+    return [each for each in outcomes if each.obstacle is Obstacle.STOPPED]
+
+
 def standing(outcomes: Sequence[Outcome], strict: bool) -> Standing:
     """The verdict on a kernel. Nothing that explains or shrinks a failure has a say in it."""
     if failures(outcomes, strict):
         return Standing.FAILED
-    return Standing.OK if outcomes and not unanswered(outcomes) else Standing.NOT_CHECKED
+    return Standing.OK if outcomes and not (unanswered(outcomes) or stopped(outcomes)) else Standing.NOT_CHECKED

@@ -117,7 +117,7 @@ def _screen_one(screen: Screen, name: str, given: Case, choice: DtypeChoice, bui
     if checks.advice and outcome.call and outcome.result:
         advice = checks.advice(outcome.call.case, replace(habits, trial=_judged(outcome.final, caller)))
     if outcome.verdict is Verdict.MATCH:  # its gradient would take room from the twin's
-        outcome = replace(outcome, result=None)
+        outcome = screen.log[-1] = replace(outcome, result=None)
     if checks.twin:
         twin = Probe(
             "their low-loss twins", name, partial(_twin, checks.twin, case, seed), Role.TWIN, damaging=damaging

@@ -6,11 +6,14 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ..backend.subject import Subject
+from ..core.call import Call
 from ..core.case import Case
 from ..core.checks import Probe, Role
+from ..core.clock import Stop
 from ..core.domain import Domain
 from ..core.judge import Terms
 from ..core.result import Status
+from ..core.verdict import Obstacle, Verdict
 from .caller import Caller
 from .declared import ask_for_plain_variants, declared_probes, require_settings_passed
 from .discover import Discovery, discover
@@ -42,6 +45,7 @@ class Record:
     findings: tuple[Finding, ...] = ()
     limits: tuple[Limit, ...] = ()
     clock_fired: bool = False  # during the experiments
+    stop: Stop | None = None  # why it ended early
 
     @property
     def standing(self) -> Standing:
@@ -63,29 +67,44 @@ def run_check(
         return record
     terms = subject.as_stated(Terms(may_narrow=dtype is None, any_signature=True))
     ask_for_plain_variants(subject, declared)
-    found = discover(subject, declared, cases, likely_dtypes(cases, dtype), terms, seed)
-    subject.signature = found.signature
+    try:
+        found = discover(subject, declared, cases, likely_dtypes(cases, dtype), terms, seed)
+    except KeyboardInterrupt as interrupt:
+        return _stopped(record, Stop.of(interrupt), [], probes)
+    subject.signature, record = found.signature, replace(record, discovery=found)
     require_settings_passed(subject, declared)
     if found.blocks:
-        return replace(record, discovery=found)
+        return record
 
     caller = Caller(subject, terms=terms, domain=declared | found.built_in, declared=declared, answered=found.answered)
     if found.domain.without(declared.allowed):
         probes = at_own_settings(probes, cases, caller.domain, found.domain)
-    screen = Screen(caller)
-    choices = choose_dtypes(screen, cases, dtype, probes[0])
-    dtype = choices[0].dtype if choices else record.dtype
-    outcomes = _failed_trial_runs(choices) + screen.run_all(_with_declared(probes, record), dtype)
-    own = screen_own(screen, cases, choices, found.built_in, seed)
+    screen, probes = Screen(caller), _with_declared(probes, record)
+    try:
+        choices = choose_dtypes(screen, cases, dtype, probes[0])
+        record = replace(record, dtype=choices[0].dtype if choices else record.dtype)
+        outcomes = _failed_trial_runs(choices) + screen.run_all(probes, record.dtype)
+        own = screen_own(screen, cases, choices, found.built_in, seed)
+    except KeyboardInterrupt as interrupt:
+        return _explained(_stopped(record, Stop.of(interrupt), screen.log, probes[screen.reached :]), caller)
     outcomes += [*(each.outcome for each in own), *_failed_first_calls(found, outcomes)]
-    return _explained(replace(record, dtype=dtype, discovery=found, outcomes=(*outcomes,), own=(*own,)), caller)
+    return _explained(replace(record, outcomes=(*outcomes,), own=(*own,)), caller)
+
+
+def _stopped(record: Record, stop: Stop, done: Sequence[Outcome], waiting: Sequence[Probe]) -> Record:
+    """What was not reached is listed as not run. The user's cases count as one probe, whose end was not reached."""
+    if record.cases:
+        waiting = [*waiting, Probe("your cases", "the rest of them and their twins", partial(Call, record.cases[0]))]
+    left = [Outcome(probe, Verdict.NOT_RUN, f"the check ended, as {stop.value}", Obstacle.STOPPED) for probe in waiting]
+    return replace(record, outcomes=(*done, *left), stop=stop)
 
 
 def _with_declared(probes: Sequence[Probe], record: Record) -> list[Probe]:
-    """They come before the hazards, and only in a check that goes beyond the basic probes."""
-    if not (record.declared and any(probe.role is Role.ORDINARY and not probe.requested for probe in probes)):
+    """They come before the costly ones, and only in a check that goes beyond the basic probes."""
+    designed = [probe for probe in probes if probe.role is Role.ORDINARY and not (probe.requested or probe.again)]
+    if not (record.declared and designed):
         return list(probes)
-    at = next((index for index, probe in enumerate(probes) if probe.role is Role.HAZARD), len(probes))
+    at = next((index for index, probe in enumerate(probes) if probe.price or probe.role is Role.HAZARD), len(probes))
     return [*probes[:at], *declared_probes(record.subject.op, record.declared, record.seed), *probes[at:]]
 
 
@@ -108,14 +127,19 @@ def _failed_first_calls(found: Discovery, others: list[Outcome]) -> Iterator[Out
 
 def _explained(record: Record, caller: Caller) -> Record:
     """With its limits and findings, which change nothing in its standing."""
-    outcomes, ledger = record.outcomes, Ledger(caller)
+    outcomes, ledger = record.outcomes, Ledger(caller, stop=record.stop if record.stop is Stop.INTERRUPT else None)
     limits = as_one_limit(refusals(outcomes))
     try:
-        if any(each.failed or each.conventions for each in walk(outcomes)) or limits:
+        if not ledger.stop and (any(each.failed or each.conventions for each in walk(outcomes)) or limits):
             caller.domain = needed_domain(caller, [each.ran for each in record.own])
+        faults = explain(ledger, outcomes)
         limits = find_limits(ledger, outcomes, record.dtype)
-        findings = fault_findings(ledger, explain(ledger, outcomes)) + convention_findings(ledger, outcomes)
+        findings = fault_findings(ledger, faults) + convention_findings(ledger, outcomes)
+    except KeyboardInterrupt as interrupt:
+        ledger.stop = Stop.of(interrupt)
+        findings = fault_findings(ledger, unexplained(ledger, outcomes))
     except Exception as error:  # a fault of ours must not cost the user what was measured
         warnings.warn(f"lossprobe broke down while it looked for causes: {error!r}", stacklevel=4)
         findings = fault_findings(ledger, unexplained(ledger, outcomes))
-    return replace(record, findings=(*findings,), limits=(*limits,), clock_fired=ledger.clock_fired)
+    explained = replace(record, findings=(*findings,), limits=(*limits,), clock_fired=ledger.clock_fired)
+    return replace(explained, stop=ledger.stop or record.stop)

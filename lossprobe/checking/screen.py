@@ -1,24 +1,27 @@
 """The second step of a check: run the probes, and write down how each came out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
-from ..core.arrays import TooLarge
+from ..core import clock
 from ..core.call import Call
 from ..core.case import Sizes, reaches
 from ..core.checks import Feature, Probe, Role
-from ..core.domain import Outside
-from ..core.progress import progress
+from ..core.judge import Exact
+from ..core.mixes import Trait
+from ..core.progress import announce, progress
 from ..core.result import Status
-from ..core.trial import Trial
+from ..core.trial import Trial, first_line
 from ..core.verdict import Obstacle, Verdict
 from .caller import Caller, drop
 from .declared import refused_for, reneged
 from .outcome import Outcome
 from .resolution import resolution
-from .sizes import counted
+from .staging import Staged, inside, one_ahead, stage
 
 _SMALL = 10_000  # values. Features that a kernel refuses show on probes up to this size, which come first
+_MOST_ANNOUNCED = 3
 _LOOK_AHEAD = 12  # probes. The next child starts this long before one that will end the current child
 
 
@@ -39,24 +42,36 @@ class _Region:
 
 @dataclass
 class Screen:
-    """Which probes run depends on how the earlier ones came out, never on how long they took, short of a timeout."""
+    """Which probes run depends on how the earlier ones came out, never on how long they took, short of a time limit."""
 
     caller: Caller
+    log: list[Outcome] = field(default_factory=list)  # all so far, for a check that is stopped
+    reached: int = 0  # how many probes `run_all` has been through
     _deadly: _Region | None = None  # where it has died or hung
     _too_large: list[_Region] = field(default_factory=list)  # where it ran out of time, or was killed for memory
     _stalls: int = 0
     _known_good: Call | None = None  # the first call that it got right
+    _refused: frozenset[Trait] = frozenset()  # later mixes go without these
+    _announced: set[str] = field(default_factory=set)  # groups
 
     def run_all(self, probes: Sequence[Probe], dtype: str) -> list[Outcome]:
-        """The outcomes, in order. If no basic probe gets an output from the kernel, the others are not tried."""
+        """The outcomes, in order. If no basic probe gets an output from the kernel, the others are not tried.
+
+        Once a probe has failed, half of a time limit is kept for finding the cause.
+        """
         outcomes: list[Outcome] = []
         basic, callable_at_all = sum(probe.role is Role.BASIC for probe in probes), False
-        for index, probe in enumerate(progress(probes, "probes")):
+        reserve = clock.seconds_left() / 2
+        for index, staged in enumerate(progress(self._staged(probes, dtype), "probes", len(probes))):
+            probe = staged.probe
             if probe.role is not Role.BASIC and not callable_at_all:
                 break
+            if self._announced and clock.seconds_left() < reserve:
+                raise clock.TimeIsUp
             if any(later.damaging for later in probes[index : index + _LOOK_AHEAD]):
                 self.caller.subject.runner.prepare()
-            outcome = self.run(probe, dtype, turn=None if probe.role is Role.BASIC else index)
+            outcome = self._run(staged)
+            self.reached += 1
             if outcome.obstacle is not Obstacle.OUTSIDE or probe.role is Role.BASIC or probe.requested:
                 outcomes.append(outcome)
             final = outcome.final
@@ -65,6 +80,16 @@ class Screen:
                 self._bar_conventions(outcomes)
         return outcomes
 
+    def _staged(self, probes: Sequence[Probe], dtype: str) -> Iterator[Staged | Outcome]:
+        """A probe's turn picks which of the values that the domain lists it is moved to, if it is outside."""
+        subject, domain = self.caller.subject, self.caller.domain
+        turns = (None if probe.role is Role.BASIC else index for index, probe in enumerate(probes))
+        jobs = (
+            partial(stage, subject.op, probe, dtype, replace(domain, turn=turn), self._refused)
+            for probe, turn in zip(probes, turns)
+        )
+        return one_ahead(jobs) if subject.runner.isolated else (job() for job in jobs)
+
     def _bar_conventions(self, basic: Sequence[Outcome]) -> None:
         """A kernel that does not reduce its losses on the basic probes may not start to at some size."""
         caller = self.caller
@@ -72,23 +97,23 @@ class Screen:
             shown = {cause for outcome in basic for cause in outcome.final.conventions}
             caller.terms = replace(caller.terms, barred=caller.checks.steady - shown)
 
-    def run(
-        self, probe: Probe, dtype: str, may_drop: Sequence[Feature] | None = None, turn: int | None = None
-    ) -> Outcome:
-        """One probe in `dtype`. If it is refused, it is tried again without some of `may_drop`, by default any.
+    def run(self, probe: Probe, dtype: str, may_drop: Sequence[Feature] | None = None) -> Outcome:
+        """One probe in `dtype`. If it is refused, it is tried again without some of `may_drop`, by default any."""
+        return self._run(stage(self.caller.subject.op, probe, dtype, self.caller.domain), may_drop)
 
-        turn: which of the values that the domain lists it is moved to, if it is outside.
-        """
-        try:
-            probe, call = self._inside(probe, turn)
-            call = call.on(call.case.cast(dtype))
-        except Outside as error:
-            return Outcome(probe, Verdict.NOT_RUN, str(error), Obstacle.OUTSIDE)
-        except TooLarge as error:
-            return Outcome(probe, Verdict.NOT_RUN, str(error), Obstacle.TOO_LARGE)
+    def _run(self, staged: Staged | Outcome, may_drop: Sequence[Feature] | None = None) -> Outcome:
+        outcome = self._try(staged, may_drop) if isinstance(staged, Staged) else staged
+        if outcome.obstacle is not Obstacle.OUTSIDE:
+            self.log.append(outcome)
+        self._announce(outcome.final)
+        self._remember_refused_trait(outcome.final)
+        return outcome
+
+    def _try(self, staged: Staged, may_drop: Sequence[Feature] | None) -> Outcome:
+        probe, call = staged.probe, staged.call
         if reason := self._reason_to_skip(probe, call):
             return Outcome(probe, Verdict.NOT_RUN, reason, Obstacle.SKIPPED, call.case.sizes)
-        outcome = self._measure(probe, call)
+        outcome = self._measure(probe, call, staged.exact)
         if outcome.obstacle is not Obstacle.REFUSED or call.label is not None:
             return outcome
         second_try = self._second_try(probe, call, may_drop)
@@ -96,18 +121,20 @@ class Screen:
             return Outcome.of(probe, reneged(Trial.of(call, outcome.result, self.caller.terms)))
         return replace(outcome, second_try=second_try)
 
-    def _inside(self, probe: Probe, turn: int | None) -> tuple[Probe, Call]:
-        """The probe's call within the domain, and the probe under a name that says where it was moved to."""
-        call, domain = probe.make(), replace(self.caller.domain, turn=turn)
-        if probe.role in (Role.OWN, Role.TWIN) or not domain:
-            return probe, call
-        if set(domain.strays(call.case)) & {probe.axis, *probe.about}:
-            raise Outside("the kernel is not built for what this probe is about")
-        moved = domain.moved(call)
-        sizes = [counted(size, axis) for axis, size in moved.case.sizes.items() if size != call.case.sizes[axis]]
-        if sizes and not probe.requested:
-            probe = replace(probe, name=f"{probe.name} (moved to {', '.join(sizes)})")
-        return probe, moved
+    def _announce(self, outcome: Outcome) -> None:
+        """The first failure of the first few groups, since the report may be long in coming."""
+        probe = outcome.probe
+        if outcome.failed and probe.role is not Role.HAZARD and probe.group not in self._announced:
+            self._announced.add(probe.group)
+            if len(self._announced) <= _MOST_ANNOUNCED:
+                announce(f'lossprobe: {outcome.verdict} on "{probe.group}: {probe.name}": {first_line(outcome.detail)}')
+
+    def _remember_refused_trait(self, outcome: Outcome) -> None:
+        """Only where one trait alone can be behind what a second try went without."""
+        dropped = {feature.cause for feature in outcome.dropped}
+        suspects = [trait for trait in outcome.probe.mix.traits if trait.cause in dropped] if outcome.probe.mix else []
+        if len(suspects) == len(dropped) == 1:
+            self._refused |= {*suspects}
 
     def _reason_to_skip(self, probe: Probe, call: Call) -> str:
         if probe.damaging and not self.caller.subject.runner.isolated:
@@ -120,8 +147,8 @@ class Screen:
             return "the kernel ran out of time or memory on a smaller probe"
         return ""
 
-    def _measure(self, probe: Probe, call: Call) -> Outcome:
-        trial = self.caller.run(call, retry=self._deadly is None)
+    def _measure(self, probe: Probe, call: Call, exact: Exact | None = None) -> Outcome:
+        trial = self.caller.run(call, retry=self._deadly is None, exact=exact)
         trial = self._count_stray(trial)
         if trial.right and not self._known_good:
             self._known_good, self.caller.answered = call, self.caller.answered or call.case
@@ -180,7 +207,7 @@ class Screen:
             may_drop = caller.checks.refusable if explore else caller.refuses
         may_drop = [feature for feature in may_drop if feature.setting not in caller.declared]
         if probe.otherwise:
-            other = self._inside(replace(probe, make=probe.otherwise), None)[1]
+            other = inside(replace(probe, make=probe.otherwise), caller.domain)[1]
             other = other.on(other.case.cast(call.case.dtype))
             lost = tuple(each for each in caller.refuses if each.shows_in(call) and not each.shows_in(other))
             if lost and (outcome := self._try_without(probe, other, caller.refuses)):

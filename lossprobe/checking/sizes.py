@@ -1,17 +1,20 @@
-"""Does a failure come and go with one size? Asked on low-loss inputs, so that large ones keep their power."""
+"""At which sizes does a failure come and go?"""
 
-import math
 from collections.abc import Callable, Container
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
+from ..core.call import Call
 from ..core.case import Sizes
 from ..core.checks import Answer
-from ..core.trial import Trial
-from ..core.verdict import Obstacle
-from .experiments import Experiments
+from ..core.verdict import Failure, Obstacle, Output
+from ..core.words import counted
+from .family import Family
+from .rules import Rule, fit_rule
 
 _LEAST_GOOD = 4  # many plain faults spare the sizes below this, for want of anything to get wrong
 _MOST_SILENT = 8  # sizes that give no answer, before a search gives up
+_ROUND_AND_ODD = 4, 5, 8, 9, 16, 32, 33, 64
+_MOST_WORK = 2**23  # for an experiment at larger sizes than the failure's
 
 
 @dataclass(frozen=True)
@@ -21,31 +24,39 @@ class Boundary:
     axis: str
     good: int
     bad: int
-    trial: Trial  # at the bad size
-    recovers_at: int | None  # the next size, if it is right again there
+    failure: Failure
+    first_output: Output
     refuses_between: bool = False
+    recovers_at: int | None = None  # the next size, if it is right again there
+    rule: Rule | None = None  # that fits every size that was tried
+    trade_off: str = ""  # a sentence, if a larger size on another axis moves the boundary
 
     @property
-    def sentence(self) -> str:
-        failure, size = self.trial.failure, counted(self.good, self.axis)
+    def words(self) -> str:
+        """The sizes at which it fails."""
+        return str(self.rule) if self.rule and not self.trade_off else counted(self.bad, self.axis)
+
+    @property
+    def sentences(self) -> str:
+        """For a failure that needs nothing else."""
+        failure, size, first = self.failure, counted(self.good, self.axis), self.first_output
         if failure.output is None:
             said = f"{failure.complaint} at {counted(self.bad, self.axis)}, and is right at {self.good:,}."
         else:
-            first = self.trial.call.case.operation.outputs[0]
             said = f"The {failure.output.noun} {failure.output.verb} right at {size} and wrong at {self.bad:,}"
             said += f"; the {first.noun} {first.verb} right at both." if failure.in_gradient else "."
         if self.refuses_between:
             said += " It refuses the sizes between that were tried."
         if self.recovers_at:
             said += f" It is right again at {self.recovers_at:,}, so this may be no plain threshold."
-        return said
+        if self.rule and not self.rule.is_threshold:
+            said += f" Of the sizes that were tried, it fails only with {self.rule}."
+        return f"{said} {self.trade_off}".strip()
 
-
-def counted(size: int, axis: str) -> str:
-    """A size in words: "64 experts", "3 samples", "k = 8"."""
-    if len(axis) == 1:
-        return f"{axis} = {size:,}"
-    return f"{size:,} {'samples' if axis == 'batch' else axis}"
+    def includes(self, call: Call) -> bool:
+        """Whether a call is on the side that fails."""
+        anywhere = self.bad < self.good or self.bad < 10  # it strikes among the sizes that every probe has
+        return anywhere or bool(self.trade_off) or call.case.sizes[self.axis] >= self.bad
 
 
 def between(good: int, bad: int, among: Container[int] | None = None) -> set[int]:
@@ -74,101 +85,146 @@ def bisect(
     return good, bad
 
 
-def find_boundary(experiments: Experiments, failed: Trial) -> Boundary | None:
-    """An axis on which the kernel is right at one size and fails at the next, on two seeds."""
-    return _Search(experiments, failed).run()
+def find_boundaries(family: Family, sizes: Sizes) -> tuple[list[Boundary], Sizes]:
+    """One for each axis that a failure at these sizes needs, and sizes that are just on the wrong side of them all."""
+    sizes, needed = family.lowered(sizes)
+    found: list[Boundary] = []
+    fatal, fit = family.failed.result.fatal, family.experiments.checks.fit
+    for axis, good in needed.items():
+        line = _Line(family, sizes, axis)
+        if boundary := line.boundary(*line.first_bad_edge(good)):
+            sizes = fit({**sizes, axis: boundary.bad})
+            others = [each for each in needed if each != axis]
+            found.append(_with_trade_off(family, sizes, boundary, others))
+            if found[-1].trade_off:
+                return found[-1:], sizes
+    if not any(each.good >= _LEAST_GOOD for each in found):
+        found = []
+    if fatal:
+        return found, sizes
+    for axis in [axis for axis in family.floor if axis not in needed]:
+        boundary = _Line(family, sizes, axis).among_round_sizes(anywhere=bool(found or family.mix))
+        if boundary:
+            found, sizes = [*found, boundary], fit({**sizes, axis: boundary.bad})
+    return found, sizes
 
 
-@dataclass
-class _Search:
-    experiments: Experiments
-    failed: Trial
-    _seen: dict[tuple[int, ...], Trial] = field(default_factory=dict)
+def _with_trade_off(family: Family, sizes: Sizes, boundary: Boundary, others: list[str]) -> Boundary:
+    """A limit on a product or a sum is no threshold of each size: with twice as much of another, `good` fails too."""
+    checks, at_good = family.experiments.checks, {**sizes, boundary.axis: boundary.good}
+    if boundary.good < _LEAST_GOOD:
+        return boundary
+    doubled = {axis: checks.fit({**at_good, axis: 2 * sizes[axis]}) for axis in others}
+    traded = [
+        axis
+        for axis, larger in doubled.items()
+        if larger[boundary.axis] == boundary.good and family.answer(larger) is Answer.PERSISTS
+    ]
+    if not traded:
+        return boundary
+    beside = " and ".join(counted(sizes[axis], axis) for axis in traded)
+    said = f"That is with {beside}; with more, it fails sooner, so the limit is on these sizes together."
+    before, after = (family.trial(each).call.case.values.size for each in (at_good, sizes))
+    if (power := (after - 1).bit_length() - 1) >= 10 and before <= 2**power:
+        said += f" The input passes 2**{power} elements there."
+    return replace(boundary, trade_off=said)
 
-    def run(self) -> Boundary | None:
-        sizes = self.experiments.checks.fit(self.failed.call.case.sizes)
-        if self._answer(sizes) is not Answer.PERSISTS:
-            return None
-        sizes, needed = self._lower(sizes)
-        for axis, good in needed.items():
-            if found := self._between(sizes, axis, *self._first_bad_edge(sizes, axis, good)):
-                return found
-        return None if self.failed.result.fatal else self._among_round_sizes(sizes)
 
-    def _at(self, sizes: Sizes, seed: int = 0) -> Trial:
-        key = (seed, *self.experiments.checks.fit(sizes).values())
-        if key not in self._seen:
-            self._seen[key] = self.experiments.run(self.experiments.plain(sizes, seed))
-        return self._seen[key]
+class _Line:
+    """One axis, with the others held."""
 
-    def _answer(self, sizes: Sizes) -> Answer:
-        """Any right answer will do for steering. The boundary that it leads to must show a real cure."""
-        trial = self._at(sizes)
-        return Answer.CURED if trial.right else self.experiments.answer(self.failed, trial)
+    def __init__(self, family: Family, sizes: Sizes, axis: str) -> None:
+        self.family, self.sizes, self.axis = family, sizes, axis
+        self.experiments, self.domain = family.experiments, family.experiments.domain
+        self.answers: dict[int, Answer] = {}
 
-    def _lower(self, sizes: Sizes) -> tuple[Sizes, Sizes]:
-        """Each axis as small as the failure allows, and for those that it needs, the size at which it went away."""
-        checks, needed = self.experiments.checks, {}
-        if self.failed.result.fatal:  # each axis that turns out not to matter would cost a process, so try one alone
-            small = {axis: min(least, sizes[axis]) for axis, least in checks.smallest.items()}
-            alone = (checks.fit({**small, axis: sizes[axis]}) for axis in reversed(small))
-            sizes = next((each for each in alone if self._answer(each) is Answer.PERSISTS), sizes)
-        for axis, least in checks.smallest.items():
-            lowered = checks.fit({**sizes, axis: min(least, sizes[axis])})
-            if self._answer(lowered) is Answer.PERSISTS:
-                sizes = lowered
-            else:
-                needed[axis] = lowered[axis]
-        return sizes, needed
+    def _with(self, size: int) -> Sizes:
+        return {**self.sizes, self.axis: size}
 
-    def _first_bad_edge(self, sizes: Sizes, axis: str, good: int) -> tuple[int, int]:
+    def _answer(self, size: int) -> Answer:
+        return self.answers.setdefault(size, self.family.answer(self._with(size)))
+
+    def _is_refused(self, size: int) -> bool:
+        return self.family.trial(self._with(size)).obstacle is Obstacle.REFUSED
+
+    def _is_open(self, size: int) -> bool:
+        """Whether a size can be tried as it is, and at a bearable cost."""
+        checks, sizes = self.experiments.checks, self._with(size)
+        allowed = self.domain.allows(self.axis, size) and size >= min(self.family.floor[self.axis], 2)
+        return allowed and checks.fit(sizes)[self.axis] == size and checks.work(checks.fit(sizes)) <= _MOST_WORK
+
+    def first_bad_edge(self, good: int) -> tuple[int, int]:
         """A fault may come and go at every tile, so go up by powers of two."""
-        bad = sizes[axis]
-        for size in (self.experiments.domain.nearest(axis, 2**power + 1) for power in range(2, 17)):
+        bad = self.sizes[self.axis]
+        for size in (self.domain.nearest(self.axis, 2**power + 1) for power in range(2, 17)):
             if good < size < bad:
-                if self._at({**sizes, axis: size}).obstacle is Obstacle.REFUSED:  # it may take only round sizes
-                    size = self.experiments.domain.nearest(axis, size - 1)
-                answer = self._answer({**sizes, axis: size})
+                if self._answer(size) is Answer.UNKNOWN and self._is_refused(size):  # it may take only round sizes
+                    size = self.domain.nearest(self.axis, size - 1)
+                answer = self._answer(size)
                 if answer is Answer.CURED:
                     good = size
                 elif answer is Answer.PERSISTS:
                     bad = size
         return good, bad
 
-    def _between(self, sizes: Sizes, axis: str, good: int, bad: int) -> Boundary | None:
-        def at(size: int, seed: int = 0) -> Trial:
-            return self._at({**sizes, axis: size}, seed)
-
-        def is_cure(wrong: Trial, right: Trial) -> bool:
-            persists = self.experiments.persists(self.failed, wrong)
-            return persists and self.experiments.answer(wrong, right) is Answer.CURED
-
-        step, domain = 1 if good < bad else -1, self.experiments.domain
-        among = domain.allowed.get(axis)
-        good, bad = bisect(lambda size: self._answer({**sizes, axis: size}), good, bad, bad - step, among)
+    def boundary(self, good: int, bad: int) -> Boundary | None:
+        """Between these two, if the kernel is right at one size and fails at the next that it takes."""
+        step, among, failed = 1 if good < bad else -1, self.domain.allowed.get(self.axis), self.family.failed
+        good, bad = bisect(self._answer, good, bad, bad - step, among)
         skipped = sorted(between(good, bad, among), key=lambda size: abs(size - bad))
-        if good < _LEAST_GOOD or (skipped and at(skipped[0]).obstacle is not Obstacle.REFUSED):
+        if (skipped and not self._is_refused(skipped[0])) or self._is_forced(good) or not self._is_sharp(good, bad):
             return None
-        if not all(is_cure(at(bad, seed), at(good, seed)) for seed in (0, 1)):
-            return None
-        recovers = bad + step > 0 and domain.allows(axis, bad + step) and is_cure(at(bad), at(bad + step))
-        return Boundary(axis, good, bad, at(bad), bad + step if recovers else None, bool(skipped))
+        further = bad + step
+        recovers = self._is_open(further) and self._answer(further) is Answer.CURED
+        first = failed.call.case.operation.outputs[0]
+        rule = self._rule(good, bad)
+        return Boundary(self.axis, good, bad, failed.failure, first, bool(skipped), further if recovers else None, rule)
 
-    def _among_round_sizes(self, sizes: Sizes) -> Boundary | None:
-        """It is wrong at the smallest sizes, but perhaps not at round ones."""
-        checks = self.experiments.checks
-        for axis in checks.smallest:
-            roomy = checks.fit({**sizes, axis: 64})
-            if math.prod(roomy.values()) > 2**24:
-                continue
-            allowed = [size for size in range(3, 66) if self.experiments.domain.allows(axis, size)]
-            spared = [
-                size for size in (4, 5, 8, 16, 32, 64) if size in allowed and self._at({**roomy, axis: size}).right
-            ]
-            if len(spared) < 2:
-                continue
-            for good, bad in ((size, size + step) for size in spared for step in (-1, 1) if size + step in allowed):
-                fails = self._answer({**roomy, axis: bad}) is Answer.PERSISTS
-                if fails and (found := self._between(roomy, axis, good, bad)):
-                    return found
-        return None
+    def _is_forced(self, size: int) -> bool:
+        """Whether another axis allows no less. With as many experts as k, say, there is no choice to get wrong."""
+        fit = self.experiments.checks.fit
+        return size > self.family.floor[self.axis] and fit(self._with(size - 1))[self.axis] == size and not self.domain
+
+    def _is_sharp(self, good: int, bad: int) -> bool:
+        """It is right on every seed, and wrong on too many for a fault that merely grows likelier with the size."""
+        seeds, experiments = range(max(len(self.family.seeds(self._with(bad))), 2)), self.experiments
+        trials = (self.family.trial(self._with(bad), seed) for seed in seeds)
+        wrong = [trial for trial in trials if experiments.persists(self.family.failed, trial)]
+        at_a_tile = self.family.mix and min(good, bad) % 8 == 0
+        if len(wrong) < (len(seeds) / 3 if at_a_tile else max(len(seeds) / 2, 2)):
+            return False
+        faintest = min(wrong, key=lambda trial: trial.ratio)
+        answers = [experiments.answer(faintest, self.family.trial(self._with(good), seed)) for seed in seeds]
+        return Answer.PERSISTS not in answers and answers.count(Answer.CURED) >= 2
+
+    def _rule(self, good: int, bad: int) -> Rule | None:
+        """From some round and odd sizes nearby. Where each failure costs a process, none are tried."""
+        power = max(2 ** (bad.bit_length() - 1), 8)
+        nearby = {power + step for step in (1, 2, 4, 8, 16, 32, 64)} | {power * 3 // 2, 2 * power, 2 * power + 1}
+        if not self.family.failed.result.fatal:
+            for size in filter(self._is_open, sorted(nearby | {4 * power})):
+                self._answer(size)
+        self.answers |= {good: Answer.CURED, bad: Answer.PERSISTS}
+        rule = self._fitted()
+        if rule and rule.most:
+            above = min(size for size, answer in self.answers.items() if size > rule.most and answer is Answer.CURED)
+            bisect(self._answer, above, rule.most, above - 1, self.domain.allowed.get(self.axis))
+        return self._fitted()
+
+    def _fitted(self) -> Rule | None:
+        right, wrong = (
+            {size for size, each in self.answers.items() if each is answer}
+            for answer in (Answer.CURED, Answer.PERSISTS)
+        )
+        return fit_rule(self.axis, right, wrong)
+
+    def among_round_sizes(self, anywhere: bool) -> Boundary | None:
+        """It is wrong at the smallest size, but perhaps not at round or odd ones, or `anywhere` above."""
+        spared = [size for size in filter(self._is_open, _ROUND_AND_ODD) if self._answer(size) is Answer.CURED]
+        if len(spared) < 2:
+            return None
+        neighbours = [(size, size + step) for size in spared for step in (-1, 1) if self._is_open(size + step)]
+        pairs = [(good, bad) for good, bad in neighbours if self._answer(bad) is Answer.PERSISTS]
+        if anywhere:
+            pairs.append((spared[0], self.sizes[self.axis]))
+        return next(filter(None, (self.boundary(good, bad) for good, bad in pairs)), None)

@@ -1,5 +1,6 @@
 """What an operation declares so that `check` can probe a kernel, explain a failure and shrink it."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
@@ -10,6 +11,7 @@ from .call import Call
 from .case import Case, Sizes
 from .domain import Domain
 from .layouts import Layout
+from .mixes import Mix, Mixer
 from .trial import Trial
 from .verdict import Cause
 
@@ -37,6 +39,9 @@ class Probe:
     otherwise: Callable[[], Call] | None = None  # its second try, where taking out a feature would make it too large
     damaging: bool = False  # may corrupt the process that runs it
     requested: bool = False  # the user asked for it, so the headline says if it got no answer
+    again: bool = False  # it is in a recheck, since it failed before
+    mix: Mix | None = None  # what it was made of, if it was made to order
+    price: float = 0  # its work, over how much it may reveal that cheaper probes do not
 
 
 @dataclass(frozen=True)
@@ -153,6 +158,10 @@ class Habits:
     trial: Trial | None = None  # of this very call, if it has run
 
 
+def _elements(sizes: Sizes) -> float:
+    return math.prod(sizes.values())
+
+
 @dataclass(frozen=True)
 class Checks:
     """An operation's probes, and what is needed to make sense of their failures. Only the first three are required."""
@@ -161,6 +170,8 @@ class Checks:
     plain: Callable[..., tuple[object, ...]]  # self-contained: sizes and a seed -> the arguments of a low-loss case
     smallest: Sizes  # plain sizes for it, in the order in which axes are blamed
     fit: Callable[[Sizes], Sizes] = dict  # raises the sizes that must keep up with the others
+    work: Callable[[Sizes], float] = _elements  # about how long a call of these sizes takes, in elements of the input
+    mixer: Mixer | None = None  # for probes that combine sizes and traits
     repeatable: Sizes | None = None  # of the case whose copies pass 2**31; odd, so that no offset wraps onto its like
     features: tuple[Feature, ...] = ()  # most specific first
     settings: tuple[Feature, ...] = ()  # they name no cause, but a kernel may refuse them, as it may a blank of 0

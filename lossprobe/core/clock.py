@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Iterator
 from contextvars import ContextVar
+from enum import Enum
 
 _DEADLINE = ContextVar("deadline", default=math.inf)
 
@@ -32,3 +33,14 @@ def check() -> None:
     """Whatever waits, or is about to call a kernel, calls this."""
     if seconds_left() <= 0:
         raise TimeIsUp
+
+
+class Stop(Enum):
+    """Why a job ended early."""
+
+    TIME = "its time was up"
+    INTERRUPT = "it was interrupted"
+
+    @staticmethod
+    def of(interrupt: KeyboardInterrupt) -> "Stop":
+        return Stop.TIME if isinstance(interrupt, TimeIsUp) else Stop.INTERRUPT

@@ -65,3 +65,10 @@ def generator(make: Callable[_P, _C]) -> Callable[_P, _C]:
         return case
 
     return generate
+
+
+def noise(rng: np.random.Generator, shape: tuple[int, ...], uniform: bool = False) -> Array:
+    """Standard normal or uniform values in float32. Many are one draw repeated, whose length divides no shape."""
+    count = min(math.prod(shape), 65539)  # a prime
+    drawn = rng.random(count, np.float32) if uniform else rng.standard_normal(count, np.float32)
+    return np.resize(drawn, shape)

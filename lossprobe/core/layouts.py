@@ -16,6 +16,9 @@ class Layout(str, Enum):  # noqa: UP042
     TRANSPOSED = "a transposed view"
     CLASSES_FIRST = "a view whose last axis has the largest stride"
     SLICED = "a slice of a wider buffer"
+    OFFSET = "a view that starts one element into each row of its buffer"
+    SHIFTED = "a contiguous view that starts one element into its buffer"
+    TRIMMED = "a view that is trimmed on every axis"
     TARGETS_SLICED = "targets sliced from a wider buffer"
 
 
@@ -34,10 +37,35 @@ def sliced(x: Tensor) -> Tensor:
     return x.repeat(*[1] * (x.dim() - 1), 2)[..., : x.shape[-1]]
 
 
+def offset(x: Tensor) -> Tensor:
+    """As `wider[..., 1:]` gives it, so that its rows are not aligned."""
+    buffer = x.new_ones([*x.shape[:-1], x.shape[-1] + 1])
+    buffer[..., 1:] = x
+    return buffer[..., 1:]
+
+
+def shifted(x: Tensor) -> Tensor:
+    """Contiguous, but with an offset into its storage, as the later samples of a batch may be."""
+    buffer = x.new_ones(x.numel() + 1)
+    buffer[1:] = x.flatten()
+    return buffer[1:].view(x.shape)
+
+
+def trimmed(x: Tensor) -> Tensor:
+    """Out of the middle of a buffer that is larger on every axis. Its rows stay aligned as they were."""
+    inside = (*[slice(1, -1)] * (x.dim() - 1), slice(0, x.shape[-1]))
+    buffer = x.new_ones([size + 2 for size in x.shape[:-1]] + [x.shape[-1] + 8])
+    buffer[inside] = x
+    return buffer[inside]
+
+
 # layout: (the position of the argument, how it is laid out)
 VIEWS = {
     Layout.TRANSPOSED: (0, transposed),
     Layout.CLASSES_FIRST: (0, classes_first),
     Layout.SLICED: (0, sliced),
+    Layout.OFFSET: (0, offset),
+    Layout.SHIFTED: (0, shifted),
+    Layout.TRIMMED: (0, trimmed),
     Layout.TARGETS_SLICED: (1, sliced),
 }

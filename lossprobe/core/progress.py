@@ -1,4 +1,4 @@
-"""A progress bar that leaves nothing behind."""
+"""A progress bar that leaves nothing behind, and news that cannot wait."""
 
 import os
 import sys
@@ -18,3 +18,11 @@ def progress(items: Iterable[_Item], label: str, total: int | None = None) -> It
     from tqdm import tqdm as plain
 
     return plain(items, label, total, leave=False, disable=None if wanted else True)
+
+
+def announce(line: str) -> None:
+    """On standard error, above any bar, unless LOSSPROBE_PROGRESS is 0."""
+    from tqdm import tqdm
+
+    if os.environ.get("LOSSPROBE_PROGRESS") != "0":
+        tqdm.write(line, sys.stderr)

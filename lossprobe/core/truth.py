@@ -15,7 +15,7 @@ _BLOCK = 2**16  # values, so that a block stays in the processor's cache
 
 @dataclass(frozen=True, eq=False)
 class Truth:
-    """`rows` gives the exact values and the budgets of some rows, each [R, width], and may compute them as it is asked."""
+    """`rows` gives the exact values and the budgets of some rows, each [R, width], made on demand."""
 
     shape: tuple[int, ...]
     rows: Callable[[Rows], tuple[Array, Array]]

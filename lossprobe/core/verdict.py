@@ -73,6 +73,7 @@ class Obstacle(StrEnum):
     UNDEFINED = "undefined"  # no sample has an answer to compare with
     RUN_OUT = "run-out"  # of precision: the error is large, and yet inside the budget
     SKIPPED = "skipped"
+    STOPPED = "stopped"  # the check ended before its turn
     OUTSIDE = "outside"  # the sizes and settings that the kernel was built for
 
     @property

@@ -12,7 +12,8 @@ from ..core.case import Kind
 from ..core.domain import Domain
 from ..core.trial import Trial, first_line
 from ..core.verdict import Cause
-from .wording import joined, setting_words
+from ..core.words import joined
+from .wording import setting_words
 
 
 def called(record: Record) -> str:

@@ -3,15 +3,16 @@
 from collections.abc import Iterator
 
 from ..checking.findings import Finding
-from ..checking.outcome import Outcome, Standing, failures, unanswered, walk
+from ..checking.outcome import Outcome, Standing, failures, stopped, unanswered, walk
 from ..checking.own import DtypeReason
 from ..checking.record import Record
 from ..core.checks import Role
 from ..core.result import Status
 from ..core.trial import first_line
 from ..core.verdict import Cause, Obstacle
+from ..core.words import joined
 from .calling import called, is_unknown, unknown_sentence, was_worked_out
-from .wording import advice, cause_label, changes, joined, own_name, tally
+from .wording import advice, cause_label, changes, own_name, tally
 
 _SHORTFALLS = {
     Obstacle.OUT_OF_TIME: "ran out of time",
@@ -24,13 +25,20 @@ def headline(record: Record) -> str:
     """The finding, then whatever else qualifies it, then what was checked."""
     subject = record.subject
     name = f"{subject.backend.name} ({subject.op.title}, {record.dtype}, {subject.device})"
+    if subject.problem and record.stop:
+        return f"NOT CHECKED: This check is partial, as {record.stop.value} before {name} was loaded."
     if subject.problem:
         return f"NOT CHECKED: {name}: {subject.problem}"
-    if is_unknown(record):
+    if is_unknown(record) and not record.stop:
         return f"NOT CHECKED: {unknown_sentence(record)}"
     limits, amiss = list(_limits(record)), list(advice(record))[:1]
     if record.standing is Standing.FAILED:
-        said = [f"FAILED: {_fault(record)}", *_causes(record), *limits]
+        partial = f" (a partial check, as {record.stop.value} {_how_far(record)})" if record.stop else ""
+        said = [f"FAILED{partial}: {_fault(record)}", *_causes(record), *limits]
+    elif record.stop and (waiting := stopped(record.outcomes)):
+        where = f'"{waiting[0].probe.group}: {waiting[0].probe.name}"'
+        ended = f"This check is partial, as {record.stop.value} {_how_far(record)}."
+        said = [f"NOT CHECKED: {ended}", f"No fault had been found by then, at {where}.", *amiss, *limits]
     elif record.standing is Standing.NOT_CHECKED:
         said = [f"NOT CHECKED: {_silence(record)}", *amiss, *limits]
     elif amiss:
@@ -43,9 +51,16 @@ def headline(record: Record) -> str:
     return " ".join([*said, *_caveats(record), f"Ran {name} on {count} probes: {tally(outcomes)}."])
 
 
+def _how_far(record: Record) -> str:
+    total, waiting = len(record.outcomes), len(stopped(record.outcomes))
+    return f"after {total - waiting} of {total} probes" if waiting else "during the search for causes"
+
+
 def _scope(record: Record) -> str:
     if record.own:
         return "your batch" if len(record.own) == 1 else f"your {len(record.own)} cases"
+    if any(outcome.probe.again for outcome in record.outcomes):
+        return "the ordinary probes that failed before"
     basic = all(outcome.role is Role.BASIC for outcome in record.outcomes)
     return "the basic probes" if basic else "the ordinary probes that ran"
 
@@ -142,6 +157,8 @@ def _caveats(record: Record) -> Iterator[str]:
         if own.outcome.twin and own.outcome.twin.final.right and not own.outcome.answered:
             yield f"The kernel is right on the low-loss twin of {own_name(record, own.outcome)}."
             break
+    if again := [each.final for each in record.outcomes if each.probe.again and each.role is not Role.HAZARD]:
+        yield f"Of {len(again)} inputs that it failed on before, it now fails on {sum(each.failed for each in again)}."
     if was_worked_out(record):
         yield called(record)
     yield from dict.fromkeys(own.change for own in record.own if own.change)

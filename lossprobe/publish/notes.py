@@ -6,15 +6,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..checking.outcome import Outcome, walk
+from ..checking.outcome import Outcome, stopped, walk
 from ..checking.own import DtypeReason, OwnCase
 from ..checking.record import Record
 from ..core.case import Case, Kind
 from ..core.checks import Role
 from ..core.trial import first_line
 from ..core.verdict import Obstacle, Verdict
+from ..core.words import joined
 from .calling import calling_notes, integer_words
-from .wording import changes, joined, own_name, tally
+from .wording import changes, own_name, tally
 
 _MOST_CASES, _MOST_LENGTHS = 5, 16  # that are spelt out
 _DTYPE_REASONS = {
@@ -48,6 +49,8 @@ def notes(record: Record) -> Iterator[str]:
             yield f"It refuses {limit.what} ({first_line(limit.message)}), so such probes were also tried without."
     for outcome in [each for each in outcomes if each.stray][:3]:
         yield f'On "{outcome.probe.name}", once and not again, {first_line(outcome.stray)}.'
+    if record.stop and not stopped(record.outcomes):
+        yield f"Every probe ran, but the experiments on them ended early, as {record.stop.value}."
     if record.clock_fired:
         yield "The clock cut some experiments short, so another run may find a cause or a smaller case."
 
@@ -112,7 +115,8 @@ def covered(record: Record) -> dict[str, str]:
     for group, members in groups.items():
         said = [tally(members)]
         if sized := [each for each in members if each.right and each.probe.axis and not each.dropped]:
-            said.append(f"the largest that passed is {sized[-1].probe.name}")
+            largest = max(sized, key=lambda each: each.sizes[each.probe.axis])
+            said.append(f"the largest that passed is {largest.probe.name}")
         if routes := dict.fromkeys(each.route for each in members if each.route):
             said.append(f"torch's {' and '.join(routes)} kernel")
         summary[group] = "; ".join(said)
@@ -129,6 +133,10 @@ def not_covered(record: Record) -> Iterator[str]:
         yield "upstream gradients: no backward pass of the kernel's ran with them"
     if not any(each.role is Role.ORDINARY for each in outcomes):
         yield "every probe but the basic ones"
+    elif any(each.probe.again for each in outcomes):
+        yield "the probes that did not fail before; a whole check shows whether the change broke those"
+    elif any(each.probe.mix for each in outcomes):
+        yield "two sizes at once beyond the largest that are listed, and most sets of three conditions with a size"
     if record.declared or (record.discovery and record.discovery.built_in):
         yield "sizes and settings other than those that are declared or built in"
     dtypes = dict.fromkeys([record.dtype, *(own.choice.dtype for own in record.own)])

@@ -3,15 +3,17 @@
 import os
 import platform
 import textwrap
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .. import __version__
+from ..backend.resolve import Given
 from ..checking.findings import Finding
 from ..checking.outcome import Standing
 from ..checking.record import Record
 from ..core.privacy import scrub
-from . import notes
+from . import combinations, notes
 from .headline import headline
 from .wording import advice, cause_label, smallest_case
 
@@ -24,8 +26,8 @@ FORMAT = 1
 class Report:
     """The verdict on one kernel, with its findings. Print it, show it in a notebook, or `save` it as a bug report."""
 
-    def __init__(self, record: Record) -> None:
-        self._record = record
+    def __init__(self, record: Record, rerun: Callable[[Given, Record], "Report"]) -> None:
+        self._record, self._rerun = record, rerun
         self.op: str = record.subject.op.name
         self.kernel: str = record.subject.backend.name
         self.device: str = record.subject.device
@@ -67,8 +69,8 @@ class Report:
 
     @property
     def covered(self) -> dict[str, str]:
-        """For each group of probes, how it went."""
-        return notes.covered(self._record)
+        """For each group of probes, how it went; then which sizes and traits were combined."""
+        return notes.covered(self._record) | combinations.covered(self._record)
 
     @property
     def not_covered(self) -> tuple[str, ...]:
@@ -93,6 +95,13 @@ class Report:
         return (
             self._record.subject.facts | system | {"device": self.device, "dtype": self.dtype, "seed": str(self.seed)}
         )
+
+    def recheck(self, kernel: Given) -> "Report":
+        """Run every probe that failed, and your own cases, on new code. The arguments are those of this check.
+
+        If nothing failed, or a fault was non-deterministic, the whole check runs again.
+        """
+        return self._rerun(kernel, self._record)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data, as `lossprobe check --json` prints it."""

@@ -7,22 +7,16 @@ from typing import Any
 from ..checking.findings import Finding
 from ..checking.outcome import Outcome
 from ..checking.record import Record
-from ..checking.sizes import counted
 from ..core.case import Field
 from ..core.operation import diagnose
 from ..core.verdict import Verdict
+from ..core.words import counted, joined
 
 
 def tally(outcomes: Iterable[Outcome]) -> str:
     """As in "40 match, 2 wrong"."""
     counts = collections.Counter(outcome.verdict for outcome in outcomes)
     return ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
-
-
-def joined(items: Iterable[str]) -> str:
-    """As in "a, b and c"."""
-    *others, last = items
-    return f"{', '.join(others)} and {last}" if others else last
 
 
 def setting_words(name: str, values: Sequence[Any], setting: Field | None) -> str:

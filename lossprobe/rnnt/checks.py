@@ -1,11 +1,16 @@
 """How a transducer kernel is probed, and how its failures are explained."""
 
+from functools import partial
+
+from ..core.case import Sizes
 from ..core.checks import Checks
+from ..core.mixes import Mixer
 from ..core.verdict import Cause
 from ..sequence.advice import advice
 from ..sequence.conform import conform
 from ..sequence.explanations import EXPLANATIONS
 from ..sequence.features import FEATURES, SETTINGS
+from ..sequence.mixes import FEW_FRAMES, factors, make
 from ..sequence.probes import sequence_probes
 from ..sequence.shrink import PASSES
 from .case import Case
@@ -13,16 +18,36 @@ from .inputs import fit, plain, twin
 
 _LIMITS = {"batch": 2049, "classes": 32769, "frames": 4097, "labels": 2049}
 _MODELS = {
-    "Zipformer, 500 word pieces": {"batch": 2, "classes": 500, "labels": 30, "frames": 120},
+    "Zipformer, 500 word pieces": {"batch": 1, "classes": 500, "labels": 30, "frames": 120},
     "Emformer, 4,096 word pieces": {"batch": 1, "classes": 4097, "labels": 14, "frames": 60},
-    "characters, 15 s": {"batch": 2, "classes": 29, "labels": 180, "frames": 375},
+    "characters, 15 s": {"batch": 1, "classes": 29, "labels": 180, "frames": 375},
 }
+_REAL_SIZE = {"batch": 8, "classes": 1025, "labels": 20, "frames": 100}  # over 2**24 values
+_MIXER = Mixer(
+    sizes={
+        "batch": (1, 2, 5, 16, 37, 132),
+        "classes": (5, 32, 67, 260, 1024, 1027, 4100),
+        "labels": (2, 16, 35, 130, 260, 1027),
+        "frames": (4, 16, 35, 132, 260, 1027),
+    },
+    factors=factors(FEW_FRAMES),
+    make=partial(make, Case),
+    most_work=1.3e6,
+)
+
+
+def _work(sizes: Sizes) -> float:
+    """The logits, and at each node a recursion that takes as long as some more."""
+    return sizes["batch"] * sizes["frames"] * (sizes["labels"] + 1) * (sizes["classes"] + 8)
+
 
 CHECKS = Checks(
-    probes=lambda seed: sequence_probes(Case.operation, seed, _LIMITS, _MODELS),
+    probes=lambda seed: sequence_probes(Case.operation, seed, _LIMITS, _MODELS, _REAL_SIZE),
     plain=plain,
     smallest={"batch": 1, "classes": 5, "labels": 3, "frames": 8},
     fit=fit,
+    work=_work,
+    mixer=_MIXER,
     repeatable={"batch": 3, "classes": 4099, "labels": 10, "frames": 31},
     features=FEATURES,
     settings=SETTINGS,

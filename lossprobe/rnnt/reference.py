@@ -153,7 +153,7 @@ class ExactRnnt(ExactLoss):
 
     @cached_property
     def _half_errors(self) -> tuple[Array, Array]:
-        """With half input the softmax may be half. What that adds to each loss, [N], and to each node's arcs, [M, 2]."""
+        """With half input the softmax may be half. What that adds to each loss [N], and each node's arcs [M, 2]."""
         case, nodes = self.case, as_rows(self._nodes)
         of_losses, of_arcs = np.zeros(len(self.loss)), np.zeros((len(nodes), 2))
         for sample, own in enumerate(np.arange(len(nodes)).reshape(len(self.loss), -1)):

@@ -43,7 +43,7 @@ def main(requests_fd: str, preload: str) -> None:
         descriptors = recvfds(requests, 4)
         if os.fork() == 0:
             requests.close()
-            _supervise(*descriptors, fresh=None if warm else environment)
+            _supervise(descriptors, fresh=None if warm else environment)
         for descriptor in descriptors:
             os.close(descriptor)
 
@@ -87,8 +87,9 @@ def _modification_times(files: list[str]) -> dict[str, int]:
     return times
 
 
-def _supervise(channel: int, lifeline: int, output: int, status: int, fresh: dict[str, str] | None) -> NoReturn:
+def _supervise(descriptors: list[int], fresh: dict[str, str] | None) -> NoReturn:
     """Fork the child, and tell the parent its pid and how it ends. `fresh` is the environment of a new interpreter."""
+    channel, lifeline, output, status = descriptors
     try:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         if (pid := os.fork()) == 0:

@@ -1,4 +1,4 @@
-"""The designed inputs for a loss over frames and labels: plain ones, one feature at a time, sizes, then hazards."""
+"""The designed inputs for a loss over frames and labels: plain ones, single features, sizes and mixes, then hazards."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -11,12 +11,25 @@ from ..core.call import Call
 from ..core.case import Sizes
 from ..core.checks import Probe, Role
 from ..core.layouts import VIEWS, Layout
+from ..core.mixes import Mix
 from ..core.operation import Operation
-from ..core.probing import group, later, model_probes, size_probe, sizes_to_probe
+from ..core.probing import (
+    best_first,
+    combination_probes,
+    group,
+    later,
+    mix_probe,
+    model_probes,
+    size_probe,
+    sizes_to_probe,
+)
 from .case import SequenceCase
+from .mixes import REPEATS, SORTED, WEIGHTED
 
 
-def sequence_probes(op: Operation, seed: int, limits: Sizes, models: Mapping[str, Sizes]) -> Iterator[Probe]:
+def sequence_probes(
+    op: Operation, seed: int, limits: Sizes, models: Mapping[str, Sizes], real_size: Sizes
+) -> Iterator[Probe]:
     """`limits` has the largest size to probe on each axis, and `models` the shapes of well-known models."""
     draw = _Draw(op, seed)
     yield from _basic(draw)
@@ -26,10 +39,13 @@ def sequence_probes(op: Operation, seed: int, limits: Sizes, models: Mapping[str
     yield from group("strides", {layout.value: Call(draw(3), layout) for layout in VIEWS})
     yield from _range(draw)
     yield from _combined(draw)
-    yield from _random_combinations(draw)
-    yield from _sizes(op, seed, limits)
-    yield from _large(draw)
-    yield from model_probes(op, seed, models)
+    yield from best_first(
+        combination_probes(op, seed),
+        _sizes(op, seed, limits),
+        _large(draw),
+        model_probes(op, seed, models),
+        [mix_probe(op, "a batch of real size", Mix(real_size, (SORTED, REPEATS, WEIGHTED), seed))],
+    )
     yield from _hazards(draw)
 
 
@@ -153,18 +169,6 @@ def _combined(draw: _Draw) -> Iterator[Probe]:
     return group("combined", inputs)
 
 
-def _random_combinations(draw: _Draw) -> Iterator[Probe]:
-    rng = np.random.default_rng(draw.seed)
-    for number in range(1, 25):
-        labels, classes = rng.integers(0, 7, rng.integers(2, 7)), int(rng.integers(3, 12))
-        frames = 2 * labels + rng.integers(1, 4, len(labels))
-        kind = rng.choice(["softmax", "softmax:6", "peaked:3"]).item()
-        blank = rng.choice([0, classes - 1, int(rng.integers(classes))])
-        case = draw.lengths(frames.tolist(), labels.tolist(), classes, kind, blank=blank, repeats=None)
-        weights = tuple(rng.choice([-1, 0, 0.5, 2], len(labels)).tolist()) if number % 3 == 0 else None
-        yield from group("random combinations", {f"number {number}": Call(_junk(case, 3.0), weights=weights)})
-
-
 def _sizes(op: Operation, seed: int, limits: Sizes) -> Iterator[Probe]:
     def with_more_frames(labels: int) -> Call:
         return Call(op.plain_case({"classes": 3, "labels": labels, "frames": labels + 8}, seed))
@@ -177,13 +181,14 @@ def _sizes(op: Operation, seed: int, limits: Sizes) -> Iterator[Probe]:
 
 
 def _large(draw: _Draw) -> Iterator[Probe]:
-    long_inputs = (30, 6, "softmax:2"), (100, 20, "softmax:2"), (300, 40, "softmax"), (1000, 60, "softmax")
-    for frames, labels, kind in long_inputs:
-        yield later("long random inputs", f"{frames} frames", partial(draw, 2, frames, 12, labels, kind))
-    training = partial(draw, frames=90, classes=33, labels=30, kind="peaked:9", ragged=True, repeats=3)
-    yield later("combined", "a training batch", lambda: _junk(training(24), 3.0))
-    yield later("combined", "a training batch, blank last", lambda: training(6).with_blank(32))
-    yield later("combined", "long, with repeats", partial(draw, 2, 700, 9, 300, "peaked:10", ragged=True, repeats=40))
+    for frames, labels, kind in (
+        (30, 6, "softmax:2"),
+        (100, 20, "softmax:2"),
+        (300, 40, "softmax"),
+        (1000, 60, "softmax"),
+    ):
+        sizes = {"batch": 1 if frames > 100 else 2, "frames": frames, "classes": 12, "labels": labels}
+        yield later(draw.op, "long random inputs", f"{frames} frames", sizes, partial(draw, **sizes, kind=kind))
     yield Probe("repeated calls", "a larger batch, 16 times", lambda: Call(draw(8, 40, 20, 9, "peaked:6"), repeats=16))
 
 

@@ -9,6 +9,7 @@ from .causes import EXPLANATIONS, FEATURES, NOT_RENORMALISED
 from .comparison import script
 from .conform import conform
 from .inputs import fit, plain, twin
+from .mixes import MIXER
 from .probes import probes
 from .shrink import PASSES
 
@@ -39,6 +40,8 @@ CHECKS = Checks(
     plain=plain,
     smallest={"rows": 1, "k": 2, "experts": 8},
     fit=fit,
+    work=lambda sizes: sizes["rows"] * (sizes["experts"] + 8 * sizes["k"]),
+    mixer=MIXER,
     repeatable={"rows": 16385, "k": 2, "experts": 257},
     features=FEATURES,
     settings=(NOT_RENORMALISED,),

@@ -1,8 +1,7 @@
-"""The designed inputs for top-k softmax: plain ones, one feature at a time, sizes, then hazards."""
+"""The designed inputs for top-k softmax: plain ones, single features, sizes and mixes, then hazards."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from numpy import inf, nan
@@ -10,9 +9,10 @@ from numpy import inf, nan
 from ..core.call import Call
 from ..core.checks import Probe, Role
 from ..core.layouts import Layout
-from ..core.probing import group, later, model_probes, size_probe, sizes_to_probe
+from ..core.mixes import Mix
+from ..core.probing import best_first, combination_probes, group, mix_probe, model_probes, size_probe, sizes_to_probe
 from .case import Case
-from .inputs import generate
+from .mixes import LAYOUTS, NEGATIVE, RENORMALISED
 
 _LIMITS = {"rows": 65537, "experts": 4097, "k": 65}
 _MODELS = {
@@ -24,6 +24,7 @@ _MODELS = {
     "Kimi K2": {"rows": 100, "k": 8, "experts": 384},
     "Qwen3-Next": {"rows": 100, "k": 10, "experts": 512},
 }
+_REAL_SIZE = {"rows": 32800, "k": 8, "experts": 256}
 
 
 def probes(seed: int) -> Iterator[Probe]:
@@ -33,10 +34,13 @@ def probes(seed: int) -> Iterator[Probe]:
     yield from _signs_and_ties(draw)
     yield from _layouts_and_range(draw)
     yield from _combined(draw)
-    yield from _random_combinations(draw)
-    yield from (size_probe(op, seed, axis, size) for axis, size in sizes_to_probe(op, _LIMITS))
-    yield from model_probes(op, seed, _MODELS)
-    yield from _large(draw, seed)
+    yield from group("repeated calls", {"a larger batch, 16 times": Call(draw(64, 64, 8), repeats=16)})
+    yield from best_first(
+        combination_probes(op, seed),
+        (size_probe(op, seed, axis, size) for axis, size in sizes_to_probe(op, _LIMITS)),
+        model_probes(op, seed, _MODELS),
+        [mix_probe(op, "a batch of real size", Mix(_REAL_SIZE, (RENORMALISED, NEGATIVE), seed))],
+    )
     yield from _hazards(draw)
 
 
@@ -97,8 +101,7 @@ def _signs_and_ties(draw: _Draw) -> Iterator[Probe]:
 
 
 def _layouts_and_range(draw: _Draw) -> Iterator[Probe]:
-    layouts = Layout.TRANSPOSED, Layout.CLASSES_FIRST, Layout.SLICED
-    yield from group("strides", {layout.value: Call(draw(4), layout) for layout in layouts})
+    yield from group("strides", {layout.value: Call(draw(4), layout) for layout in LAYOUTS})
     wide = {
         **{f"shifted by {shift}": draw(shift=shift) for shift in (20, 100, 300)},
         **{f"scaled by {scale}": draw(k=4, scale=scale) for scale in (5, 25, 100)},
@@ -123,26 +126,6 @@ def _combined(draw: _Draw) -> Iterator[Probe]:
         "the winners side by side": Case(np.sort(draw(2, 256).gating), 8),
     }
     return group("combined", inputs)
-
-
-def _random_combinations(draw: _Draw) -> Iterator[Probe]:
-    rng = draw.rng
-    for number in range(1, 25):
-        experts = int(rng.choice([3, 6, 12, 20, 40, 72, 130, 260]) + rng.integers(3))
-        scale, shift = rng.choice([0.1, 1, 1, 20]), rng.choice([0, 0, -3, -150, 150])
-        rows, k = rng.integers(1, [10, min(experts, 16) + 1]).tolist()
-        scores = draw(rows, experts, k, scale, shift).gating
-        if number % 4 == 0:
-            scores = scores.round()
-        yield from group("random combinations", {f"number {number}": Case(scores, k, bool(rng.integers(2)))})
-
-
-def _large(draw: _Draw, seed: int) -> Iterator[Probe]:
-    for name, sizes in list(_MODELS.items())[::2]:
-        shape = sizes["rows"] // 4, sizes["experts"], sizes["k"]
-        make = partial(generate, *shape, "randn:2", seed, renormalize=True, dtype="float64")
-        yield later("combined", f"{name}, renormalised", make)
-    yield from group("repeated calls", {"a larger batch, 16 times": Call(draw(64, 64, 8), repeats=16)})
 
 
 def _hazards(draw: _Draw) -> Iterator[Probe]:
