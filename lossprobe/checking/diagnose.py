@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
+from ..backend.subject import DIRT
 from ..core.call import Call
 from ..core.checks import STRIDES, Experimenter, Explanation, Feature, Rank, Reach
 from ..core.mixes import Mix
@@ -71,7 +72,7 @@ def diagnose(experiments: Experiments, trial: Trial, mix: Mix | None = None) -> 
     noise = _repeat(experiments, trial)
     if unsteady := _unsteady(experiments, trial, noise):
         return unsteady
-    trial = _repeated(trial) if noise.varies else replace(trial, call=replace(trial.call, repeats=1))
+    trial = _repeated(trial, noise)
 
     inquiry = _Inquiry(experiments)
     large = trial.call.case.plain_seed is not None or max(trial.call.case.sizes.values()) > 16
@@ -83,9 +84,7 @@ def diagnose(experiments: Experiments, trial: Trial, mix: Mix | None = None) -> 
     if mix and (conditions := of_mix(experiments, trial, mix)):
         if conditions.boundaries:
             return inquiry.by_conditions(conditions)
-        found = _by_explanations(
-            inquiry, _repeated(conditions.trial) if noise.varies else conditions.trial, noise, large
-        )
+        found = _by_explanations(inquiry, _repeated(conditions.trial, noise), noise, large)
     else:
         found = _by_explanations(inquiry, trial, noise, large)
         conditions = of_mix(experiments, found.trial, mixer.like(found.trial.call)) if _may_need_more(found) else None
@@ -198,9 +197,9 @@ def _unsteady(experiments: Experiments, trial: Trial, noise: _Noise) -> Diagnosi
         return None
     if noise.varies and not noise.failed:
         said = f"{trial.failure.complaint} now and then: the same call was right {noise.answered} times afterwards."
-        return Diagnosis(Cause.NON_DETERMINISTIC, _repeated(trial), said, Reach.ANY_INPUT, shrinkable=False)
+        return Diagnosis(Cause.NON_DETERMINISTIC, _repeated(trial, noise), said, Reach.ANY_INPUT, shrinkable=False)
     if noise.varies and noise.failed < 0.75 * noise.answered:
-        return Diagnosis(Cause.NON_DETERMINISTIC, _repeated(trial), noise.sentence, Reach.ANY_INPUT)
+        return Diagnosis(Cause.NON_DETERMINISTIC, _repeated(trial, noise), noise.sentence, Reach.ANY_INPUT)
     if noise.varies or trial.result.fatal:
         return None
     fresh = experiments.run_afresh(trial.call)
@@ -210,8 +209,12 @@ def _unsteady(experiments: Experiments, trial: Trial, noise: _Noise) -> Diagnosi
     return None
 
 
-def _repeated(trial: Trial) -> Trial:
-    return replace(trial, call=replace(trial.call, repeats=4 if trial.result.fatal else 2 * REPEATS))
+def _repeated(trial: Trial, noise: _Noise) -> Trial:
+    """For a failure that varies. If it showed every time, each kind of dirt once is enough."""
+    if not noise.varies:
+        return replace(trial, call=replace(trial.call, repeats=1))
+    few = trial.result.fatal or noise.failed == noise.answered
+    return replace(trial, call=replace(trial.call, repeats=len(DIRT) if few else 2 * REPEATS))
 
 
 def _strip(experiments: Experiments, trial: Trial) -> Trial:

@@ -1,6 +1,7 @@
 """Tensors, arrays and lists as validated, read-only numpy arrays. bfloat16 values are held in float32."""
 
 import contextlib
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -103,7 +104,7 @@ def frozen(array: Array) -> Array:
 
 def as_array(name: str, data: Any) -> tuple[Array, str]:
     """A tensor, array or list as an array, which may share its memory, and the name of the dtype that it had."""
-    dtype = str(getattr(data, "dtype", "")).removeprefix("torch.")
+    dtype = _dtype_of(data)
     try:
         if hasattr(data, "detach"):
             data = data.detach().cpu()
@@ -117,7 +118,18 @@ def as_array(name: str, data: Any) -> tuple[Array, str]:
         raise ValueError(f"{name} is not a rectangular array of numbers: {error}") from None
     if array.dtype.kind not in "fiu":
         raise ValueError(f"{name} must hold real numbers, not {'text' if array.dtype.kind in 'SU' else array.dtype}")
-    return array, dtype if dtype == "bfloat16" else array.dtype.name
+    return array, dtype if dtype == "bfloat16" else _dtype_of(array)
+
+
+def _dtype_of(data: object) -> str:
+    dtype = getattr(data, "dtype", "")
+    return _numpy_name(dtype) if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
+
+
+@cache
+def _numpy_name(dtype: np.dtype[Any]) -> str:
+    """numpy works it out in Python each time, which would be a third of making a small case."""
+    return dtype.name
 
 
 def _first(data: object) -> object:
@@ -129,12 +141,12 @@ def _first(data: object) -> object:
 
 def has_float_dtype(data: object) -> bool:
     """Whether `data` says how precise it is. Lists of Python numbers do not, and nor do integers."""
-    return "float" in str(getattr(_first(data), "dtype", ""))
+    return "float" in _dtype_of(_first(data))
 
 
 def integer_dtype(data: object) -> str:
     """The name of the dtype of a tensor or array of whole numbers, or of a list of such. Otherwise ""."""
-    name = str(getattr(_first(data), "dtype", "")).removeprefix("torch.")
+    name = _dtype_of(_first(data))
     return name if name.removeprefix("u") in ("int8", "int16", "int32", "int64") else ""
 
 
@@ -151,6 +163,8 @@ def floats(name: str, data: object, axes: tuple[str, ...], dtype: object) -> tup
 def integers(name: str, data: object) -> Array:
     """A private copy of `data` in int32."""
     array, _ = as_array(name, data)
+    if array.dtype == np.int32:
+        return array.copy()
     fits = np.atleast_1d((array == np.rint(array)) & (np.abs(array.astype(float)) < 2**31))
     if not fits.all():
         position = np.argwhere(~fits)[0].tolist()

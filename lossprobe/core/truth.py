@@ -40,6 +40,11 @@ def as_rows(array: Array) -> Array:
     return np.ascontiguousarray(array).reshape(shape)
 
 
+def row_numbers(rows: Rows, count: int) -> Array:
+    """Of `count` rows in all."""
+    return np.arange(*rows.indices(count)) if isinstance(rows, slice) else rows
+
+
 def rows_per_block(width: int) -> int:
     return max(_BLOCK // max(width, 1), 1)
 

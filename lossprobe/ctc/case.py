@@ -36,7 +36,7 @@ class Case(SequenceCase):
 
     @property
     def memory(self) -> float:
-        """The forms of the gradient with their budgets, and a backend's alpha and beta."""
+        """The gradient, in half precision each of its forms with its budget, and a backend's alpha and beta."""
         frames, batch, _ = self.log_probs.shape
         lattice = frames * batch * (2 * self.targets.shape[1] + 1)
         return 80.0 * self.log_probs.size + 2.0 * self.log_probs.itemsize * lattice

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..core.arrays import HALVES, SPACING, Array, computable, require_memory
 from ..core.compiled import SPLIT_LIMIT, exp, jit, largest, shifted_exp, threaded, total
-from ..core.truth import Truth
+from ..core.truth import Rows, Truth, row_numbers
 from ..core.verdict import Cause
 from ..sequence.budget import FLOOR, gradient_terms, half_log_prob_error, half_occupancy_error, half_term_error
 from ..sequence.exact import TRUE_FORM, ExactLoss, Reading
@@ -77,8 +77,7 @@ def _summarise(start: int, stop: int, values: Array, frames: Array, out: Array) 
 
 @jit
 def _fill_form(
-    start: int,
-    stop: int,
+    numbers: Array,
     values: Array,
     frames: Array,
     true: Array,
@@ -90,19 +89,19 @@ def _fill_form(
     budget: Array,
 ) -> None:
     in_gradient, in_budget, roundings, unit = terms
-    for t in range(start, stop):
-        for n in range(values.shape[1]):
-            row, occupancy, out, allowed = values[t, n], true[t, n], grad[t, n], budget[t, n]
-            scale, offset = factor[n], shift[t, n]
-            if t >= frames[n] or not abs(offset) < np.inf:
-                out[:], allowed[:] = 0.0, scale * FLOOR
-                continue
-            for c in range(len(row)):
-                log_p = max(row[c] - offset, -750.0)
-                p = exp(log_p)
-                out[c] = occupancy[c] + in_gradient * p
-                allowed[c] = scale * (FLOOR - occupancy[c] + in_budget * p) + unit * (roundings + 2 * abs(log_p)) * p
-                allowed[c] += leak[n, c]
+    for index, number in enumerate(numbers):
+        t, n = divmod(number, values.shape[1])
+        row, occupancy, out, allowed, leaked = values[t, n], true[t, n], grad[index], budget[index], leak[n]
+        scale, offset = factor[n], shift[t, n]
+        if t >= frames[n] or not abs(offset) < np.inf:
+            out[:], allowed[:] = 0.0, scale * FLOOR
+            continue
+        for c in range(len(row)):
+            log_p = max(row[c] - offset, -750.0)
+            p = exp(log_p)
+            out[c] = occupancy[c] + in_gradient * p
+            allowed[c] = scale * (FLOOR - occupancy[c] + in_budget * p) + unit * (roundings + 2 * abs(log_p)) * p
+            allowed[c] += leaked[c]
 
 
 @dataclass(frozen=True, eq=False)
@@ -185,12 +184,19 @@ class ExactCtc(ExactLoss):
         factor, leak = gradient_terms(loss_budget, frames)
         roundings = 4.0 + self.case.classes if softmax else 4.0
         terms = float(form == TORCH_FORM), float(softmax), roundings, unit
-        grad, budget = np.empty(true.shape), np.empty(true.shape)
         inputs = values, frames, true, shift, factor, leak[:, None] * self._used, terms
-        threaded(_fill_form, len(values), values.size // 2, *inputs, grad, budget)
+
+        def some(rows: Rows) -> tuple[Array, Array]:
+            numbers = row_numbers(rows, shift.size)
+            grad, budget = np.empty((2, len(numbers), self.case.classes))
+            _fill_form(numbers, *inputs, grad, budget)
+            return grad, budget
+
+        truth = Truth(true.shape, some)
         if self.case.dtype in HALVES:
-            self._allow_for_halves(budget, softmax)
-        return self._cache.setdefault((form, unit, softmax), Truth.of(grad, budget))
+            self._allow_for_halves(truth.whole[1], softmax)
+            truth = Truth.of(*truth.whole)
+        return self._cache.setdefault((form, unit, softmax), truth)
 
     def _allow_for_halves(self, budget: Array, softmax: bool) -> None:
         """With half input, the gradient's two terms may be half, and so may a softmax."""

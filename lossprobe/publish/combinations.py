@@ -8,7 +8,7 @@ from ..checking.record import Record
 from ..core.covering import Combination, combinations_in, levels_of
 from ..core.mixes import Factor, Mix, Mixer
 from ..core.probing import COMBINATIONS
-from ..core.words import counted, joined
+from ..core.words import counted
 
 
 def covered(record: Record) -> dict[str, str]:
@@ -22,15 +22,15 @@ def covered(record: Record) -> dict[str, str]:
     met = set().union(*(_as_run(each, mixer, record) for each in answered))
     counts = [
         f"{sum(len(each) == size for each in met & planned):,} of {sum(len(each) == size for each in planned):,} {noun}"
-        for size, noun in ((2, "pairs of sizes and traits"), (3, "triples of traits"))
+        for size, noun in ((2, "pairs of sizes or traits"), (3, "triples of traits"))
     ]
     levels = set().union(*met)
     traits = [trait.words for factor in mixer.factors for trait in factor.traits if trait in levels]
     sizes = {axis: sorted({each.sizes[axis] for each in answered}) for axis in mixer.sizes}
     return {
-        "combined": joined(counts),
-        "combined sizes": "; ".join(f"{axis} {', '.join(map(str, each))}" for axis, each in sizes.items()),
-        "combined traits": "; ".join(traits),
+        "pairs and triples": ", and ".join(counts),
+        "their sizes": "; ".join(f"{axis} {', '.join(map(str, each))}" for axis, each in sizes.items()),
+        "their traits": "; ".join(traits),
         "largest at once": "; ".join(_frontiers(answered, mixer)),
     }
 

@@ -18,8 +18,8 @@ from .inputs import fit, plain, twin
 
 _LIMITS = {"batch": 2049, "classes": 32769, "frames": 4097, "labels": 2049}
 _MODELS = {
-    "Zipformer, 500 word pieces": {"batch": 1, "classes": 500, "labels": 30, "frames": 120},
-    "Emformer, 4,096 word pieces": {"batch": 1, "classes": 4097, "labels": 14, "frames": 60},
+    "Zipformer, 500 word pieces": {"batch": 1, "classes": 500, "labels": 20, "frames": 100},
+    "Emformer, 4,096 word pieces": {"batch": 1, "classes": 4097, "labels": 10, "frames": 24},
     "characters, 15 s": {"batch": 1, "classes": 29, "labels": 180, "frames": 375},
 }
 _REAL_SIZE = {"batch": 8, "classes": 1025, "labels": 20, "frames": 100}  # over 2**24 values

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..core.arrays import HALVES, Array, computable, frozen, log_softmax, require_memory
 from ..core.compiled import jit, largest, log_add, shifted_exp, threaded, total
-from ..core.truth import Rows, Truth, as_rows, blocks
+from ..core.truth import Rows, Truth, as_rows, blocks, row_numbers
 from ..sequence.budget import FLOOR, gradient_terms, half_log_prob_error, half_occupancy_error, half_term_error
 from ..sequence.exact import TRUE_FORM, ExactLoss, Reading
 from .case import Case
@@ -144,8 +144,7 @@ class ExactRnnt(ExactLoss):
 
     def _samples(self, rows: Rows) -> Array:
         """The sample that each of these nodes belongs to."""
-        numbers = np.arange(*rows.indices(len(self._leaving))) if isinstance(rows, slice) else rows
-        return numbers // (len(self._leaving) // len(self.loss))
+        return row_numbers(rows, len(self._leaving)) // (len(self._leaving) // len(self.loss))
 
     def _answered(self, rows: Rows) -> Array:
         """Which of these nodes are no padding, and in a sample that has an answer."""

@@ -78,12 +78,11 @@ def make(kind: type[SequenceCase], mix: Mix) -> Call:
     times = _label_times(rng, kind, mix, frames, labels, repeated)
     _follow(rng, scores, times, targets, frames * trained, blank)
     if SHARP in mix or SHARP_AND_WRONG in mix:
-        scores *= 12
+        scores = 12 * (scores - scores.max(-1, keepdims=True) if kind.takes_log_probs else scores)
     if SORTED in mix:  # as a data loader pads
         scores[np.arange(scores.shape[1]) >= frames[:, None]] = 0
     if kind.takes_log_probs:
-        scores -= scores.max(-1, keepdims=True)
-        scores -= np.log(np.exp(scores).sum(-1, keepdims=True))
+        scores -= np.log(np.einsum("...c->...", np.exp(scores)))[..., None]
 
     padded = np.pad(targets, ((0, 0), (0, spare)))
     filler = -1 if NEGATIVE_FILLER in mix else 0 if SORTED in mix else rng.integers(0, classes, padded.shape)

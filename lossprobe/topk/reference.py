@@ -1,11 +1,13 @@
 """The exact top-k softmax in float64, and its rounding budget."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
-from ..core.arrays import HALVES, Array, own_roundoff, require_memory, roundoff, storage_error
+from ..core.arrays import HALVES, Array, computable, own_roundoff, require_memory, roundoff, storage_error
+from ..core.compiled import jit, largest, shifted_exp, threaded, total
 from ..core.judge import Comparison, Exact, Terms
 from ..core.measure import Part, Spacing, measure
 from ..core.result import Result
@@ -26,7 +28,17 @@ class ExactRouting(Exact):
 
     case: Case = field(repr=False)
     ids: Array
-    probs: Array = field(repr=False)
+    _rows: Array = field(repr=False)  # [2, rows, 1]: the largest logit, and ln Σ exp(logit - largest)
+
+    @cached_property
+    def probs(self) -> Array:
+        return scores(self.case.gating.astype(np.float64), self.case.scoring)
+
+    def _probs_at(self, ids: Array) -> Array:
+        if self.case.scoring != "softmax":
+            return _pick(self.probs, ids)
+        with np.errstate(all="ignore"):
+            return np.exp(_pick(self.case.gating, ids) - self._rows[0] - self._rows[1])
 
     @property
     def weights(self) -> Array:
@@ -60,11 +72,11 @@ class ExactRouting(Exact):
         rounded, h·p·(d + |ln p| + 2), and so are the sum's terms, the sum and its logarithm, h·p·(H + 2), where H is
         the row's entropy.
         """
-        gating, dtype, p = self.case.gating, self.case.dtype, np.take_along_axis(self.probs, ids, 1)
+        gating, dtype, p = self.case.gating, self.case.dtype, self._probs_at(ids)
         if error := ERRORS.get(self.case.scoring):
-            return p, error(np.take_along_axis(gating, ids, 1).astype(np.float64), p, unit, dtype), np.zeros(p.shape)
-        top = gating.max(1, keepdims=True).astype(np.float64)
-        below = np.where(p > 0, top - np.take_along_axis(gating, ids, 1), 0)
+            return p, error(_pick(gating, ids).astype(np.float64), p, unit, dtype), np.zeros(p.shape)
+        top = self._rows[0]
+        below = np.where(p > 0, top - _pick(gating, ids), 0)
         smallest = 2.0**-1020 if unit < 2.0**-24 else 2.0**-126
         own = np.where(p > 0, unit * p * (16 + 3 * below + gating.shape[1] + 2 * np.abs(top)), 0) + smallest
         if dtype not in HALVES:
@@ -85,16 +97,16 @@ class ExactRouting(Exact):
         weights, given = result.outputs
         valid = count_valid(given, experts)
         ids = np.clip(given, 0, experts - 1).astype(np.int64)
-        best_first = np.argsort(-np.take_along_axis(self.probs, ids, 1), axis=1, kind="stable")
-        weights = np.take_along_axis(weights.astype(np.float64), best_first, 1)
-        ids = np.take_along_axis(ids, best_first, 1)
+        probs = self._probs_at(ids)
+        best_first = np.argsort(-probs, axis=1, kind="stable")
+        weights, ids, probs = (_pick(each, best_first) for each in (weights.astype(np.float64), ids, probs))
 
-        void, invalid = np.isnan(self.probs).any(1, keepdims=True), valid[:, None] < case.k
+        void, invalid = np.isnan(probs[:, :1]), valid[:, None] < case.k
         spacing = Spacing.of(result.dtypes[0], case.dtype)
-        expected, budget = np.nan_to_num(self.at(ids, case.renormalize, unit, result.dtypes[0]))
+        expected, budget = map(_without_nan, self.at(ids, case.renormalize, unit, result.dtypes[0]))
         with np.errstate(all="ignore"):
-            best, slack, _ = np.nan_to_num(self._errors(self.ids, unit))
-        chosen = np.where(invalid, np.nan, np.take_along_axis(self.probs, ids, 1))
+            best, slack = map(_without_nan, self._errors(self.ids, unit)[:2])
+        chosen = np.where(invalid, np.nan, probs)
         # Two experts can swap places if each is off by its own error, or if they round to the same weight.
         rounding = Spacing() if case.dtype in HALVES else spacing._replace(step=2 * spacing.step)
         parts = {
@@ -126,9 +138,38 @@ class ExactRouting(Exact):
         }
 
 
+def _pick(array: Array, columns: Array) -> Array:
+    """`take_along_axis` on the rows of a matrix, in a fraction of its time."""
+    return array.take(columns + np.arange(0, array.size, array.shape[1])[:, None])
+
+
+def _without_nan(array: Array) -> Array:
+    return array if np.isfinite(array).all() else np.nan_to_num(array)
+
+
+@jit
+def _rank(start: int, stop: int, x: Array, ids: Array, out: Array) -> None:
+    """By insertion. A NaN is never chosen before a number."""
+    k, spare = ids.shape[1], np.empty(x.shape[1])
+    for row in range(start, stop):
+        logits, best = x[row], ids[row]
+        for expert in range(len(logits)):
+            place, logit = min(expert, k), logits[expert]
+            while place and logit == logit and not logits[best[place - 1]] >= logit:
+                place -= 1
+                if place + 1 < k:
+                    best[place + 1] = best[place]
+            if place < k:
+                best[place] = expert
+        out[0, row, 0] = top = largest(logits)
+        shifted_exp(logits, top, spare)
+        out[1, row, 0] = math.log(total(spare)) if abs(top) < np.inf else np.nan
+
+
 def reference(case: Case) -> ExactRouting:
     """p = softmax(gating) over the experts, or the case's other scoring, and the ids of each row's k largest."""
     require_memory(case.memory, f"the reference for gating of shape {list(case.gating.shape)}")
-    logits = case.gating.astype(np.float64)
-    ids = np.argsort(-logits, axis=1, kind="stable")[:, : case.k].copy()
-    return ExactRouting(case, ids, scores(logits, case.scoring))
+    rows = len(case.gating)
+    ids, summaries = np.empty((rows, case.k), np.int64), np.empty((2, rows, 1))
+    threaded(_rank, rows, case.gating.size, computable(case.gating), ids, summaries)
+    return ExactRouting(case, ids, summaries)
