@@ -32,6 +32,7 @@ lint:
 
 bench: env
 	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.checks
 	$(BIN)/python -m benchmarks.budget
 	$(BIN)/python -m benchmarks.detection $(ARGS)
 

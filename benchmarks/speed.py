@@ -2,15 +2,18 @@
 
     python -m benchmarks.speed
 
-Both sides get NUMBA_NUM_THREADS threads, and each time is the best of a few calls.
+Both sides get NUMBA_NUM_THREADS threads.
 """
 
+import platform
+import re
 import statistics
 import tempfile
 import time
 import tracemalloc
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -44,8 +47,27 @@ def library_time(cases: list[Any], loss: Callable[..., Any], dtype: torch.dtype,
     return best(lambda: [torch.autograd.grad(loss(*each, blank=0, reduction="sum"), each[0]) for each in inputs], calls)
 
 
-def reference_time(cases: list[Any]) -> float:
-    return best(lambda: [lp.reference(case).grad for case in cases])
+def speed_up(make: Callable[[int], list[Any]], loss: Callable[..., Any], dtype: torch.dtype, calls: int = 7) -> float:
+    """The library's median time over the reference's. Each call has new inputs, so that no cache has seen them."""
+    theirs, ours = [], []
+    for seed in range(calls + 1):  # the first may compile
+        inputs = [[torch.tensor(a) for a in list(case.arguments.values())[:4]] for case in make(seed)]
+        inputs = [[x.to(dtype).requires_grad_(), *rest] for x, *rest in inputs]
+        started = time.perf_counter()
+        for each in inputs:
+            torch.autograd.grad(loss(*each, blank=0, reduction="sum"), each[0])
+        theirs.append(time.perf_counter() - started)
+    for seed in range(calls + 1):  # apart, since torch's threads spin for a while after a call
+        cases, started = make(seed), time.perf_counter()
+        _ = [lp.reference(case).grad for case in cases]
+        ours.append(time.perf_counter() - started)
+    return statistics.median(theirs[1:]) / statistics.median(ours[1:])
+
+
+def processor() -> str:
+    about = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", about.read_text()) if about.exists() else None
+    return named[1] if named else platform.processor()
 
 
 def show(what: str, ratio: float, goal: str, met: bool) -> None:
@@ -56,29 +78,31 @@ def ctc(frames: int, batch: int, classes: int, labels: int, kind: str = "softmax
     return lp.ctc.generate(batch, frames, classes, labels, kind, seed)
 
 
+def seeded(frames: int, batch: int, classes: int, labels: int, kind: str = "softmax") -> Callable[[int], list[Any]]:
+    return lambda seed: [ctc(frames, batch, classes, labels, kind, seed)]
+
+
 def against_libraries() -> None:
     ctc_loss = torch.nn.functional.ctc_loss
     for shape in ((200, 8, 32, 60), (1000, 32, 500, 150), (1500, 16, 32, 400)):
-        cases = [ctc(*shape)]
-        ours = reference_time(cases)
-        for dtype, goal in ((torch.float64, 3), (torch.float32, 1)):
-            ratio = library_time(cases, ctc_loss, dtype) / ours
+        for dtype, goal in ((torch.float64, 10), (torch.float32, 1)):
+            ratio = speed_up(seeded(*shape), ctc_loss, dtype, 5)
             show(f"{dtype} / CTC reference, (T, N, C, L) = {shape}", ratio, f">= {goal}", ratio >= goal)
-    for name, cases in {
-        "peaked (1000, 8, 32, 200)": [ctc(1000, 8, 32, 200, "peaked:20")],
-        "real emissions": lp.ctc.real_emissions(),
-        "(10000, 2, 32, 1000)": [ctc(10_000, 2, 32, 1000)],
-        "(10000, 2, 32, 5)": [ctc(10_000, 2, 32, 5)],
+    for name, make in {
+        "(8, 2, 6, 3)": seeded(8, 2, 6, 3),
+        "peaked (1000, 8, 32, 200)": seeded(1000, 8, 32, 200, "peaked:20"),
+        "real emissions": lambda seed: lp.ctc.real_emissions(),
+        "(10000, 2, 32, 1000)": seeded(10_000, 2, 32, 1000),
+        "(10000, 2, 32, 5)": seeded(10_000, 2, 32, 5),
     }.items():
-        ratio = library_time(cases, ctc_loss, torch.float64, 2) / reference_time(cases)
+        ratio = speed_up(make, ctc_loss, torch.float64, 3)
         show(f"torch.float64 / CTC reference, {name}", ratio, ">= 1", ratio >= 1)
     try:
         from torchaudio.functional import rnnt_loss
     except (ImportError, OSError) as error:
         print(f"RNN-T: not run, since torchaudio does not load: {error}")
         return
-    cases = [lp.rnnt.generate(4, 300, 500, 60)]
-    ratio = library_time(cases, rnnt_loss, torch.float32, 2) / reference_time(cases)
+    ratio = speed_up(lambda seed: [lp.rnnt.generate(4, 300, 500, 60, seed=seed)], rnnt_loss, torch.float32, 2)
     show("torchaudio float32 / RNN-T reference, (N, T, U, V) = (4, 300, 60, 500)", ratio, ">= 3", ratio >= 3)
 
 
@@ -135,7 +159,7 @@ def watching() -> None:
 
 if __name__ == "__main__":
     torch.set_num_threads(threads := numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
-    print(f"torch {torch.__version__}, {threads} threads")
+    print(f"{processor()}, torch {torch.__version__}, {threads} threads")
     against_libraries()
     sweeps()
     watching()

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from ..core.call import Call
 from ..core.case import Case, Hazard
 from ..core.checks import Role
 from ..core.trial import Trial
@@ -14,7 +15,7 @@ from .diagnose import Diagnosis, feature_explanation
 from .experiments import SHRINKING, Experiments, Ledger
 from .explain import Fault, trial_of
 from .outcome import Outcome, walk
-from .shrink import shrink
+from .shrink import shrink, simplify
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +83,10 @@ def minimise(experiments: Experiments, diagnosis: Diagnosis, other_causes: set[C
             summaries[other] = summary
         return bool(summary)
 
-    smallest = shrink(experiments, start, holds)
+    def candidates(trial: Trial) -> Iterator[Call]:
+        return filter(diagnosis.conditions.at_its_boundaries if diagnosis.conditions else None, simplify(trial))
+
+    smallest = shrink(experiments, start, holds, candidates)
     return replace(diagnosis, trial=smallest, summary=summaries[smallest])
 
 

@@ -33,8 +33,11 @@ class Boundary:
 
     @property
     def words(self) -> str:
-        """The sizes at which it fails."""
-        return str(self.rule) if self.rule and not self.trade_off else counted(self.bad, self.axis)
+        """The sizes that the failure needs. Without a rule, only the side of the boundary is known."""
+        if self.trade_off:
+            return f"a large enough input, as of {counted(self.bad, self.axis)}"
+        side = Rule(self.axis, over=self.good) if self.good < self.bad else Rule(self.axis, most=self.bad)
+        return str(self.rule or side)
 
     @property
     def sentences(self) -> str:

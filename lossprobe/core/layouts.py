@@ -19,6 +19,7 @@ class Layout(str, Enum):  # noqa: UP042
     OFFSET = "a view that starts one element into each row of its buffer"
     SHIFTED = "a contiguous view that starts one element into its buffer"
     TRIMMED = "a view that is trimmed on every axis"
+    TRIMMED_TRANSPOSED = "a transposed view of a trimmed buffer"
     TARGETS_SLICED = "targets sliced from a wider buffer"
 
 
@@ -59,6 +60,13 @@ def trimmed(x: Tensor) -> Tensor:
     return buffer[inside]
 
 
+def trimmed_transposed(x: Tensor) -> Tensor:
+    """As `longer[:, :frames].transpose(0, 1)` gives it."""
+    buffer = x.new_ones([x.shape[1], x.shape[0] + 3, *x.shape[2:]])
+    buffer[:, : len(x)] = x.transpose(0, 1)
+    return buffer[:, : len(x)].transpose(0, 1)
+
+
 # layout: (the position of the argument, how it is laid out)
 VIEWS = {
     Layout.TRANSPOSED: (0, transposed),
@@ -67,5 +75,6 @@ VIEWS = {
     Layout.OFFSET: (0, offset),
     Layout.SHIFTED: (0, shifted),
     Layout.TRIMMED: (0, trimmed),
+    Layout.TRIMMED_TRANSPOSED: (0, trimmed_transposed),
     Layout.TARGETS_SLICED: (1, sliced),
 }

@@ -59,24 +59,59 @@ def log_domain(x: Array, states: Array, gamma: Array) -> tuple[float, float]:
 
 
 @jit
-def _advance(old: Array, new: Array, emitted: Array, states: Array, skip: Array, spare: Array) -> None:
-    """One frame. Row 0 holds mantissas in [1, 2) and row 1 exponents, after two columns of zero probability."""
-    old_m, old_e, new_m, new_e, m, e = old[0], old[1], new[0], new[1], spare[0], spare[1]
-    for s in range(len(states)):
-        m[s], e[s] = emitted[0, states[s]], emitted[1, states[s]]
-    for s in range(len(states)):
-        stay, step, jump = old_e[s + 2], old_e[s + 1], old_e[s] + skip[s]
+def _band(t: int, frames: int, size: int) -> tuple[int, int]:
+    """The states that a path can have reached by frame t, and from which it can still reach the end."""
+    return max(size - 2 * (frames - t), 0), min(2 * t + 2, size)
+
+
+@jit
+def _advance(
+    old: Array, new: Array, emitted: Array, states: Array, skip: Array, arriving: Array, band: tuple[int, int]
+) -> None:
+    """One frame. Row 0 holds mantissas in [1, 2) and row 1 exponents, with two columns of zero probability on each side.
+
+    `arriving` is left with the mass that reaches each state of the band, before that state emits.
+    """
+    low, one, two = np.uint64(band[0]), np.uint64(1), np.uint64(2)  # a signed index would keep the loops from vectorising
+    count = np.uint64(band[1] - band[0])
+    for i in range(count):
+        s = low + i
+        stay, step, jump = old[1, s + two], old[1, s + one], old[1, s] + skip[s]
         top = max(stay, step, jump)
-        mass = old_m[s + 2] * power_of_two(stay - top) + old_m[s + 1] * power_of_two(step - top)
-        m[s] *= mass + old_m[s] * power_of_two(jump - top)
-        e[s] += top
-    for s in range(len(states)):
-        bits = np.float64(m[s]).view(np.int64)
+        mass = old[0, s + two] * power_of_two(stay - top) + old[0, s + one] * power_of_two(step - top)
+        arriving[0, i], arriving[1, i] = mass + old[0, s] * power_of_two(jump - top), top
+    for i in range(count):
+        s = low + i
+        new[0, s + two], new[1, s + two] = emitted[0, states[s]], emitted[1, states[s]]
+    for i in range(count):
+        s = low + i + two
+        bits = np.float64(new[0, s] * arriving[0, i]).view(np.int64)
         carry = np.int64(bits >> 52 | 0x433 << 52).view(np.float64) - (2.0**52 + 1023)
-        new_m[s + 2] = np.int64(bits & (1 << 52) - 1 | 0x3FF << 52).view(np.float64)
-        new_e[s + 2] = max(e[s] + carry, _ZERO)
-    new_m[0] = new_m[1] = 1.0
-    new_e[0] = new_e[1] = _ZERO
+        new[0, s] = np.int64(bits & (1 << 52) - 1 | 0x3FF << 52).view(np.float64)
+        new[1, s] = max(new[1, s] + arriving[1, i] + carry, _ZERO)
+    for column in (0, 1, band[1] + 2, band[1] + 3):
+        new[0, column], new[1, column] = 1.0, _ZERO
+
+
+def _posteriors(
+    alpha: Array, beta: Array, arriving: Array, band: tuple[int, int], likelihood: tuple[float, float], out: Array
+) -> float:
+    """Of the band's states at one frame, in beta's reversed order. Returns the larger mean of |log alpha| and |log beta|.
+
+    log2(m) is within 0.09 of m - 1, which is close enough for a budget.
+    """
+    first, last = np.uint64(band[0] + 2), np.uint64(alpha.shape[1] - 3 - band[0])
+    inverse, exponent, forward, backward = 1 / likelihood[0], likelihood[1], 0.0, 0.0
+    for i in range(np.uint64(band[1] - band[0])):
+        m, e = alpha[0, last - i], alpha[1, last - i]
+        power = e + arriving[1, i] - exponent
+        out[i] = posterior = m * arriving[0, i] * inverse * power_of_two(power if power > -1000 else _ZERO)
+        forward += posterior * abs(e + m - 1)
+        backward += posterior * abs(beta[1, first + i] + beta[0, first + i] - 1)
+    return max(forward, backward) * LN2
+
+
+posteriors = jit(_posteriors, ("reassoc",))  # the exponents are whole numbers, so any order adds them exactly
 
 
 @jit
@@ -97,6 +132,15 @@ def _copy(source: Array, target: Array) -> None:
 
 
 @jit
+def _fill_block(start: Array, alpha: Array, first: int, emitted: Array, states: Array, skip: Array, spare: Array) -> None:
+    """Alpha for one block of frames, from its value before the `first` of them."""
+    _copy(start, alpha[0])
+    for i in range(min(len(alpha) - 1, len(emitted) - first)):
+        band = _band(first + i, len(emitted), len(states))
+        _advance(alpha[i], alpha[i + 1], emitted[first + i], states, skip, spare, band)
+
+
+@jit
 def wide_range(x: Array, states: Array, gamma: Array) -> tuple[float, float]:
     """The linear domain, with an exponent of its own for every state, so that nothing can underflow.
 
@@ -104,6 +148,8 @@ def wide_range(x: Array, states: Array, gamma: Array) -> tuple[float, float]:
     block of frames and recomputed on the way back, so memory grows with the square root of T.
     """
     frames, size = len(x), len(states)
+    if size // 2 > frames:
+        return np.inf, 0.0
     emitted = np.empty((frames, 2, x.shape[1]))
     for t in range(frames):
         for c in range(x.shape[1]):
@@ -111,17 +157,15 @@ def wide_range(x: Array, states: Array, gamma: Array) -> tuple[float, float]:
             emitted[t, 0, c], emitted[t, 1, c] = (m, e) if x[t, c] > -np.inf else (1.0, _ZERO)
     block = min(frames, max(int(math.sqrt(frames)), 2**15 // size))
     blocks = (frames + block - 1) // block
-    starts, alpha = np.empty((blocks, 2, size + 2)), np.empty((block + 1, 2, size + 2))
-    beta, spare, share = np.empty((2, 2, size + 2)), np.empty((2, size)), np.empty(size)
+    starts, alpha = np.empty((blocks, 2, size + 4)), np.empty((block + 1, 2, size + 4))
+    beta, arriving, shares = np.empty((2, 2, size + 4)), np.empty((2, size)), np.empty(size)
     reverse = states[::-1].copy()
     skip, reverse_skip = _begin(states, starts[0]), _begin(reverse, beta[frames % 2])
     for b in range(blocks):
-        _copy(starts[b], alpha[0])
-        for i in range(min(block, frames - b * block)):
-            _advance(alpha[i], alpha[i + 1], emitted[b * block + i], states, skip, spare)
+        _fill_block(starts[b], alpha, b * block, emitted, states, skip, arriving)
         if b + 1 < blocks:
             _copy(alpha[block], starts[b + 1])
-    last = alpha[frames - (blocks - 1) * block]
+    last = alpha[frames - (blocks - 1) * block, :, :-2]
     exponent = max(last[1, -1], last[1, -2])
     if exponent < _ZERO / 2:
         return np.inf, 0.0
@@ -129,23 +173,15 @@ def wide_range(x: Array, states: Array, gamma: Array) -> tuple[float, float]:
     magnitude = 0.0
     for b in range(blocks - 1, -1, -1):
         if b + 1 < blocks:
-            _copy(starts[b], alpha[0])
-            for i in range(block):
-                _advance(alpha[i], alpha[i + 1], emitted[b * block + i], states, skip, spare)
+            _fill_block(starts[b], alpha, b * block, emitted, states, skip, arriving)
         for t in range(min(frames, (b + 1) * block) - 1, b * block - 1, -1):
-            _advance(beta[(t + 1) % 2], beta[t % 2], emitted[t], reverse, reverse_skip, spare)
-            ahead, behind, forward, backward = alpha[t - b * block + 1], beta[t % 2], 0.0, 0.0
-            for s in range(size):
-                share[s] = ahead[1, s + 2] + behind[1, size + 1 - s] - exponent
-            for s in range(size):
-                c = states[s]
-                power = share[s] - emitted[t, 1, c]
-                if power > -1000 and share[s] > _ZERO / 2:
-                    a, z = ahead[0, s + 2], behind[0, size + 1 - s]
-                    posterior = a * z / (mantissa * emitted[t, 0, c]) * power_of_two(power)
-                    gamma[t, c] += posterior
-                    if power > -30:  # log2(m) is within 0.09 of m - 1, which is close enough for a budget
-                        forward += posterior * abs(ahead[1, s + 2] + a - 1)
-                        backward += posterior * abs(behind[1, size + 1 - s] + z - 1)
-            magnitude = max(magnitude, forward * LN2, backward * LN2)
+            band = _band(frames - 1 - t, frames, size)
+            _advance(beta[(t + 1) % 2], beta[t % 2], emitted[t], reverse, reverse_skip, arriving, band)
+            mean = posteriors(alpha[t - b * block + 1], beta[t % 2], arriving, band, (mantissa, exponent), shares)
+            magnitude, on_blanks = max(magnitude, mean), 0.0
+            for s in range(band[0] + band[0] % 2, band[1], 2):
+                on_blanks += shares[np.uint64(s - band[0])]
+            gamma[t, reverse[0]] += on_blanks
+            for s in range(band[0] | 1, band[1], 2):
+                gamma[t, reverse[np.uint64(s)]] += shares[np.uint64(s - band[0])]
     return -(math.log(mantissa) + exponent * LN2), magnitude

@@ -142,6 +142,7 @@ def main(channel_fd: str, lifeline: str) -> None:
     _die_with_parent(int(lifeline))
     signal.signal(signal.SIGINT, signal.default_int_handler)  # even if the parent ignores it
     os.set_inheritable(int(channel_fd), False)
+    sys.dont_write_bytecode = True  # Python would take it for that of an edit of the same length in the same second
     channel, speaking, preload = socket.socket(fileno=int(channel_fd)), threading.Lock(), Preload()
     kernels: dict[str, Kernel] = {}
     verbs: dict[str, Kernel] = {

@@ -45,7 +45,7 @@ FEW_FRAMES = _odd_sample("fewer frames than labels", Cause.SHORT_INPUT, lambda c
 OFF_CENTRE = Trait("speech that starts late or ends early")
 UNTRAINED = Trait("the high loss of an untrained model")
 SHARP = Trait("scores of large magnitude", Cause.RANGE, _if(lambda case: np.abs(case.scores[case.live]) > 30))
-SHARP_AND_WRONG = Trait("large scores that miss the target", Cause.RANGE, rare=True, milder=UNTRAINED)
+SHARP_AND_WRONG = Trait("large scores with a few confident mistakes", Cause.RANGE, rare=True, milder=SHARP)
 
 
 def factors(too_short: Trait) -> tuple[Factor, ...]:
@@ -73,10 +73,10 @@ def make(kind: type[SequenceCase], mix: Mix) -> Call:
     columns = [mix.sizes["labels"] + 1 + spare] if kind.has_columns else []
     scores = noise(rng, (batch, mix.sizes["frames"] + spare, *columns, classes))
     trained = np.ones(batch, bool)
-    if UNTRAINED in mix or SHARP_AND_WRONG in mix:
+    if UNTRAINED in mix:
         trained[::-2] = False
     times = _label_times(rng, kind, mix, frames, labels, repeated)
-    _follow(rng, scores, times, targets, frames * trained, blank)
+    _follow(rng, scores, times, targets, frames * trained, blank, rivalry=3 if SHARP_AND_WRONG in mix else 1)
     if SHARP in mix or SHARP_AND_WRONG in mix:
         scores = 12 * (scores - scores.max(-1, keepdims=True) if kind.takes_log_probs else scores)
     if SORTED in mix:  # as a data loader pads
@@ -162,10 +162,11 @@ def _label_times(
     return np.where(positions < labels[:, None], times.astype(int), frames[:, None])
 
 
-def _follow(rng: np.random.Generator, scores: Array, times: Array, targets: Array, frames: Array, blank: int) -> None:
+def _follow(rng: np.random.Generator, scores: Array, times: Array, targets: Array, frames: Array, blank: int, rivalry: float) -> None:
     """Raise the scores along each sample's alignment, in place.
 
-    A perfect fit has no gradient. So at the last label, the last frame and a few other steps, a rival is as high.
+    A perfect fit has no gradient. So at the last label, the last frame and a few other steps, a rival is raised
+    `rivalry` times as high.
     """
     has_columns, classes, spoken = scores.ndim == 4, scores.shape[-1], times < frames[:, None]
     sample, position = np.nonzero(spoken)
@@ -184,4 +185,4 @@ def _follow(rng: np.random.Generator, scores: Array, times: Array, targets: Arra
     rivals = (chosen + rng.integers(1, classes, len(chosen))) % classes
 
     scores[(*where, chosen)] = peak = 1.5 + np.log(steps * classes)
-    scores[(*(axis[doubtful] for axis in where), rivals[doubtful])] = peak
+    scores[(*(axis[doubtful] for axis in where), rivals[doubtful])] = rivalry * peak

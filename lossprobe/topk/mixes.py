@@ -13,7 +13,7 @@ from ..core.mixes import Factor, Mix, Mixer, Trait, views
 from ..core.verdict import Cause
 from .case import Case
 
-LAYOUTS = Layout.TRANSPOSED, Layout.SLICED, Layout.OFFSET, Layout.SHIFTED, Layout.TRIMMED
+LAYOUTS = Layout.TRANSPOSED, Layout.SLICED, Layout.OFFSET, Layout.SHIFTED, Layout.TRIMMED, Layout.TRIMMED_TRANSPOSED
 _LANES = 32, 4, 64, 8, 16, 128, 256  # the strides at which a thread may walk over the experts
 
 
