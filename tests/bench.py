@@ -85,6 +85,8 @@ def all_probes(op, seed=0):
 def small_probes(op):
     """All but the sizes, the models' shapes and the other large ones."""
     unsized = [each for each in all_probes(op) if not each.axis and each.group != "model shapes"]
+    work = operation(op).checks.work
+    unsized = [each for each in unsized if not each.mix or work(each.mix.sizes) <= 2_000]
     return [each for each in unsized if each.make().case.values.size <= 20_000]
 
 

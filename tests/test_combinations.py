@@ -12,7 +12,6 @@ import torch
 import lossprobe as lp
 from benchmarks.zoo.entry import attach, inside
 from lossprobe.checking.rules import fit_rule
-from lossprobe.core.case import reaches
 from lossprobe.core.covering import combinations_in, covering_of, levels_of
 from lossprobe.core.layouts import VIEWS, Layout
 from lossprobe.core.mixes import Mix
@@ -40,12 +39,12 @@ def test_every_pair_that_can_be_made_and_every_triple_of_traits_is_in_the_design
     met = set().union(*(combinations_in(levels_of(row, mixer)) for row in rows))
     shapes = [dict(zip(mixer.sizes, sizes)) for sizes in itertools.product(*mixer.sizes.values())]
     shapes = [each for each in shapes if checks.fit(each) == each and checks.work(each) <= mixer.most_work]
-    usual = [[factor, *(each for each in factor.traits if not each.rare)] for factor in mixer.factors]
-    traits = [each for factor in mixer.factors for each in factor.traits if not each.rare]
+    usual = [[factor, *(each for each in factor.traits if not each.rare)] for factor in mixer.crossed]
+    traits = [each for factor in mixer.crossed for each in factor.traits if not each.rare]
     for shape in shapes:
         assert combinations_in(list(shape.items())) <= met
-        possible = [trait for trait in traits if reaches(shape, trait.needs)]
-        assert set(map(frozenset, itertools.product(shape.items(), [*possible, *mixer.factors]))) <= met
+        possible = [trait for trait in traits if trait.fits(shape)]
+        assert set(map(frozenset, itertools.product(shape.items(), [*possible, *mixer.crossed]))) <= met
     for three in itertools.combinations(usual, 3):
         assert set(map(frozenset, itertools.product(*three))) <= met
     assert len(rows) < 200
@@ -62,7 +61,7 @@ def test_a_mix_has_its_sizes_and_traits_and_is_no_hazard(op, seed):
 
 
 def test_a_pattern_reaches_every_position():
-    (clustered,) = [each for each in operation("topk").checks.mixer.factors[-1].traits if "side" in each.words]
+    (clustered,) = [each for each in operation("topk").checks.mixer.crossed[-1].traits if "side" in each.words]
     case = operation("topk").checks.mixer.make(Mix({"rows": 64, "k": 4, "experts": 64}, (clustered,))).case
     winners = np.sort(lp.reference(case).ids)
     assert set(winners.ravel()) == set(range(64)) and np.median(np.ptp(winners, axis=1)) <= 4
@@ -100,9 +99,11 @@ def waves_keep_their_padding(grad, targets, frames, labels):  # planted
 def test_two_sizes(tmp_path):
     kernel = partial(with_gradient_changed, late_labels_get_none)
     report, finding = the_fault("ctc", kernel, lambda sizes: sizes["labels"] == 260 and sizes["frames"] < 300)
-    assert bench.first_sentence(report) == "FAILED: The gradient is wrong only with over 256 classes and over 256 labels"
+    assert (
+        bench.first_sentence(report) == "FAILED: The gradient is wrong only with over 256 classes and over 256 labels"
+    )
     assert finding.cause == "size-threshold"
-    with pytest.raises(AssertionError):
+    with pytest.raises(AssertionError, match="observed"):
         bench.run_script(report, finding, kernel, tmp_path)
     bench.run_script(report, finding, kernels.ctc, tmp_path)
 
@@ -112,7 +113,7 @@ def test_a_size_and_a_feature(tmp_path):
     report, finding = the_fault("ctc", kernel, lambda sizes: sizes["batch"] == 37 and sizes["frames"] < 100)
     assert finding.summary.startswith("The gradient is wrong only with over 32 samples and samples of unequal length.")
     assert finding.cause == "padding" and finding.case.batch_size == 33
-    with pytest.raises(AssertionError):
+    with pytest.raises(AssertionError, match="observed"):
         bench.run_script(report, finding, kernel, tmp_path)
     bench.run_script(report, finding, kernels.ctc, tmp_path)
 
@@ -210,3 +211,57 @@ def test_an_experiment_is_made_once():
     calls = []
     experiments = bench.ledger("topk", lambda *given: calls.append(1) or kernels.topk(*given)).experiments("float32", 9)
     assert all(experiments.run(experiments.plain(seed=seed)).right for seed in (0, 1, 0, 1)) and len(calls) == 2
+
+
+def shared_workspace():
+    kept = {}
+
+    def planted(x, *rest):
+        loss = with_gradient_changed(lambda grad, *_: kept.update({x.shape: grad}) or grad, x, *rest)
+        return attach(x, loss.detach(), lambda upstream: kept[x.shape] * upstream[:, None])
+
+    return planted
+
+
+def stale_padding():
+    kept = {}
+
+    def planted(grad, targets, frames, labels):
+        live = inside(frames, len(grad)).T[..., None]
+        kept[grad.shape] = torch.where(live, grad, kept.get(grad.shape, grad))
+        return kept[grad.shape]
+
+    return partial(with_gradient_changed, planted)
+
+
+def other_path_in_validation():
+    return lambda x, *rest: kernels.ctc(x, *rest) * (1 if x.requires_grad else 2)  # planted
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (shared_workspace, "between the forward and the backward pass"),
+        (stale_padding, ""),
+        (other_path_in_validation, "only with an input that needs no gradient"),
+    ],
+)
+def test_what_a_training_loop_does_around_a_call(make, words, tmp_path):
+    report = bench.check("ctc", make(), bench.probes_of("ctc", "in a training loop"))
+    assert not report.ok and words in report.findings[0].summary
+    if words:
+        with pytest.raises(AssertionError, match="observed"):
+            bench.run_script(report, report.findings[0], make(), tmp_path)
+    bench.run_script(report, report.findings[0], kernels.ctc, tmp_path)
+
+
+def test_a_placeholder_for_an_unwanted_gradient_and_a_reused_output_are_no_faults():
+    buffers = {}
+
+    def honest(x, *rest):
+        leaf = x.detach().requires_grad_()
+        loss = kernels.ctc(leaf, *rest)
+        grad = torch.autograd.grad(loss.sum(), leaf)[0] if x.requires_grad else torch.zeros(0)
+        return buffers.setdefault(loss.shape, torch.empty(loss.shape)).copy_(loss.detach()), grad
+
+    assert bench.check("ctc", honest, bench.probes_of("ctc", "in a training loop")).headline.startswith("OK")

@@ -97,7 +97,10 @@ def test_restarts_import_a_framework_once_and_again_when_it_has_changed(framewor
 
 @pytest.mark.parametrize(
     "unsafe",
-    ["import threading; threading.Thread(target=threading.Event().wait, daemon=True).start()", "held = open('/dev/zero')"],
+    [
+        "import threading; threading.Thread(target=threading.Event().wait, daemon=True).start()",
+        "held = open('/dev/zero')",
+    ],
 )
 def test_a_process_with_a_thread_or_a_device_is_not_forked(unsafe, framework, light, tmp_path):
     framework.write_text(framework.read_text() + unsafe)

@@ -15,6 +15,7 @@ from ..core.operation import Operation
 from ..core.result import Result, Status
 from ..core.signature import Signature
 from ..core.trial import Trial
+from ..core.usage import Usage
 from ..core.verdict import Obstacle
 from ..running.copies import Copies
 from ..running.invoke import Request
@@ -108,6 +109,7 @@ class Subject:
             return Trial.not_run(call, Obstacle.UNAVAILABLE, self.problem)
         if call.label is not None and not runner.isolated:
             return Trial.not_run(call, Obstacle.SKIPPED, "invalid labels never run in the caller's own process")
+        judged: Result | None = None
         for repeat in range(call.repeats):
             request = self._request(call, repeat if call.repeats > 1 else call.dirt, profile)
             result = self._send(runner, request, timeout or self.timeout)
@@ -117,7 +119,9 @@ class Subject:
                     result = replace(again, earlier=result)
                 elif result.status is not Status.DIED:  # a timeout or SIGKILL must not stand in for a real crash
                     result = again
-            trial = self._judge(call, result, exact, terms)
+            if judged and _is_same(result, judged):
+                continue
+            trial, judged = self._judge(call, result, exact, terms), result
             if trial.failed or not trial.parts or result.earlier:
                 break
             exact = trial.exact
@@ -136,13 +140,14 @@ class Subject:
         if call.label is not None:
             arguments[case.label_field] = labels = np.array(arguments[case.label_field])
             labels[0, 0] = call.label
+        wanted = call.label is None and call.usage is not Usage.NO_GRADIENT  # after a bad label, backward does harm
         return Request(
             arguments,
             self.variants(case),
             self.dtypes(case),
             self.signature,
             self.device,
-            gradient=self.op.differentiable and call.label is None,  # to accept the label is the fault; backward harms
+            gradient=self.op.differentiable and wanted,
             layout=call.layout,
             weights=call.weights,
             routes=dict(self.op.routes),
@@ -150,6 +155,8 @@ class Subject:
             warmup=self.warmup,
             dirt=None if dirt is None else DIRT[dirt % len(DIRT)],
             copies=copies_of(call) if call.copies > 1 else None,
+            usage=call.usage,
+            batch_axes=copies_of(call).input_axes,
         )
 
     def _send(self, runner: Runner, request: Request, timeout: float) -> Result:
@@ -200,6 +207,13 @@ class Subject:
         should_have_shown = result.status is Status.ANSWERED and call.label is None
         predicted = rule and not result.fatal
         return f"the {wanted} kernel was not seen: {reason}" if should_have_shown or predicted else ""
+
+
+def _is_same(result: Result, other: Result) -> bool:
+    """Whether a repeat has nothing new to judge."""
+    if result.earlier or result.mutated or (result.route, result.dtypes) != (other.route, other.dtypes):
+        return False
+    return all(map(np.array_equal, result.outputs, other.outputs))
 
 
 def copies_of(call: Call) -> Copies:

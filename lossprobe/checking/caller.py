@@ -15,6 +15,7 @@ from ..core.domain import Domain, Outside
 from ..core.judge import Exact, Terms
 from ..core.result import Status
 from ..core.trial import Trial
+from ..core.usage import Usage
 from ..core.verdict import Cause, Obstacle, Symptom
 from .pace import Pace
 
@@ -127,7 +128,7 @@ class Caller:
 
     def _with_missing_gradient(self, trial: Trial) -> Trial:
         """A kernel that has given a gradient before, and gives none now, is judged on a gradient of zeros."""
-        if not (self.has_gradient and trial.forward_only):
+        if not (self.has_gradient and trial.forward_only) or trial.call.usage is Usage.NO_GRADIENT:
             return trial
         result, zeros = trial.result, np.zeros(trial.call.case.values.shape, np.float32)
         return trial.with_result(replace(result, outputs=(*result.outputs, zeros), dtypes=(*result.dtypes, "float32")))

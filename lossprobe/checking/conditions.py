@@ -1,6 +1,6 @@
 """All that a failure needs: which sizes, and which traits. Each is shown by an input that lacks only that one."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ..core.call import Call
 from ..core.case import Sizes
@@ -13,6 +13,8 @@ from .experiments import Experiments
 from .family import Family
 from .sizes import Boundary, find_boundaries
 
+_LARGE = 32  # a fault that needs less may only need something to get wrong
+
 
 @dataclass(frozen=True, eq=False)
 class Conditions:
@@ -21,6 +23,12 @@ class Conditions:
     trial: Trial
     boundaries: tuple[Boundary, ...]
     traits: dict[Trait, str]  # each with what the kernel is right on in its place
+    settings: dict[str, str]  # the plain ones that it needs, likewise
+    large: dict[str, int]  # axes that it needs to be large, with no sharp boundary, and a size that is spared
+
+    @property
+    def needs_a_size(self) -> bool:
+        return bool(self.boundaries or self.large)
 
     @property
     def cause(self) -> Cause:
@@ -31,26 +39,32 @@ class Conditions:
     @property
     def sentences(self) -> str:
         """The conditions, then the evidence for each."""
-        failure = self.trial.failure
-        if len(self.boundaries) == 1 and not self.traits:
-            return self.boundaries[0].sentences
-        needed = [*(each.words for each in self.boundaries), *(trait.words for trait in self.traits)]
-        spared = [f"at {counted(each.good, each.axis)}" for each in self.boundaries]
-        spared += [f"with {absent}" for absent in self.traits.values()]
-        at = f" at {joined(counted(each.bad, each.axis) for each in self.boundaries)}" if self.boundaries else " then"
-        evidence = f"It fails{at}, and not {', nor '.join(spared)}."
-        return " ".join([f"{failure.complaint} only with {joined(needed)}.", evidence, *self._remarks])
-
-    @property
-    def _remarks(self) -> list[str]:
-        return [each.trade_off for each in self.boundaries if each.trade_off]
+        failure, sizes = self.trial.failure, self.trial.call.case.sizes
+        others = {trait.words: absent for trait, absent in self.traits.items()} | self.settings
+        if len(self.boundaries) == 1 and not others:
+            also = [f"It also needs more than {counted(size, axis)}." for axis, size in self.large.items()]
+            return " ".join([self.boundaries[0].sentences, *also])
+        needed = [*(each.words for each in self.boundaries), *(f"a large enough {_noun(axis)}" for axis in self.large)]
+        spared = {each.axis: each.good for each in self.boundaries} | self.large
+        instead = [f"at {counted(size, axis)}" for axis, size in spared.items()]
+        instead += [f"with {absent}" for absent in others.values()]
+        at = f"at {joined(counted(sizes[axis], axis) for axis in spared)}" if spared else "then"
+        said = [f"{failure.complaint} only with {joined([*needed, *others])}."]
+        said.append(f"It fails {at}, and not {', nor '.join(instead)}.")
+        return " ".join([*said, *(each.trade_off for each in self.boundaries if each.trade_off)])
 
     def at_its_boundaries(self, call: Call) -> bool:
-        return all(call.case.sizes[each.axis] == each.bad for each in self.boundaries)
+        """Whether its sentences hold for this call too."""
+        axes = [*(each.axis for each in self.boundaries), *self.large]
+        return all(call.case.sizes[axis] == self.trial.call.case.sizes[axis] for axis in axes)
 
     def sizes_account_for(self, call: Call) -> bool:
         """Whether a like failure on this call is the same fault again, as far as sizes can tell."""
         return self.cause is Cause.SIZE_THRESHOLD and all(each.includes(call) for each in self.boundaries)
+
+
+def _noun(axis: str) -> str:
+    return axis if axis == "batch" or len(axis) == 1 else f"number of {axis}"
 
 
 def of_sizes(experiments: Experiments, failed: Trial) -> Conditions | None:
@@ -59,7 +73,7 @@ def of_sizes(experiments: Experiments, failed: Trial) -> Conditions | None:
     if family.answer(sizes) is not Answer.PERSISTS:
         return None
     boundaries, sizes = find_boundaries(family, sizes)
-    return Conditions(family.telling(sizes), (*boundaries,), {}) if boundaries else None
+    return _conditions(family, sizes, boundaries) if boundaries else None
 
 
 def of_mix(experiments: Experiments, failed: Trial, mix: Mix) -> Conditions | None:
@@ -70,25 +84,61 @@ def of_mix(experiments: Experiments, failed: Trial, mix: Mix) -> Conditions | No
     sizes, _ = family.lowered(sizes)
     family = _with_fewest_traits(family, sizes)
     boundaries, sizes = find_boundaries(family, sizes)
-    assert family.mix and experiments.checks.mixer
-    trial, traits = family.telling(sizes), {}
-    for trait in family.mix.traits:
-        if experiments.answer(trial, family.of(family.mix.without(trait)).telling(sizes)) is Answer.CURED:
-            traits[trait] = experiments.checks.mixer.factor_of(trait).plain
-    return Conditions(trial, (*boundaries,), traits) if trial.failed else None
+    return _conditions(family, sizes, boundaries)
+
+
+def _conditions(family: Family, sizes: Sizes, boundaries: list[Boundary]) -> Conditions | None:
+    trial = family.telling(sizes)
+    if not trial.failed:
+        return None
+    settings = _needed_settings(family, sizes) if boundaries and not trial.result.fatal else {}
+    large = {} if any(each.trade_off for each in boundaries) else _needed_large(family, sizes, boundaries)
+    return Conditions(trial, (*boundaries,), _needed_traits(family, sizes), settings, large)
+
+
+def _cures(other: Trial, family: Family, sizes: Sizes) -> bool:
+    return family.experiments.answer(family.telling(sizes), other) is Answer.CURED
+
+
+def _needed_traits(family: Family, sizes: Sizes) -> dict[Trait, str]:
+    mix, mixer = family.mix, family.experiments.checks.mixer
+    if not (mix and mixer):
+        return {}
+    needed = [each for each in mix.traits if _cures(family.of(mix.without(each)).telling(sizes), family, sizes)]
+    return {trait: mixer.factor_of(trait).plain for trait in needed}
+
+
+def _needed_settings(family: Family, sizes: Sizes) -> dict[str, str]:
+    """A setting's plain value is a condition too, if another cures the failure."""
+    mix, mixer, domain = family.mix or Mix(sizes), family.experiments.checks.mixer, family.experiments.domain
+    if mixer is None or family.of(mix).answer(sizes) is not Answer.PERSISTS:
+        return {}
+    free = [factor for factor in mixer.factors if factor.setting and factor.setting not in domain]
+    others = {factor.plain: factor.traits[0] for factor in free if set(factor.traits).isdisjoint(mix.traits)}
+    return {
+        plain: trait.words
+        for plain, trait in others.items()
+        if _cures(family.of(mixer.having(mix, trait)).telling(sizes), family, sizes)
+    }
+
+
+def _needed_large(family: Family, sizes: Sizes, boundaries: list[Boundary]) -> dict[str, int]:
+    free = [axis for axis in family.floor if axis not in [each.axis for each in boundaries] and sizes[axis] >= _LARGE]
+    lowered = {axis: family.experiments.checks.fit({**sizes, axis: family.floor[axis]}) for axis in free}
+    return {
+        axis: lower[axis]
+        for axis, lower in lowered.items()
+        if 4 * lower[axis] <= sizes[axis] and _cures(family.telling(lower), family, sizes)
+    }
 
 
 def _with_fewest_traits(family: Family, sizes: Sizes) -> Family:
-    """Each trait is taken out if the failure stays, or else replaced by its milder form."""
-    assert family.mix
-    mix, untried = family.mix, list(family.mix.traits)
-    while untried:
-        trait = untried.pop(0)
-        candidates = [mix.without(trait)]
-        if trait.milder and trait.milder not in mix:
-            candidates.append(replace(mix, traits=(*mix.without(trait).traits, trait.milder)))
+    """Each trait is taken out if the failure stays, or else replaced by a milder one."""
+    mix, mixer = family.mix, family.experiments.checks.mixer
+    assert mix and mixer
+    for trait in mix.traits:
+        candidates = [mix.without(trait), *(mixer.having(mix.without(trait), milder) for milder in trait.milder)]
         for candidate in candidates:
-            if (other := family.of(candidate)).answer(sizes) is Answer.PERSISTS:
+            if trait in mix and (other := family.of(candidate)).answer(sizes) is Answer.PERSISTS:
                 family, mix = other, candidate
-                break
     return family

@@ -63,7 +63,7 @@ def diagnose(experiments: Experiments, trial: Trial, mix: Mix | None = None) -> 
 
     mix: what the failing call was made of, if it was made to order.
     """
-    if evident := _evident(trial):
+    if evident := _evident(experiments, trial, mix):
         return evident
     if trial.failure.symptom is Symptom.REFUSAL:
         return Diagnosis(*locate_refusal(experiments, trial), Reach.ANY_INPUT, shrinkable=False)
@@ -106,7 +106,7 @@ def _says_more(conditions: Conditions, found: Diagnosis) -> bool:
         return bool(conditions.boundaries or conditions.traits)
     if found.cause is Cause.BATCH_DEPENDENCE:
         return bool(conditions.boundaries)
-    return bool(conditions.boundaries) and found.cause in [trait.cause for trait in conditions.traits]
+    return conditions.needs_a_size and found.cause in [trait.cause for trait in conditions.traits]
 
 
 def _by_explanations(inquiry: "_Inquiry", trial: Trial, noise: "_Noise", sizes_were_tried: bool) -> Diagnosis:
@@ -147,13 +147,15 @@ def feature_explanation(feature: Feature) -> Explanation:
     return Explanation(feature.cause, comes_and_goes)
 
 
-def _evident(trial: Trial) -> Diagnosis | None:
+def _evident(experiments: Experiments, trial: Trial, mix: Mix | None) -> Diagnosis | None:
     if trial.call.label is not None:  # it is tiny already, and each further try would cost a process
         accepted = trial.failure.symptom is Symptom.ACCEPTED_LABEL
         said = trial.failure.complaint if accepted else f"{trial.failure.complaint} on an invalid label"
         return Diagnosis(Cause.INVALID_LABELS, trial, f"{said}; only a refusal is right.", shrinkable=False)
     if trial.failure.symptom is Symptom.MUTATION:
         said = f"The kernel overwrites its argument {', '.join(trial.result.mutated)}."
+        if mix and (needs := of_mix(experiments, trial, mix)) and (needs.boundaries or needs.traits):
+            return Diagnosis(Cause.MUTATES_INPUT, needs.trial, f"{needs.sentences} {said}", conditions=needs)
         return Diagnosis(Cause.MUTATES_INPUT, trial, said, Reach.ALWAYS)
     return None
 

@@ -25,9 +25,9 @@ class Family:
     @property
     def floor(self) -> Sizes:
         """The smallest sizes that it has."""
-        needs = [trait.needs for trait in self.mix.traits] if self.mix else []
-        smallest = self.experiments.checks.smallest
-        return {axis: max([least, *(each.get(axis, 0) for each in needs)]) for axis, least in smallest.items()}
+        smallest, batch = self.experiments.checks.smallest, self.failed.call.case.batch_name
+        samples = [trait.samples for trait in self.mix.traits] if self.mix else []
+        return {axis: max([least, *samples]) if axis == batch else least for axis, least in smallest.items()}
 
     def of(self, mix: Mix) -> "Family":
         """Of the same failure."""

@@ -109,7 +109,14 @@ def find_boundaries(family: Family, sizes: Sizes) -> tuple[list[Boundary], Sizes
         boundary = _Line(family, sizes, axis).among_round_sizes(anywhere=bool(found or family.mix))
         if boundary:
             found, sizes = [*found, boundary], fit({**sizes, axis: boundary.bad})
-    return found, sizes
+    return [each for each in found if not _follows_from(each, found, sizes, fit)], sizes
+
+
+def _follows_from(boundary: Boundary, found: list[Boundary], sizes: Sizes, fit: Callable[[Sizes], Sizes]) -> bool:
+    """Whether it is spared only where it presses against another axis that has a boundary, as k does on the experts."""
+    beyond = fit({**sizes, boundary.axis: boundary.good + 1})
+    others = [other.axis for other in found if other is not boundary]
+    return boundary.good > boundary.bad and any(beyond[axis] != sizes[axis] for axis in others)
 
 
 def _with_trade_off(family: Family, sizes: Sizes, boundary: Boundary, others: list[str]) -> Boundary:

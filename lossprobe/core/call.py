@@ -7,6 +7,7 @@ import numpy as np
 
 from .case import Case, Hazard
 from .layouts import Layout
+from .usage import Usage
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +21,7 @@ class Call:
     repeats: int = 1  # more than one, each on dirty memory
     dirt: int | None = None  # which kind of dirt a single call gets
     copies: int = 1  # of the whole batch, end to end
+    usage: Usage = Usage.ALONE
 
     @property
     def hazard(self) -> Hazard:
@@ -29,7 +31,7 @@ class Call:
     def fingerprint(self) -> int:
         """Equal for calls that hand a kernel the same things."""
         arrays = map(np.asarray, (self.case.arguments | self.case.variants).values())
-        manner = self.layout, self.weights, self.label, self.copies, *self.case.held.integers.items()
+        manner = self.layout, self.usage, self.weights, self.label, self.copies, *self.case.held.integers.items()
         return hash((*manner, *((array.shape, array.tobytes()) for array in arrays)))
 
     def on(self, case: Case) -> "Call":

@@ -13,6 +13,7 @@ from .domain import Domain
 from .layouts import Layout
 from .mixes import Mix, Mixer
 from .trial import Trial
+from .usage import Usage
 from .verdict import Cause
 
 
@@ -91,6 +92,18 @@ def _contiguous(call: Call) -> Call | None:
 STRIDES = Feature(
     Cause.STRIDES, "input that is not contiguous", "a contiguous copy", _contiguous, unwritten=True, dispensable=True
 )
+
+
+def usage_feature(usage: Usage, cause: Cause, absent: str) -> Feature:
+    """The call is made in this way."""
+
+    def alone(call: Call) -> Call | None:
+        return replace(call, usage=Usage.ALONE) if call.usage is usage else None
+
+    return Feature(cause, usage.value, absent, alone, dispensable=True)
+
+
+AFTER_ANOTHER = usage_feature(Usage.AFTER_ANOTHER, Cause.NON_DETERMINISTIC, Usage.ALONE.value)
 
 
 class Answer(Enum):
@@ -188,8 +201,8 @@ class Checks:
 
     @property
     def all_features(self) -> tuple[Feature, ...]:
-        """With the one that every operation has."""
-        return STRIDES, *self.features
+        """With those that every operation has."""
+        return STRIDES, AFTER_ANOTHER, *self.features
 
     @property
     def refusable(self) -> tuple[Feature, ...]:

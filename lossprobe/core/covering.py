@@ -9,7 +9,7 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 
-from .case import Sizes, reaches
+from .case import Sizes
 from .checks import Checks
 from .mixes import Factor, Mix, Mixer, Trait
 
@@ -20,7 +20,7 @@ _RARE_SHARE = 10  # a rare trait meets only the sizes that take this many times 
 
 def levels_of(mix: Mix, mixer: Mixer) -> list[Level]:
     """One for each axis and each factor."""
-    chosen = [next((trait for trait in factor.traits if trait in mix), factor) for factor in mixer.factors]
+    chosen = [next((trait for trait in factor.traits if trait in mix), factor) for factor in mixer.crossed]
     return [*mix.sizes.items(), *chosen]
 
 
@@ -54,7 +54,7 @@ class _Builder:
     def __init__(self, mixer: Mixer, shapes: list[Sizes], works: list[float]) -> None:
         self.mixer, self.shapes, self.works = mixer, shapes, works
         self.columns: list[list[Level]] = [[(axis, size) for size in sizes] for axis, sizes in mixer.sizes.items()]
-        self.columns += [[factor, *factor.traits] for factor in mixer.factors]
+        self.columns += [[factor, *factor.traits] for factor in mixer.crossed]
         self.allowing: Mapping[Level, int] = {
             level: sum(1 << number for number in range(len(shapes)) if self._allows(number, level))
             for level in itertools.chain(*self.columns)
@@ -67,7 +67,7 @@ class _Builder:
     def _allows(self, number: int, level: Level) -> bool:
         if isinstance(level, Trait):
             affordable = not level.rare or self.works[number] <= self.mixer.most_work / _RARE_SHARE
-            return affordable and reaches(self.shapes[number], level.needs)
+            return affordable and level.fits(self.shapes[number])
         return isinstance(level, Factor) or self.shapes[number][level[0]] == level[1]
 
     def _combinations(self) -> Iterator[Combination]:

@@ -26,17 +26,17 @@ _MODELS = {
     "Conformer, 1,024 word pieces": {"batch": 4, "classes": 1025, "labels": 60, "frames": 400},
     "Mandarin characters": {"batch": 4, "classes": 4233, "labels": 20, "frames": 150},
 }
-_REAL_SIZE = {"batch": 20, "classes": 4233, "labels": 24, "frames": 200}  # over 2**24 values
+_REAL_SIZES = ({"batch": 34, "classes": 1000, "labels": 66, "frames": 520},)  # its last frames lie beyond 2**24 values
 _MIXER = Mixer(
     sizes={
         "batch": (1, 2, 5, 16, 37, 132, 520),
-        "classes": (5, 32, 67, 260, 1024, 1027, 4100),
+        "classes": (5, 32, 67, 260, 1024, 4099),
         "labels": (3, 16, 35, 130, 260, 516, 1027),
         "frames": (12, 64, 150, 291, 560, 1072, 2052),
     },
     factors=factors(INFEASIBLE),
     make=partial(make, Case),
-    most_work=3e6,
+    most_work=4.5e6,
 )
 
 
@@ -46,7 +46,7 @@ def _work(sizes: Sizes) -> float:
 
 
 CHECKS = Checks(
-    probes=lambda seed: sequence_probes(Case.operation, seed, _LIMITS, _MODELS, _REAL_SIZE),
+    probes=lambda seed: sequence_probes(Case.operation, seed, _LIMITS, _MODELS, _REAL_SIZES),
     plain=plain,
     smallest={"batch": 1, "classes": 5, "labels": 3, "frames": 8},
     fit=fit,
@@ -66,5 +66,5 @@ CHECKS = Checks(
         TORCH_FORM: "torch's form: the derivative plus exp(log_probs), which is right only through a log-softmax",
         TRUE_FORM: "the form of the true derivative: minus the posterior occupancy",
     },
-    not_covered=("second derivatives",),
+    not_covered=("second derivatives, and a second backward pass through one graph",),
 )

@@ -68,11 +68,12 @@ def _band(t: int, frames: int, size: int) -> tuple[int, int]:
 def _advance(
     old: Array, new: Array, emitted: Array, states: Array, skip: Array, arriving: Array, band: tuple[int, int]
 ) -> None:
-    """One frame. Row 0 holds mantissas in [1, 2) and row 1 exponents, with two columns of zero probability on each side.
+    """One frame. Row 0 holds mantissas in [1, 2) and row 1 exponents, between two columns of zero on each side.
 
     `arriving` is left with the mass that reaches each state of the band, before that state emits.
     """
-    low, one, two = np.uint64(band[0]), np.uint64(1), np.uint64(2)  # a signed index would keep the loops from vectorising
+    # A signed index would keep the loops from vectorising.
+    low, one, two = np.uint64(band[0]), np.uint64(1), np.uint64(2)
     count = np.uint64(band[1] - band[0])
     for i in range(count):
         s = low + i
@@ -96,9 +97,9 @@ def _advance(
 def _posteriors(
     alpha: Array, beta: Array, arriving: Array, band: tuple[int, int], likelihood: tuple[float, float], out: Array
 ) -> float:
-    """Of the band's states at one frame, in beta's reversed order. Returns the larger mean of |log alpha| and |log beta|.
+    """Of the band's states at one frame, in beta's reversed order.
 
-    log2(m) is within 0.09 of m - 1, which is close enough for a budget.
+    Returns the larger mean of |log alpha| and |log beta|. For a budget, m - 1 will do for log2(m): it is within 0.09.
     """
     first, last = np.uint64(band[0] + 2), np.uint64(alpha.shape[1] - 3 - band[0])
     inverse, exponent, forward, backward = 1 / likelihood[0], likelihood[1], 0.0, 0.0
@@ -132,7 +133,9 @@ def _copy(source: Array, target: Array) -> None:
 
 
 @jit
-def _fill_block(start: Array, alpha: Array, first: int, emitted: Array, states: Array, skip: Array, spare: Array) -> None:
+def _fill_block(
+    start: Array, alpha: Array, first: int, emitted: Array, states: Array, skip: Array, spare: Array
+) -> None:
     """Alpha for one block of frames, from its value before the `first` of them."""
     _copy(start, alpha[0])
     for i in range(min(len(alpha) - 1, len(emitted) - first)):

@@ -142,4 +142,5 @@ def _plain(finding: Finding) -> dict[str, object]:
         "weights": call.weights,
         "label": call.label,
         "repeats": call.repeats,
+        "usage": call.usage.value,
     }

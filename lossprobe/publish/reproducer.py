@@ -16,12 +16,14 @@ from ..core.layouts import VIEWS
 from ..core.privacy import scrub
 from ..core.result import Status
 from ..core.trial import Trial
+from ..core.usage import Usage
 from ..core.verdict import Cause, Output, Symptom, Verdict
 from ..running.outputs import from_dlpack
 from . import html, script_call
 from .source import function_source, kernel_source, literal
 
 _TEMPLATE_LINE = "kernel = None  # TEMPLATE: define or import the kernel here"
+_LONGEST_LITERAL = 4000  # characters
 _KNOWN_DEVICES = "cpu", "cuda", "mps", "xpu"
 
 
@@ -49,6 +51,8 @@ def script(record: Record, finding: Finding, case_file: str) -> Script:
     if trial.result.dlpack:
         definitions.append(function_source(from_dlpack))
     with_graph = op.differentiable and not any(outcome.detached for outcome in walk(record.outcomes))
+    with_graph &= call.usage is not Usage.NO_GRADIENT
+    other = script_call.call_text(subject, call.case, script_call.arguments(subject.signature, trial, other=True))
     mutated = trial.result.mutated[0] if trial.failure.symptom is Symptom.MUTATION else ""
     passed, derive = script_call.arguments(subject.signature, trial), op.require_checks().script
     may_crash = bool(finding._labels) or trial.verdict is Verdict.CRASH
@@ -57,6 +61,8 @@ def script(record: Record, finding: Finding, case_file: str) -> Script:
         definitions=definitions,
         inputs=[*_dirt(call.case, subject.device), *_inputs(subject, call.case, case_file, with_graph)],
         call=script_call.call_text(subject, call.case, passed | ({mutated: "given"} if mutated else {})),
+        before=other if call.usage is Usage.AFTER_ANOTHER else "",
+        between=other if call.usage is Usage.INTERLEAVED else "",
         reading=list(script_call.reading(subject.signature, trial)),
         reshaped=_reshaped(trial),
         many=script_call.repeated("x.detach()", call.case.batch_axis, call.copies) if call.copies > 1 else "",
@@ -115,7 +121,7 @@ def _inputs(subject: Subject, case: Case, case_file: str, with_graph: bool) -> I
         yield function_source(case.operation.require_checks().plain, "inputs")
         yield f"{', '.join(names[name] for name in case.arguments)} = inputs({sizes}, seed={case.plain_seed})"
         yield from (f"{name} = {value!r}" for name, value in case.variants.items())
-    elif case.values.size > LITERAL:
+    elif case.values.size > LITERAL or len(literal(case.values)) > _LONGEST_LITERAL:
         yield f"saved = np.load(os.path.join(os.path.dirname(__file__), {case_file!r}))  # too large to spell out"
         for name, value in given.items():
             yield f"{names[name]} = saved[{name!r}]" if name in case.dtypes else f"{name} = {value!r}"

@@ -16,10 +16,13 @@ def variables(case: Case) -> dict[str, str]:
     return {first: "x"} | {name: name for name in others}
 
 
-def arguments(signature: Signature, trial: Trial) -> dict[str, str]:
-    """The expression for each argument, in the form that the kernel takes."""
+def arguments(signature: Signature, trial: Trial, other: bool = False) -> dict[str, str]:
+    """The expression for each argument, in the form that the kernel takes; or for the `other` batch of its usage."""
     call, (scores, *_) = trial.call, trial.call.case.arguments
     passed = variables(call.case) | {scores: "x.clone()"}
+    if other:
+        passed |= {name: f"{passed[name]}.flip({axis})" for name, axis in copies_of(call).input_axes.items()}
+        passed[scores] += ".flip(-1)"
     if call.copies > 1:
         passed |= {name: repeated(name, axis, call.copies) for name, axis in copies_of(call).input_axes.items()}
         passed[scores] = "many"

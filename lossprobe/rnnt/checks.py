@@ -10,7 +10,7 @@ from ..sequence.advice import advice
 from ..sequence.conform import conform
 from ..sequence.explanations import EXPLANATIONS
 from ..sequence.features import FEATURES, SETTINGS
-from ..sequence.mixes import FEW_FRAMES, factors, make
+from ..sequence.mixes import FAR, FEW_FRAMES, factors, make
 from ..sequence.probes import sequence_probes
 from ..sequence.shrink import PASSES
 from .case import Case
@@ -20,17 +20,20 @@ _LIMITS = {"batch": 2049, "classes": 32769, "frames": 4097, "labels": 2049}
 _MODELS = {
     "Zipformer, 500 word pieces": {"batch": 1, "classes": 500, "labels": 20, "frames": 100},
     "Emformer, 4,096 word pieces": {"batch": 1, "classes": 4097, "labels": 10, "frames": 24},
-    "characters, 15 s": {"batch": 1, "classes": 29, "labels": 180, "frames": 375},
+    "characters, 15 s": {"batch": 1, "classes": 29, "labels": 130, "frames": 375},
 }
-_REAL_SIZE = {"batch": 8, "classes": 1025, "labels": 20, "frames": 100}  # over 2**24 values
+_REAL_SIZES = (
+    {"batch": 10, "classes": 350, "labels": 40, "frames": 130},  # its last sample starts beyond 2**24 values
+    {"batch": 8, "classes": 12, "labels": 66, "frames": 260},
+)
 _MIXER = Mixer(
     sizes={
         "batch": (1, 2, 5, 16, 37, 132),
-        "classes": (5, 32, 67, 260, 1024, 1027, 4100),
+        "classes": (5, 32, 67, 260, 1024, 4099),
         "labels": (2, 16, 35, 130, 260, 1027),
         "frames": (4, 16, 35, 132, 260, 1027),
     },
-    factors=factors(FEW_FRAMES),
+    factors=factors(FEW_FRAMES, FAR),
     make=partial(make, Case),
     most_work=1.3e6,
 )
@@ -42,7 +45,7 @@ def _work(sizes: Sizes) -> float:
 
 
 CHECKS = Checks(
-    probes=lambda seed: sequence_probes(Case.operation, seed, _LIMITS, _MODELS, _REAL_SIZE),
+    probes=lambda seed: sequence_probes(Case.operation, seed, _LIMITS, _MODELS, _REAL_SIZES),
     plain=plain,
     smallest={"batch": 1, "classes": 5, "labels": 3, "frames": 8},
     fit=fit,
@@ -58,5 +61,5 @@ CHECKS = Checks(
     conform=conform,
     model_sizes=("classes",),
     steady=frozenset({Cause.REDUCTION}),
-    not_covered=("gradient clamping and FastEmit",),
+    not_covered=("a second backward pass through one graph", "gradient clamping and FastEmit"),
 )

@@ -15,6 +15,7 @@ from ..core.kernel import Kernel
 from ..core.layouts import VIEWS, Layout
 from ..core.result import Result, Status
 from ..core.signature import Signature, items_of
+from ..core.usage import Usage
 from .copies import Copies
 from .devices import find_torch, selected, settle, synchronize
 from .dirt import dirty
@@ -46,6 +47,17 @@ class Request:
     warmup: int = 0
     dirt: float | None = None  # left in freed memory before the call
     copies: Copies | None = None
+    usage: Usage = Usage.ALONE
+    batch_axes: dict[str, int] = field(default_factory=dict)  # of the inputs that have one
+
+    @property
+    def other(self) -> Request:
+        """For the other batch of a `Usage`."""
+        scores, arguments = next(iter(self.arguments)), dict(self.arguments)
+        for name in arguments.keys() & self.batch_axes.keys():
+            arguments[name] = np.flip(arguments[name], self.batch_axes[name])
+        arguments[scores] = np.flip(arguments[scores], -1)
+        return replace(self, arguments=arguments, usage=Usage.ALONE, profile=False, dirt=None)
 
     @property
     def inputs(self) -> dict[str, Any]:
@@ -75,6 +87,9 @@ def _call(kernel: Kernel, request: Request) -> Result:
     torch, signature = find_torch(), request.signature
     if signature.steps and not torch:
         raise ImportError("this signature needs torch in the kernel's environment")
+    if request.usage is Usage.AFTER_ANOTHER:
+        with contextlib.suppress(Exception):  # it may refuse that one, as for its order
+            _call(kernel, request.other)
     for _ in range(request.warmup + 1):
         with contextlib.ExitStack() as stack:
             if torch:
@@ -84,7 +99,6 @@ def _call(kernel: Kernel, request: Request) -> Result:
             inputs, leaf = _fresh_inputs(torch, request)
             passed = _as_passed(request, inputs) if torch else inputs
             before = _contents(request, passed)
-            keywords = {**request.options, **{signature.keyword(name): passed[name] for name in request.variants}}
             if request.dirt is not None:
                 name, scores = next(iter(request.arguments.items()))
                 dirty(torch, request.device, scores, request.dtypes[name], request.dirt)
@@ -92,8 +106,12 @@ def _call(kernel: Kernel, request: Request) -> Result:
             with watching as profiler:
                 synchronize(request.device)
                 started = time.perf_counter()
-                everything = signature.call(kernel, passed, keywords)
+                everything = _forward(kernel, request, passed)
                 returned = listed(torch, signature.picked(everything))
+                if request.usage is Usage.NO_GRADIENT:  # what it hands back for a gradient may be a placeholder
+                    returned = returned[:1]
+                if request.usage is Usage.INTERLEAVED and torch:
+                    returned = _across_another_forward(torch, kernel, request.other, returned)
                 outputs, weights = _differentiate(returned, leaf, request.weights)
                 synchronize(request.device)
                 seconds = time.perf_counter() - started
@@ -109,7 +127,7 @@ def _call(kernel: Kernel, request: Request) -> Result:
         route=route,
         hidden=route != in_graph,
         seconds=seconds,
-        detached=not request.gradient,
+        detached=not request.gradient and request.usage is not Usage.NO_GRADIENT,
     )
     try:
         if any(map(needs_dlpack, outputs)):
@@ -119,6 +137,21 @@ def _call(kernel: Kernel, request: Request) -> Result:
         return _with_outputs(result, outputs, request.copies)
     except (TypeError, ValueError) as error:
         return Result(Status.UNREADABLE, f"it did not return tensors or arrays: {error}", items=result.items)
+
+
+def _forward(kernel: Kernel, request: Request, passed: dict[str, Any]) -> Any:
+    variants = {request.signature.keyword(name): passed[name] for name in request.variants}
+    return request.signature.call(kernel, passed, {**request.options, **variants})
+
+
+def _across_another_forward(torch: ModuleType, kernel: Kernel, other: Request, returned: list[Any]) -> list[Any]:
+    """Only a backward pass that is still to come has to survive it. An output may live in a buffer that is reused."""
+    if len(returned) > 1 or not getattr(returned[0], "requires_grad", False):
+        return returned
+    loss = returned[0].clone()
+    with contextlib.suppress(Exception):
+        _forward(kernel, other, _as_passed(other, _fresh_inputs(torch, other)[0]))
+    return [loss]
 
 
 def _restored(signature: Signature, outputs: list[Any], inputs: dict[str, Any]) -> list[Any]:

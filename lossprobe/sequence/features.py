@@ -6,8 +6,9 @@ import numpy as np
 
 from ..core.arrays import Array, log_softmax
 from ..core.call import Call
-from ..core.checks import Feature, on_case
+from ..core.checks import Feature, on_case, usage_feature
 from ..core.domain import may_grow
+from ..core.usage import Usage
 from ..core.verdict import Cause
 from .case import SequenceCase
 
@@ -138,8 +139,10 @@ SETTINGS = (
         cosmetic=True,
     ),
     BLANK_NOT_LAST,
+    usage_feature(Usage.NO_GRADIENT, Cause.UNEXPLAINED, "one that does"),
 )
 FEATURES = (
+    usage_feature(Usage.INTERLEAVED, Cause.NON_DETERMINISTIC, Usage.ALONE.value),
     Feature(
         Cause.NON_FINITE_INPUT,
         "-inf or NaN in the input",

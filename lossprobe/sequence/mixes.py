@@ -10,27 +10,26 @@ from ..core.call import Call
 from ..core.case import Held
 from ..core.distributions import noise
 from ..core.layouts import VIEWS
-from ..core.mixes import Factor, Mix, Trait, views
+from ..core.mixes import USAGES, Factor, Mix, Trait, views
 from ..core.verdict import Cause
 from .case import SequenceCase
 
 _DOUBTFUL_STEPS = 6
-_SEVERAL = {"batch": 2}
 
 
 def _if(holds: Callable[[SequenceCase], object]) -> Callable[[Call], bool]:
     return lambda call: bool(np.any(holds(cast(SequenceCase, call.case))))  # type: ignore[call-overload]
 
 
-def _odd_sample(words: str, cause: Cause, holds: Callable[[SequenceCase], object]) -> Trait:
-    return Trait(words, cause, _if(holds), _SEVERAL, milder=RAGGED)
+def _odd_sample(words: str, cause: Cause, holds: Callable[[SequenceCase], object], *milder: Trait) -> Trait:
+    return Trait(words, cause, _if(holds), samples=2, milder=(RAGGED, *milder))
 
 
-RAGGED = Trait("samples of unequal length", Cause.PADDING, _if(lambda case: case.ragged), _SEVERAL)
-SORTED = Trait("samples of unequal length, longest first", Cause.PADDING, needs=_SEVERAL, milder=RAGGED)
+RAGGED = Trait("samples of unequal length", Cause.PADDING, _if(lambda case: case.ragged), samples=2)
+SORTED = Trait("samples of unequal length, longest first", Cause.PADDING, samples=2, milder=(RAGGED,))
 SPARE = Trait("spare padding", Cause.PADDING, _if(lambda case: case.trim() is not case))
 NEGATIVE_FILLER = Trait(
-    "targets padded with -1", Cause.PADDING, _if(lambda case: case.targets < 0), rare=True, milder=SPARE
+    "targets padded with -1", Cause.PADDING, _if(lambda case: case.targets < 0), rare=True, milder=(SPARE,)
 )
 BLANK_INSIDE = Trait("a blank amid the classes", Cause.BLANK_INDEX, _if(lambda case: case.blank))
 BLANK_LAST = Trait("the blank last", Cause.BLANK_INDEX, _if(lambda case: case.blank == case.classes - 1))
@@ -41,14 +40,17 @@ TIGHT = _odd_sample(
     "a sample with no frame to spare", Cause.SHORT_INPUT, lambda case: case.frames == case.frames_needed
 )
 INFEASIBLE = _odd_sample("a sample with no alignment", Cause.INFEASIBLE, lambda case: case.frames < case.frames_needed)
-FEW_FRAMES = _odd_sample("fewer frames than labels", Cause.SHORT_INPUT, lambda case: case.frames < case.target_lengths)
+FEW_FRAMES = _odd_sample(
+    "fewer frames than labels", Cause.SHORT_INPUT, lambda case: case.frames < case.target_lengths, TIGHT
+)
 OFF_CENTRE = Trait("speech that starts late or ends early")
 UNTRAINED = Trait("the high loss of an untrained model")
 SHARP = Trait("scores of large magnitude", Cause.RANGE, _if(lambda case: np.abs(case.scores[case.live]) > 30))
-SHARP_AND_WRONG = Trait("large scores with a few confident mistakes", Cause.RANGE, rare=True, milder=SHARP)
+SHARP_AND_WRONG = Trait("large scores with a few confident mistakes", Cause.RANGE, rare=True, milder=(SHARP,))
+FAR = Trait("logits far above or below zero", Cause.RANGE, rare=True)
 
 
-def factors(too_short: Trait) -> tuple[Factor, ...]:
+def factors(too_short: Trait, *of_scores: Trait) -> tuple[Factor, ...]:
     """`too_short` is what the operation makes of a sample with fewer frames than labels."""
     return (
         views(*VIEWS),
@@ -58,7 +60,10 @@ def factors(too_short: Trait) -> tuple[Factor, ...]:
         Factor("the blank first", (BLANK_LAST, BLANK_INSIDE), setting="blank"),
         Factor("no spare padding", (NEGATIVE_FILLER, SPARE)),
         Factor("every sample at full length", (RAGGED, SORTED)),
-        Factor("moderate scores that follow the target evenly", (OFF_CENTRE, UNTRAINED, SHARP, SHARP_AND_WRONG)),
+        Factor(
+            "moderate scores that follow the target evenly", (OFF_CENTRE, UNTRAINED, SHARP, SHARP_AND_WRONG, *of_scores)
+        ),
+        USAGES,
     )
 
 
@@ -79,6 +84,8 @@ def make(kind: type[SequenceCase], mix: Mix) -> Call:
     _follow(rng, scores, times, targets, frames * trained, blank, rivalry=3 if SHARP_AND_WRONG in mix else 1)
     if SHARP in mix or SHARP_AND_WRONG in mix:
         scores = 12 * (scores - scores.max(-1, keepdims=True) if kind.takes_log_probs else scores)
+    if FAR in mix:  # by turns, frame by frame
+        np.moveaxis(scores, 1, -1)[...] += np.resize([-150, 150], scores.shape[1])
     if SORTED in mix:  # as a data loader pads
         scores[np.arange(scores.shape[1]) >= frames[:, None]] = 0
     if kind.takes_log_probs:
@@ -91,7 +98,7 @@ def make(kind: type[SequenceCase], mix: Mix) -> Call:
     names = [declared.name for declared in kind.declared()]
     case = kind(**dict(zip(names, (values, padded, frames, labels, blank)))).held_as(Held())  # type: ignore[arg-type]
     weights = np.resize([2, -1, 0.5, 0, 1.5], batch)[::-1] * (1 + np.arange(batch) / 64)
-    return Call(case, mix.layout, tuple(weights.tolist()) if WEIGHTED in mix else None)
+    return Call(case, mix.layout, tuple(weights.tolist()) if WEIGHTED in mix else None, usage=mix.usage)
 
 
 def _lengths(rng: np.random.Generator, kind: type[SequenceCase], mix: Mix) -> tuple[Array, Array, Array]:
@@ -162,7 +169,9 @@ def _label_times(
     return np.where(positions < labels[:, None], times.astype(int), frames[:, None])
 
 
-def _follow(rng: np.random.Generator, scores: Array, times: Array, targets: Array, frames: Array, blank: int, rivalry: float) -> None:
+def _follow(
+    rng: np.random.Generator, scores: Array, times: Array, targets: Array, frames: Array, blank: int, rivalry: float
+) -> None:
     """Raise the scores along each sample's alignment, in place.
 
     A perfect fit has no gradient. So at the last label, the last frame and a few other steps, a rival is raised

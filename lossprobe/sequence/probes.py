@@ -1,6 +1,6 @@
 """The designed inputs for a loss over frames and labels: plain ones, single features, sizes and mixes, then hazards."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import cast
@@ -11,7 +11,7 @@ from ..core.call import Call
 from ..core.case import Sizes
 from ..core.checks import Probe, Role
 from ..core.layouts import VIEWS, Layout
-from ..core.mixes import Mix
+from ..core.mixes import USAGE_TRAITS, Mix
 from ..core.operation import Operation
 from ..core.probing import (
     best_first,
@@ -23,12 +23,13 @@ from ..core.probing import (
     size_probe,
     sizes_to_probe,
 )
+from ..core.usage import Usage
 from .case import SequenceCase
 from .mixes import REPEATS, SORTED, WEIGHTED
 
 
 def sequence_probes(
-    op: Operation, seed: int, limits: Sizes, models: Mapping[str, Sizes], real_size: Sizes
+    op: Operation, seed: int, limits: Sizes, models: Mapping[str, Sizes], real_sizes: Sequence[Sizes]
 ) -> Iterator[Probe]:
     """`limits` has the largest size to probe on each axis, and `models` the shapes of well-known models."""
     draw = _Draw(op, seed)
@@ -44,7 +45,8 @@ def sequence_probes(
         _sizes(op, seed, limits),
         _large(draw),
         model_probes(op, seed, models),
-        [mix_probe(op, "a batch of real size", Mix(real_size, (SORTED, REPEATS, WEIGHTED), seed))],
+        _usages(op, seed),
+        (mix_probe(op, "batches of real size", Mix(sizes, (WEIGHTED, REPEATS, SORTED), seed)) for sizes in real_sizes),
     )
     yield from _hazards(draw)
 
@@ -178,6 +180,17 @@ def _sizes(op: Operation, seed: int, limits: Sizes) -> Iterator[Probe]:
         if axis == "labels" and (size - 1).bit_count() == 1:  # some transducers want as many frames as labels
             probe = replace(probe, otherwise=partial(with_more_frames, size))
         yield probe
+
+
+def _usages(op: Operation, seed: int) -> Iterator[Probe]:
+    """Each on a small batch and on one of over 2**18 values; without a gradient, which is cheaper, of over 2**21."""
+    small = {"batch": 5, "classes": 32, "labels": 3, "frames": 12}
+    for usage, trait in USAGE_TRAITS.items():
+        values = 2**21 if usage is Usage.NO_GRADIENT else 2**18
+        larger = {"batch": 9, "labels": 8, "frames": 33}
+        rows = op.plain_case(larger).values[..., 0].size
+        for sizes in (small, {**small, **larger, "classes": values // rows + 1}):
+            yield mix_probe(op, "in a training loop", Mix(sizes, (SORTED, trait), seed))
 
 
 def _large(draw: _Draw) -> Iterator[Probe]:

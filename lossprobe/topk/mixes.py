@@ -9,7 +9,7 @@ from ..core.arrays import Array, rounded
 from ..core.call import Call
 from ..core.distributions import noise
 from ..core.layouts import Layout
-from ..core.mixes import Factor, Mix, Mixer, Trait, views
+from ..core.mixes import USAGES, Factor, Mix, Mixer, Trait, views
 from ..core.verdict import Cause
 from .case import Case
 
@@ -42,7 +42,7 @@ def make(mix: Mix) -> Call:
     if TIES in mix:  # by turns at the cut, in pairs, all through, and as half precision leaves them
         ranks = np.choose(turn % 4, [ranks.clip(max=k - 1), ranks // 2, 0 * ranks, ranks])
     places = _places(rng, mix, turn)
-    scale = 40 if WIDE in mix else 1
+    scale = 120 if WIDE in mix else 1
     x *= scale
     best_first = scale * (4 - 0.1 * rng.random((rows, 1))) - ranks * (2**-10 if CLOSE in mix else 1.8 * scale / k)
     x[row, places] = best_first[:, : places.shape[1]]
@@ -52,7 +52,7 @@ def make(mix: Mix) -> Call:
         x -= x.max(1, keepdims=True) * np.where(turn % 2, 0.9999, 1.25).astype(np.float32)
     if FAR in mix:
         x += -120 if NEGATIVE in mix else 120
-    return Call(Case(x, k, RENORMALISED in mix), mix.layout)
+    return Call(Case(x, k, RENORMALISED in mix), mix.layout, usage=mix.usage)
 
 
 def _places(rng: np.random.Generator, mix: Mix, turn: Array) -> Array:
@@ -69,7 +69,7 @@ def _places(rng: np.random.Generator, mix: Mix, turn: Array) -> Array:
     else:
         edges = np.arange(count + 1) * experts // count
         offsets = rng.integers(edges[:-1], edges[1:], (len(turn), count)) * (steps > 0)
-    return (experts - 1 - (turn - mix.seed) - offsets) % experts
+    return (experts - 1 - (turn - mix.seed + mix.seed % 3 * 7) - offsets) % experts
 
 
 MIXER = Mixer(
@@ -85,6 +85,7 @@ MIXER = Mixer(
         Factor("scores above zero", (NEGATIVE,)),
         Factor("moderate scores", (WIDE, FAR)),
         Factor("the winners scattered", (CLUSTERED, IN_ONE_LANE)),
+        USAGES,
     ),
     make=make,
     most_work=1.2e6,

@@ -1,7 +1,8 @@
 """The designed inputs for top-k softmax: plain ones, single features, sizes and mixes, then hazards."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from numpy import inf, nan
@@ -9,10 +10,12 @@ from numpy import inf, nan
 from ..core.call import Call
 from ..core.checks import Probe, Role
 from ..core.layouts import Layout
-from ..core.mixes import Mix
+from ..core.mixes import USAGE_TRAITS, Mix
+from ..core.operation import Operation
 from ..core.probing import best_first, combination_probes, group, mix_probe, model_probes, size_probe, sizes_to_probe
+from ..core.usage import Usage
 from .case import Case
-from .mixes import LAYOUTS, NEGATIVE, RENORMALISED
+from .mixes import LAYOUTS, NEGATIVE, RENORMALISED, make
 
 _LIMITS = {"rows": 65537, "experts": 4097, "k": 65}
 _MODELS = {
@@ -24,7 +27,7 @@ _MODELS = {
     "Kimi K2": {"rows": 100, "k": 8, "experts": 384},
     "Qwen3-Next": {"rows": 100, "k": 10, "experts": 512},
 }
-_REAL_SIZE = {"rows": 32800, "k": 8, "experts": 256}
+_REAL_SIZE = {"rows": 65600, "k": 8, "experts": 256}
 
 
 def probes(seed: int) -> Iterator[Probe]:
@@ -34,12 +37,12 @@ def probes(seed: int) -> Iterator[Probe]:
     yield from _signs_and_ties(draw)
     yield from _layouts_and_range(draw)
     yield from _combined(draw)
-    yield from group("repeated calls", {"a larger batch, 16 times": Call(draw(64, 64, 8), repeats=16)})
     yield from best_first(
         combination_probes(op, seed),
         (size_probe(op, seed, axis, size) for axis, size in sizes_to_probe(op, _LIMITS)),
         model_probes(op, seed, _MODELS),
-        [mix_probe(op, "a batch of real size", Mix(_REAL_SIZE, (RENORMALISED, NEGATIVE), seed))],
+        _while_serving(op, seed),
+        [mix_probe(op, "batches of real size", Mix(_REAL_SIZE, (RENORMALISED, NEGATIVE), seed))],
     )
     yield from _hazards(draw)
 
@@ -126,6 +129,20 @@ def _combined(draw: _Draw) -> Iterator[Probe]:
         "the winners side by side": Case(np.sort(draw(2, 256).gating), 8),
     }
     return group("combined", inputs)
+
+
+def _while_serving(op: Operation, seed: int) -> Iterator[Probe]:
+    """A race may need a full grid, and a stale buffer an earlier batch."""
+    for rows, experts in (37, 60), (4100, 64):
+        mix = Mix({"rows": rows, "k": 8, "experts": experts}, (RENORMALISED,), seed)
+        after_another = replace(mix, traits=(USAGE_TRAITS[Usage.AFTER_ANOTHER],))
+        yield mix_probe(op, "repeated calls", after_another)
+        probe = mix_probe(op, "repeated calls", mix)
+        yield replace(probe, name=f"{mix}; 16 times", make=partial(_sixteen_times, mix), mix=None)
+
+
+def _sixteen_times(mix: Mix) -> Call:
+    return replace(make(mix), repeats=16)
 
 
 def _hazards(draw: _Draw) -> Iterator[Probe]:
