@@ -19,6 +19,7 @@ from lossprobe.core import arrays
 from lossprobe.core.kernel import Named
 from lossprobe.publish.confirm import confirm
 from lossprobe.running import devices, dirt
+from lossprobe.running.worker import release
 from lossprobe.shipped import ROOT
 
 
@@ -214,6 +215,7 @@ def test_a_cudnn_that_cannot_tell_its_version_disables_no_backend(monkeypatch):
 
 def test_optax_runs_where_jax_may_start_only_its_cpu(needs):
     needs("ctc", "optax")
+    release("optax")  # an earlier child may have outlived its server
     assert lp.run(lp.ctc.generate(), "optax").verdict == "match"
     assert "cpu" in [child.environ().get("JAX_PLATFORMS") for child in psutil.Process().children()]
 

@@ -33,7 +33,7 @@ def test_a_feature_is_the_cause_if_the_failure_goes_with_it():
         {"seconds": lambda x: np.inf if x.min() > 0 else 0.001},  # it hangs
         {"seconds": lambda x: 61 if x.min() > 0 else 30},  # it is too slow
         {"refuses": True},
-        {"calls": 17},
+        {"calls": 16},
     ],
 )
 def test_an_experiment_that_gets_no_answer_neither_explains_nor_rules_out(silence):
@@ -60,7 +60,7 @@ def test_samples_of_a_large_batch_are_tried_alone_too():
 def test_the_three_answers():
     ledger = bench.ledger("topk", kernels.refusing(lambda x, k, flag: flag, kernels.spoilt(lambda x, k, flag: k > 1)))
     experiments, failed = ledger.experiments("float32", 3), ledger.caller.run(NEGATIVE)
-    changes = {"k": 1}, {"k": 3}, {"renormalize": True}, {"k": 1}
+    changes = {"k": 1}, {"k": 3}, {"renormalize": True}, {"k": 1, "gating": NEGATIVE.case.gating - 1}
     answers = [experiments.answer(failed, experiments.run(Call(NEGATIVE.case.changed(**each)))) for each in changes]
     assert answers == [Answer.CURED, Answer.PERSISTS, Answer.UNKNOWN, Answer.UNKNOWN]  # the last had no call left
 
@@ -72,7 +72,7 @@ def test_the_backstop_is_reported_and_leaves_the_failure(monkeypatch):
 
 
 def test_a_size_threshold_is_named_to_the_label():
-    probes = bench.probes_of("ctc") + [each for each in bench.all_probes("ctc") if each.name == "labels = 384"]
+    probes = bench.probes_of("ctc") + [each for each in bench.all_probes("ctc") if each.name == "labels = 513"]
     report = bench.check("ctc", kernels.no_gradient_above(300), probes)
     (finding,) = faults(report)
     assert finding.summary == "The gradient is right at 300 labels and wrong at 301; the loss is right at both."
@@ -132,8 +132,8 @@ def test_size_faults_of_another_axis_and_kind_are_two_findings():
 
     report = bench.check("topk", planted, bench.probes_of("topk", "sizes: rows", "sizes: experts"))
     assert [(each.verdict, each.cause) for each in faults(report)] == [
-        ("crash", "size-threshold"),
         ("wrong", "size-threshold"),
+        ("crash", "size-threshold"),
     ]
 
 

@@ -93,7 +93,10 @@ def _conditions(family: Family, sizes: Sizes, boundaries: list[Boundary]) -> Con
         return None
     settings = _needed_settings(family, sizes) if boundaries and not trial.result.fatal else {}
     large = {} if any(each.trade_off for each in boundaries) else _needed_large(family, sizes, boundaries)
-    return Conditions(trial, (*boundaries,), _needed_traits(family, sizes), settings, large)
+    traits = _needed_traits(family, sizes)
+    if not traits and family.mix and any(trait.cause for trait in family.mix.traits):
+        return None  # without them there was no answer, so the sizes alone must not get the blame
+    return Conditions(trial, (*boundaries,), traits, settings, large)
 
 
 def _cures(other: Trial, family: Family, sizes: Sizes) -> bool:

@@ -87,7 +87,7 @@ def diagnose(experiments: Experiments, trial: Trial, mix: Mix | None = None) -> 
         found = _by_explanations(inquiry, _repeated(conditions.trial, noise), noise, large)
     else:
         found = _by_explanations(inquiry, trial, noise, large)
-        conditions = of_mix(experiments, found.trial, mixer.like(found.trial.call)) if _may_need_more(found) else None
+        conditions = of_mix(experiments, trial, mixer.like(found.trial.call)) if _may_need_more(found) else None
     return inquiry.by_conditions(conditions) if conditions and _says_more(conditions, found) else found
 
 

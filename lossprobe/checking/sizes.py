@@ -187,7 +187,9 @@ class _Line:
         further = bad + step
         recovers = self._is_open(further) and self._answer(further) is Answer.CURED
         first = failed.call.case.operation.outputs[0]
-        rule = self._rule(good, bad)
+        rule, first_seen = self._rule(good, bad), failed.call.case.sizes[self.axis]
+        if (rule is None and (first_seen - good) * step <= 0) or (rule and rule.holds(good)):
+            return None  # it is one of these inputs only, and not of the one that failed
         return Boundary(self.axis, good, bad, failed.failure, first, bool(skipped), further if recovers else None, rule)
 
     def _is_forced(self, size: int) -> bool:
@@ -214,7 +216,8 @@ class _Line:
         if not self.family.failed.result.fatal:
             for size in filter(self._is_open, sorted(nearby | {4 * power})):
                 self._answer(size)
-        self.answers |= {good: Answer.CURED, bad: Answer.PERSISTS}
+        first_seen = self.family.failed.call.case.sizes[self.axis]
+        self.answers |= {good: Answer.CURED, bad: Answer.PERSISTS, first_seen: Answer.PERSISTS}
         rule = self._fitted()
         if rule and rule.most:
             above = min(size for size, answer in self.answers.items() if size > rule.most and answer is Answer.CURED)

@@ -86,12 +86,17 @@ def on_case(remove: Callable[[Any], Case | None]) -> Callable[[Call], Call | Non
 
 
 def _contiguous(call: Call) -> Call | None:
-    return None if call.layout is Layout.CONTIGUOUS else replace(call, layout=Layout.CONTIGUOUS)
+    return None if call.layout in (Layout.CONTIGUOUS, Layout.SHIFTED) else replace(call, layout=Layout.CONTIGUOUS)
+
+
+def _unshifted(call: Call) -> Call | None:
+    return replace(call, layout=Layout.CONTIGUOUS) if call.layout is Layout.SHIFTED else None
 
 
 STRIDES = Feature(
     Cause.STRIDES, "input that is not contiguous", "a contiguous copy", _contiguous, unwritten=True, dispensable=True
 )
+SHIFT = Feature(Cause.STRIDES, Layout.SHIFTED.value, "a copy", _unshifted, unwritten=True, dispensable=True)
 
 
 def usage_feature(usage: Usage, cause: Cause, absent: str) -> Feature:
@@ -202,7 +207,7 @@ class Checks:
     @property
     def all_features(self) -> tuple[Feature, ...]:
         """With those that every operation has."""
-        return STRIDES, AFTER_ANOTHER, *self.features
+        return STRIDES, SHIFT, AFTER_ANOTHER, *self.features
 
     @property
     def refusable(self) -> tuple[Feature, ...]:

@@ -188,7 +188,7 @@ class ExactCtc(ExactLoss):
 
         def some(rows: Rows) -> tuple[Array, Array]:
             numbers = row_numbers(rows, shift.size)
-            grad, budget = np.empty((2, len(numbers), self.case.classes))
+            grad, budget = np.empty((2, len(numbers), values.shape[2]))
             _fill_form(numbers, *inputs, grad, budget)
             return grad, budget
 

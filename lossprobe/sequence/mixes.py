@@ -139,7 +139,8 @@ def _repeated(labels: Array, counts: Array, width: int) -> Array:
     """Even samples repeat at even positions and odd ones at odd positions; first at the end, then at tile edges."""
     positions = np.arange(width)
     shifted = positions + np.arange(len(labels))[:, None] % 2
-    priority = np.where(positions == labels[:, None] - 1, 2 * width, shifted & -shifted)
+    at_the_end = (positions >= labels[:, None] - 2) & (shifted % 2 == 0)
+    priority = np.where(at_the_end, 2 * width, shifted & -shifted)
     priority *= (positions > 0) & (positions < labels[:, None])
     return (np.argsort(np.argsort(-priority, 1, kind="stable"), 1) < counts[:, None]) & (priority > 0)
 
@@ -159,6 +160,7 @@ def _label_times(
     """The frame in which each label is spoken, [N, U]. It is past the sample's end for one that is not."""
     positions = np.arange(repeated.shape[1])
     moments = (positions + rng.random(repeated.shape)) / np.maximum(labels, 1)[:, None]
+    moments = np.maximum.accumulate(moments * (rng.random(repeated.shape) < 0.6), 1)  # some follow without a pause
     if OFF_CENTRE in mix:
         moments = 0.05 * moments + 0.95 * ((np.arange(len(labels))[::-1, None] + mix.seed) % 2 == 0)
     if kind.has_columns:
@@ -187,7 +189,13 @@ def _follow(
     where = [np.concatenate([sample, silent_sample]), np.concatenate([times[spoken], silent_frame])]
     if has_columns:
         where.append(np.concatenate([position, emitted.cumsum(1)[silent]]))
-    chosen = np.concatenate([targets[spoken], np.full(len(silent_frame), blank)])
+    between = np.full(emitted.shape, blank)
+    if not has_columns:  # some labels last for two frames, where that leaves a blank before the next
+        between[sample, times[spoken]] = np.where(rng.random(len(sample)) < 0.5, targets[spoken], blank)
+        between = np.where(
+            np.roll(emitted, -1, 1), blank, np.pad(between, ((0, 0), (1, 0)), constant_values=blank)[:, :-1]
+        )
+    chosen = np.concatenate([targets[spoken], between[silent]])
     last = np.concatenate([position == spoken.sum(1)[sample] - 1, silent_frame == frames[silent_sample] - 1])
     steps = scores.shape[1] + has_columns * times.shape[1]
     doubtful = last | (rng.random(len(chosen)) < _DOUBTFUL_STEPS / max(steps, 4 * _DOUBTFUL_STEPS))

@@ -40,6 +40,7 @@ def sequence_probes(
     yield from group("strides", {layout.value: Call(draw(3), layout) for layout in VIEWS})
     yield from _range(draw)
     yield from _combined(draw)
+    yield from _random_combinations(draw)
     yield from best_first(
         combination_probes(op, seed),
         _sizes(op, seed, limits),
@@ -169,6 +170,18 @@ def _combined(draw: _Draw) -> Iterator[Probe]:
         "ragged and sharp, blank last": draw.lengths([11, 6], [3, 4], kind="softmax:20").with_blank(5),
     }
     return group("combined", inputs)
+
+
+def _random_combinations(draw: _Draw) -> Iterator[Probe]:
+    rng = np.random.default_rng(draw.seed)
+    for number in range(1, 25):
+        labels, classes = rng.integers(0, 7, rng.integers(2, 7)), int(rng.integers(3, 12))
+        frames = 2 * labels + rng.integers(1, 4, len(labels))
+        kind = rng.choice(["softmax", "softmax:6", "peaked:3"]).item()
+        blank = rng.choice([0, classes - 1, int(rng.integers(classes))])
+        case = draw.lengths(frames.tolist(), labels.tolist(), classes, kind, blank=blank, repeats=None)
+        weights = tuple(rng.choice([-1, 0, 0.5, 2], len(labels)).tolist()) if number % 3 == 0 else None
+        yield from group("random combinations", {f"number {number}": Call(_junk(case, 3.0), weights=weights)})
 
 
 def _sizes(op: Operation, seed: int, limits: Sizes) -> Iterator[Probe]:

@@ -44,7 +44,8 @@ def make(mix: Mix) -> Call:
     places = _places(rng, mix, turn)
     scale = 120 if WIDE in mix else 1
     x *= scale
-    best_first = scale * (4 - 0.1 * rng.random((rows, 1))) - ranks * (2**-10 if CLOSE in mix else 1.8 * scale / k)
+    close = (CLOSE in mix) & ((WIDE not in mix) | (turn % 2 == mix.seed % 2))
+    best_first = scale * (4 - 0.1 * rng.random((rows, 1))) - ranks * np.where(close, 2**-10, 1.8 * scale / k)
     x[row, places] = best_first[:, : places.shape[1]]
     if TIES in mix:
         x = rounded(x, "bfloat16")

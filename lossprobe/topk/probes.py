@@ -37,6 +37,7 @@ def probes(seed: int) -> Iterator[Probe]:
     yield from _signs_and_ties(draw)
     yield from _layouts_and_range(draw)
     yield from _combined(draw)
+    yield from _random_combinations(draw)
     yield from best_first(
         combination_probes(op, seed),
         (size_probe(op, seed, axis, size) for axis, size in sizes_to_probe(op, _LIMITS)),
@@ -129,6 +130,18 @@ def _combined(draw: _Draw) -> Iterator[Probe]:
         "the winners side by side": Case(np.sort(draw(2, 256).gating), 8),
     }
     return group("combined", inputs)
+
+
+def _random_combinations(draw: _Draw) -> Iterator[Probe]:
+    rng = draw.rng
+    for number in range(1, 25):
+        experts = int(rng.choice([3, 6, 12, 20, 40, 72, 130, 260]) + rng.integers(3))
+        scale, shift = rng.choice([0.1, 1, 1, 20]), rng.choice([0, 0, -3, -150, 150])
+        rows, k = rng.integers(1, [10, min(experts, 16) + 1]).tolist()
+        scores = draw(rows, experts, k, scale, shift).gating
+        if number % 4 == 0:
+            scores = scores.round()
+        yield from group("random combinations", {f"number {number}": Case(scores, k, bool(rng.integers(2)))})
 
 
 def _while_serving(op: Operation, seed: int) -> Iterator[Probe]:
