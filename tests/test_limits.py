@@ -41,7 +41,7 @@ def test_what_a_caller_can_do_without_leaves_the_verdict_ok_and_is_stated():
     kernel = kernels.refusing(lambda x, *_: not x.is_contiguous())
     report = bench.check("topk", kernel, bench.probes_of("topk", "strides"))
     assert report.headline.startswith("OK") and "It refuses input that is not contiguous." in report.headline
-    assert (report.covered["strides"], report.covered["second tries"]) == ("3 refused", "3 match")
+    assert (report.covered["strides"], report.covered["second tries"]) == ("1 match, 5 refused", "5 match")
 
 
 def test_a_fault_is_found_and_named_behind_a_setting_that_is_always_refused():

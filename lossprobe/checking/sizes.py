@@ -7,7 +7,7 @@ from ..core.call import Call
 from ..core.case import Sizes
 from ..core.checks import Answer
 from ..core.verdict import Failure, Obstacle, Output
-from ..core.words import counted
+from ..core.words import counted, joined
 from .family import Family
 from .rules import Rule, fit_rule
 
@@ -35,7 +35,7 @@ class Boundary:
     def words(self) -> str:
         """The sizes that the failure needs. Without a rule, only the side of the boundary is known."""
         if self.trade_off:
-            return f"a large enough input, as of {counted(self.bad, self.axis)}"
+            return "a large enough input"
         side = Rule(self.axis, over=self.good) if self.good < self.bad else Rule(self.axis, most=self.bad)
         return str(self.rule or side)
 
@@ -132,7 +132,7 @@ def _with_trade_off(family: Family, sizes: Sizes, boundary: Boundary, others: li
     ]
     if not traded:
         return boundary
-    beside = " and ".join(counted(sizes[axis], axis) for axis in traded)
+    beside = joined(counted(sizes[axis], axis) for axis in traded)
     said = f"That is with {beside}; with more, it fails sooner, so the limit is on these sizes together."
     before, after = (family.trial(each).call.case.values.size for each in (at_good, sizes))
     if (power := (after - 1).bit_length() - 1) >= 10 and before <= 2**power:

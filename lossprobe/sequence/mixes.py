@@ -192,9 +192,8 @@ def _follow(
     between = np.full(emitted.shape, blank)
     if not has_columns:  # some labels last for two frames, where that leaves a blank before the next
         between[sample, times[spoken]] = np.where(rng.random(len(sample)) < 0.5, targets[spoken], blank)
-        between = np.where(
-            np.roll(emitted, -1, 1), blank, np.pad(between, ((0, 0), (1, 0)), constant_values=blank)[:, :-1]
-        )
+        held = np.pad(between, ((0, 0), (1, 0)), constant_values=blank)[:, :-1]
+        between = np.where(np.roll(emitted, -1, 1), blank, held)
     chosen = np.concatenate([targets[spoken], between[silent]])
     last = np.concatenate([position == spoken.sum(1)[sample] - 1, silent_frame == frames[silent_sample] - 1])
     steps = scores.shape[1] + has_columns * times.shape[1]

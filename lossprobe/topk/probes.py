@@ -151,11 +151,11 @@ def _while_serving(op: Operation, seed: int) -> Iterator[Probe]:
         after_another = replace(mix, traits=(USAGE_TRAITS[Usage.AFTER_ANOTHER],))
         yield mix_probe(op, "repeated calls", after_another)
         probe = mix_probe(op, "repeated calls", mix)
-        yield replace(probe, name=f"{mix}; 16 times", make=partial(_sixteen_times, mix), mix=None)
+        yield replace(probe, name=f"{mix}; 32 times", make=partial(_repeated, mix), mix=None)
 
 
-def _sixteen_times(mix: Mix) -> Call:
-    return replace(make(mix), repeats=16)
+def _repeated(mix: Mix) -> Call:
+    return replace(make(mix), repeats=32)
 
 
 def _hazards(draw: _Draw) -> Iterator[Probe]:
