@@ -136,3 +136,19 @@ def test_half_precision_outputs_get_one_more_place(dtype):
 def test_a_loss_with_no_graph_is_judged_forward_only():
     result = row(CASE, lambda x, *rest: kernels.ctc(torch.from_numpy(x.numpy()), *rest).tolist())
     assert (result.verdict, result.grad_verdict) == ("match", "not-run") and "forward only" in result.detail
+
+
+@pytest.mark.parametrize("op", ["ctc", "rnnt"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_gradient_of_many_blocks_is_judged_as_its_whole_arrays_would_be(op, dtype):
+    case = getattr(lp, op).generate(3, 40, 2000 if op == "ctc" else 300, 6, "peaked:12", ragged=True, dtype=dtype)
+    exact, place = lp.reference(case), (2, 1, 77) if op == "ctc" else (2, 9, 1, 77)
+    grad = exact.grad.astype(np.float32)
+    grad[place] += 0.5  # planted
+    trial = lp.run(case, lambda *_: (exact.loss, grad), isolate=False)
+    part = trial.parts["grad"]
+    assert (
+        trial.verdict == "wrong" and part.worst(4) == [place] and trial.judgement.samples == (place[case.batch_axis],)
+    )
+    assert part.at(place) == (part.expected[place], part.budgets[place])
+    assert (part.outside, part.ratio) == (1, pytest.approx(part.ratios.max()))

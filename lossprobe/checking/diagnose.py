@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
-from ..backend.subject import DIRT
 from ..core.call import Call
 from ..core.checks import STRIDES, Experimenter, Explanation, Feature, Rank, Reach
 from ..core.mixes import Mix
@@ -13,10 +12,9 @@ from . import models
 from .conditions import Conditions, of_mix, of_sizes
 from .experiments import Experiments
 from .huge import find_overflow
+from .noise import Noise, measure_noise, repeated
 from .refusal import locate_refusal
 from .shrink import drop_samples, shrink
-
-REPEATS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,10 +67,10 @@ def diagnose(experiments: Experiments, trial: Trial, mix: Mix | None = None) -> 
         return Diagnosis(*locate_refusal(experiments, trial), Reach.ANY_INPUT, shrinkable=False)
     if trial.call.copies > 1:
         return _of_copies(experiments, trial)
-    noise = _repeat(experiments, trial)
+    noise = measure_noise(experiments, trial)
     if unsteady := _unsteady(experiments, trial, noise):
         return unsteady
-    trial = _repeated(trial, noise)
+    trial = repeated(trial, noise)
 
     inquiry = _Inquiry(experiments)
     large = trial.call.case.plain_seed is not None or max(trial.call.case.sizes.values()) > 16
@@ -84,7 +82,7 @@ def diagnose(experiments: Experiments, trial: Trial, mix: Mix | None = None) -> 
     if mix and (conditions := of_mix(experiments, trial, mix)):
         if conditions.boundaries:
             return inquiry.by_conditions(conditions)
-        found = _by_explanations(inquiry, _repeated(conditions.trial, noise), noise, large)
+        found = _by_explanations(inquiry, repeated(conditions.trial, noise), noise, large)
     else:
         found = _by_explanations(inquiry, trial, noise, large)
         conditions = of_mix(experiments, trial, mixer.like(found.trial.call)) if _may_need_more(found) else None
@@ -109,7 +107,7 @@ def _says_more(conditions: Conditions, found: Diagnosis) -> bool:
     return conditions.needs_a_size and found.cause in [trait.cause for trait in conditions.traits]
 
 
-def _by_explanations(inquiry: "_Inquiry", trial: Trial, noise: "_Noise", sizes_were_tried: bool) -> Diagnosis:
+def _by_explanations(inquiry: "_Inquiry", trial: Trial, noise: Noise, sizes_were_tried: bool) -> Diagnosis:
     """The first feature or wrong model that explains the failure, once all that it does not need is gone."""
     experiments = inquiry.experiments
     trial = _strip(experiments, trial)
@@ -171,37 +169,15 @@ def _of_copies(experiments: Experiments, trial: Trial) -> Diagnosis:
     return Diagnosis(Cause.SIZE_THRESHOLD, *find_overflow(experiments, trial), shrinkable=False)
 
 
-@dataclass(frozen=True)
-class _Noise:
-    """How the failing call went when it was repeated on dirty memory."""
-
-    failed: int
-    answered: int
-    varies: bool
-    sentence: str
-
-
-def _repeat(experiments: Experiments, trial: Trial) -> _Noise:
-    count = 2 if trial.result.fatal else 4 if trial.call.case.values.size > 100_000 else REPEATS
-    failed = answered = 0
-    varies = False
-    for dirt in range(count):
-        run = experiments.run(replace(trial.call, repeats=1, dirt=dirt))
-        if run.parts or experiments.persists(trial, run):
-            failed, answered, varies = failed + run.failed, answered + 1, varies or trial.differs_from(run)
-    said = f"in {failed} of {answered} further identical calls, and its output varies between them"
-    return _Noise(failed, answered, varies, f"{trial.failure.complaint} {said}.")
-
-
-def _unsteady(experiments: Experiments, trial: Trial, noise: _Noise) -> Diagnosis | None:
+def _unsteady(experiments: Experiments, trial: Trial, noise: Noise) -> Diagnosis | None:
     """A failure that the input alone does not bring on. On a hazard, stray memory is the input's doing."""
     if trial.call.hazard and noise.failed:
         return None
     if noise.varies and not noise.failed:
         said = f"{trial.failure.complaint} now and then: the same call was right {noise.answered} times afterwards."
-        return Diagnosis(Cause.NON_DETERMINISTIC, _repeated(trial, noise), said, Reach.ANY_INPUT, shrinkable=False)
+        return Diagnosis(Cause.NON_DETERMINISTIC, repeated(trial, noise), said, Reach.ANY_INPUT, shrinkable=False)
     if noise.varies and noise.failed < 0.75 * noise.answered:
-        return Diagnosis(Cause.NON_DETERMINISTIC, _repeated(trial, noise), noise.sentence, Reach.ANY_INPUT)
+        return Diagnosis(Cause.NON_DETERMINISTIC, repeated(trial, noise), noise.sentence, Reach.ANY_INPUT)
     if noise.varies or trial.result.fatal:
         return None
     fresh = experiments.run_afresh(trial.call)
@@ -209,14 +185,6 @@ def _unsteady(experiments: Experiments, trial: Trial, noise: _Noise) -> Diagnosi
         said = f"{trial.failure.complaint} after earlier calls, and right as the first call of a fresh process."
         return Diagnosis(Cause.NON_DETERMINISTIC, trial, said, Reach.ANY_INPUT, shrinkable=False)
     return None
-
-
-def _repeated(trial: Trial, noise: _Noise) -> Trial:
-    """For a failure that varies. If it showed every time, each kind of dirt once is enough."""
-    if not noise.varies:
-        return replace(trial, call=replace(trial.call, repeats=1))
-    few = trial.result.fatal or noise.failed == noise.answered
-    return replace(trial, call=replace(trial.call, repeats=len(DIRT) if few else 2 * REPEATS))
 
 
 def _strip(experiments: Experiments, trial: Trial) -> Trial:
@@ -268,7 +236,7 @@ class _Inquiry:
     def by_conditions(self, conditions: Conditions) -> Diagnosis:
         return Diagnosis(conditions.cause, conditions.trial, conditions.sentences, conditions=conditions)
 
-    def unexplained(self, trial: Trial, noise: _Noise) -> Diagnosis:
+    def unexplained(self, trial: Trial, noise: Noise) -> Diagnosis:
         experiments, complaint = self.experiments, trial.failure.complaint
         if not trial.failure.numerical and experiments.persists(trial, experiments.run(experiments.plain())):
             return Diagnosis(Cause.UNEXPLAINED, trial, f"{complaint}, even on the plainest input.")
