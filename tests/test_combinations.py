@@ -265,3 +265,9 @@ def test_a_placeholder_for_an_unwanted_gradient_and_a_reused_output_are_no_fault
         return buffers.setdefault(loss.shape, torch.empty(loss.shape)).copy_(loss.detach()), grad
 
     assert bench.check("ctc", honest, bench.probes_of("ctc", "in a training loop")).headline.startswith("OK")
+
+
+def test_conditions_are_found_inside_a_declared_domain():
+    subject = bench.subject("topk", kernels.spoilt(lambda x, k, renormalize: renormalize and len(x) > 32))
+    report = bench.report(subject, combined("topk", lambda sizes: sizes["rows"] == 37), supports={"experts": 8})
+    assert "only with over 32 rows and renormalize=True" in report.headline

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 
+import bench
 import kernels
 import pytest
 from numpy_kernels import route
@@ -140,3 +141,24 @@ def test_a_recheck_keeps_the_users_batch_and_repeats_a_check_that_found_nothing(
     assert not report.recheck(wrong_beyond(48)).ok and report.recheck(kernels.topk).ok
     partial = lp.check("topk", interrupted_at(9, kernels.topk), isolate=False, supports={"rows": 2, "k": 2})
     assert not partial.recheck(wrong_beyond(512)).ok
+
+
+def test_the_recheck_of_a_partial_check_is_a_whole_one():
+    two_faults = lambda x, k, flag: wrong_beyond(512)(x, k, False)  # noqa: E731
+    report = lp.check("topk", interrupted_at(60, two_faults), isolate=False, supports={"rows": 2, "k": 2})
+    assert report.checked and not report.recheck(wrong_beyond(512)).ok
+
+
+def test_a_recheck_says_how_many_it_now_refuses():
+    report = lp.check("topk", wrong_beyond(2048), isolate=False, supports={"rows": 2, "k": 2})
+    again = report.recheck(kernels.refusing(lambda x, *_: x.shape[1] > 2048))
+    assert again.headline.startswith("LIMITED") and "fails on 0, and gets no verdict on" in again.headline
+
+
+@pytest.mark.parametrize("call", range(30, 110, 7))
+def test_a_search_that_is_cut_short_claims_nothing_false(call):
+    kernel = kernels.refusing(lambda x, *_: len(x) > 100, wrong_beyond(128))
+    probes = [each for each in bench.all_probes("topk") if each.name in ("experts = 257", "rows = 257")]
+    report = bench.check("topk", interrupted_at(call, kernel), bench.probes_of("topk") + probes)
+    assert not report.ok and "right again" not in report.headline and "only with" not in report.headline
+    assert "more than" not in report.headline or "more than 100 rows" in report.headline

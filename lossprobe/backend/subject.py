@@ -114,7 +114,7 @@ class Subject:
             request = self._request(call, repeat if call.repeats > 1 else call.dirt, profile)
             result = self._send(runner, request, timeout or self.timeout)
             if retry and result.fatal and runner.isolated:
-                again = self._send(runner, request, timeout or self.timeout)
+                again = self._confirm(runner, request, timeout or self.timeout, result)
                 if not again.fatal:
                     result = replace(again, earlier=result)
                 elif result.status is not Status.DIED:  # a timeout or SIGKILL must not stand in for a real crash
@@ -169,6 +169,15 @@ class Subject:
                 return self._send(runner, replace(request, variants=variants), timeout)
         self.has_answered |= result.status is Status.ANSWERED
         return result
+
+    def _confirm(self, runner: Runner, request: Request, timeout: float, fatal: Result) -> Result:
+        """A crash counts whether or not it is repeated, so it stands if time runs out. The next call ends the check."""
+        try:
+            return self._send(runner, request, timeout)
+        except clock.TimeIsUp:
+            if fatal.status is Status.DIED:
+                return fatal
+            raise
 
     def _judge(self, call: Call, result: Result, exact: Exact | None, terms: Terms) -> Trial:
         if instead := self._other_kernel(call, result):

@@ -7,18 +7,18 @@ from functools import partial
 from ..core.case import Hazard
 from ..core.checks import Probe, Role
 from ..core.verdict import Cause, Obstacle
-from .outcome import walk
+from .outcome import failures, walk
 from .record import Record
 
 
 def probes_to_repeat(record: Record, whole: Sequence[Probe]) -> list[Probe]:
     """The basic probes, each finding's smallest case, and the very calls that failed or were left out for a crash.
 
-    It is the `whole` check again if nothing failed, or if a failure may have needed the calls before it.
+    It is the `whole` check again if nothing failed, if it was partial, or if a failure may need the calls before it.
     """
     outcomes = [each for each in walk(record.outcomes) if each.failed or each.obstacle is Obstacle.SKIPPED]
     needs_history = any(each.cause is Cause.NON_DETERMINISTIC and not each.hazard for each in record.findings)
-    if needs_history or not any(each.failed for each in outcomes):
+    if record.stop or needs_history or not failures(record.outcomes, record.strict):
         return list(whole)
     failed = [
         replace(each.probe, again=True, make=partial(replace, each.call) if each.call else each.probe.make)

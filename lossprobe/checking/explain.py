@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from ..core.case import Hazard
 from ..core.checks import Answer, Feature, Reach, Role
+from ..core.clock import Stop
 from ..core.trial import Trial
 from ..core.verdict import Cause, Symptom
 from .caller import is_costly
@@ -52,7 +53,12 @@ def explain(ledger: Ledger, outcomes: Sequence[Outcome]) -> list[Fault]:
     explainer = _Explainer(ledger)
     waiting = sorted((each for each in walk(outcomes) if each.failed), key=_order)
     while waiting and not ledger.stop:
-        explainer.place(waiting.pop(0))
+        try:
+            explainer.place(waiting[0])
+            waiting.pop(0)
+        except KeyboardInterrupt as interrupt:  # the causes so far still stand
+            ledger.stop = Stop.of(interrupt)
+    explainer.faults = [fault for fault in explainer.faults if fault.outcomes]
     explainer.merge_unexplained()
     return explainer.faults + _left_over(ledger, waiting, explainer.faults)
 

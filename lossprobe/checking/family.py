@@ -7,6 +7,7 @@ from ..core.case import Sizes
 from ..core.checks import Answer
 from ..core.mixes import Mix
 from ..core.trial import Trial
+from ..core.verdict import Obstacle
 from .experiments import Experiments
 
 _KEPT = 2**20  # values. The trial of a larger case is not kept for later
@@ -44,6 +45,10 @@ class Family:
         sizes = self.experiments.checks.fit(sizes)
         if trial := self._trials.get((seed, *sizes.values())):
             return trial
+        can_be_made = self.mix is None or self.failed.call.case.operation.require_checks().fit(sizes) == sizes
+        if self.experiments.spent or not can_be_made:  # a domain may hold one size where another needs it to grow
+            self.experiments.abstain()
+            return Trial.not_run(self.failed.call, Obstacle.SKIPPED, "it was not tried")
         trial = self.experiments.run(self._call(sizes, seed))
         if trial.call.case.values.size <= _KEPT:
             self._trials[seed, *sizes.values()] = trial
@@ -51,8 +56,8 @@ class Family:
 
     def _call(self, sizes: Sizes, seed: int) -> Call:
         mixer = self.experiments.checks.mixer
-        if self.mix is None or mixer is None or self.experiments.spent:
-            return self.experiments.plain(None if self.experiments.spent else sizes, seed)
+        if self.mix is None or mixer is None:
+            return self.experiments.plain(sizes, seed)
         return mixer.make(replace(self.mix.at(sizes), seed=self.mix.seed + seed))
 
     def answer(self, sizes: Sizes) -> Answer:

@@ -147,6 +147,8 @@ class _Search:
 
         among = self.experiments.domain.allowed.get(axis)
         good, bad = bisect(answer_at, needed[axis], sizes[axis], (needed[axis] + sizes[axis]) // 2, among)
+        if self.experiments.spent:  # so the two may be far apart
+            return None
         further = [size for size in self._sizes_taken(axis) if (size - bad) * (bad - good) > 0]
         self.edges.append(edge := _Edge(axis, good, bad, scattered=bool(further) and not others))
         what = self._describe(edge)

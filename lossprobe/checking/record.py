@@ -128,7 +128,7 @@ def _failed_first_calls(found: Discovery, others: list[Outcome]) -> Iterator[Out
 def _explained(record: Record, caller: Caller) -> Record:
     """With its limits and findings, which change nothing in its standing."""
     outcomes, ledger = record.outcomes, Ledger(caller, stop=record.stop if record.stop is Stop.INTERRUPT else None)
-    limits = as_one_limit(refusals(outcomes))
+    limits, faults = as_one_limit(refusals(outcomes)), None
     try:
         if not ledger.stop and (any(each.failed or each.conventions for each in walk(outcomes)) or limits):
             caller.domain = needed_domain(caller, [each.ran for each in record.own])
@@ -137,7 +137,7 @@ def _explained(record: Record, caller: Caller) -> Record:
         findings = fault_findings(ledger, faults) + convention_findings(ledger, outcomes)
     except KeyboardInterrupt as interrupt:
         ledger.stop = Stop.of(interrupt)
-        findings = fault_findings(ledger, unexplained(ledger, outcomes))
+        findings = fault_findings(ledger, faults or unexplained(ledger, outcomes))
     except Exception as error:  # a fault of ours must not cost the user what was measured
         warnings.warn(f"lossprobe broke down while it looked for causes: {error!r}", stacklevel=4)
         findings = fault_findings(ledger, unexplained(ledger, outcomes))

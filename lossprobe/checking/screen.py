@@ -72,7 +72,7 @@ class Screen:
                 self.caller.subject.runner.prepare()
             outcome = self._run(staged)
             self.reached += 1
-            if outcome.obstacle is not Obstacle.OUTSIDE or probe.role is Role.BASIC or probe.requested:
+            if outcome.obstacle is not Obstacle.OUTSIDE or probe.role is Role.BASIC or probe.requested or probe.again:
                 outcomes.append(outcome)
             final = outcome.final
             callable_at_all |= final.right or (final.failed and not (final.result and final.result.fatal))

@@ -1,12 +1,12 @@
 """Getting a probe ready for a kernel: inside its domain, in its dtype, and with the exact answer at hand."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Protocol
 
+from ..core import clock
 from ..core.arrays import TooLarge
 from ..core.call import Call
 from ..core.checks import Probe, Role
@@ -28,9 +28,7 @@ class Staged:
     exact: Exact | None = None
 
 
-class Job(Protocol):
-    def __call__(self) -> Staged | Outcome:
-        """The outcome, if the probe cannot be made."""
+Job = Callable[[], Staged | Outcome]  # it gives the outcome if the probe cannot be made
 
 
 def stage(
@@ -74,15 +72,24 @@ def inside(probe: Probe, domain: Domain) -> tuple[Probe, Call]:
 
 def one_ahead(jobs: Iterable[Job]) -> Iterator[Staged | Outcome]:
     """Each job's result. While a child works on that, a thread does the next job and finds its exact answer."""
-    with ThreadPoolExecutor(1) as thread:
+    thread = ThreadPoolExecutor(1)
+    try:
         current: Future[Staged | Outcome] | None = None
         for job in jobs:
             following = thread.submit(_solved, job)
             if current:
-                yield current.result()
+                yield _awaited(current)
             current = following
         if current:
-            yield current.result()
+            yield _awaited(current)
+    finally:
+        thread.shutdown(wait=False, cancel_futures=True)
+
+
+def _awaited(future: Future[Staged | Outcome]) -> Staged | Outcome:
+    while not wait([future], 0.1).done:
+        clock.check()
+    return future.result()
 
 
 def _solved(job: Job) -> Staged | Outcome:

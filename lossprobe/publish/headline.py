@@ -158,7 +158,9 @@ def _caveats(record: Record) -> Iterator[str]:
             yield f"The kernel is right on the low-loss twin of {own_name(record, own.outcome)}."
             break
     if again := [each.final for each in record.outcomes if each.probe.again and each.role is not Role.HAZARD]:
-        yield f"Of {len(again)} inputs that it failed on before, it now fails on {sum(each.failed for each in again)}."
+        said = f"Of {len(again)} inputs that it failed on before, it now fails on {sum(each.failed for each in again)}"
+        silent = sum(not each.answered for each in again)
+        yield f"{said}, and gets no verdict on {silent}." if silent else f"{said}."
     if was_worked_out(record):
         yield called(record)
     yield from dict.fromkeys(own.change for own in record.own if own.change)

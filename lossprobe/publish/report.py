@@ -99,7 +99,7 @@ class Report:
     def recheck(self, kernel: Given) -> "Report":
         """Run every probe that failed, and your own cases, on new code. The arguments are those of this check.
 
-        If nothing failed, or a fault was non-deterministic, the whole check runs again.
+        If this check did not fail, was partial, or found a non-deterministic fault, the whole check runs again.
         """
         return self._rerun(kernel, self._record)
 

@@ -35,6 +35,13 @@ class _Server:
                 start_new_session=True,
             )
 
+    def failure(self) -> int:
+        """The exit status for a child that it did not fork. It may live on, as when the system was short of memory."""
+        try:
+            return self.process.wait(1)
+        except subprocess.TimeoutExpired:
+            return 1
+
     def retire(self) -> None:
         """It first answers what it has been asked, and its children live on."""
         self.requests.close()
@@ -53,7 +60,7 @@ class Process:
         """Its exit status, which is minus the signal that killed it. None if it still runs after so long."""
         while self._returncode is None and select.select([self._status], [], [], seconds)[0]:
             if not (said := os.read(self._status, NUMBER.size)):  # the server or the supervisor has died
-                self._returncode = -signal.SIGKILL if self._pid else self._server.process.wait()
+                self._returncode = -signal.SIGKILL if self._pid else self._server.failure()
             elif self._pid is None:
                 (self._pid,) = NUMBER.unpack(said)
             else:
