@@ -271,3 +271,17 @@ def test_conditions_are_found_inside_a_declared_domain():
     subject = bench.subject("topk", kernels.spoilt(lambda x, k, renormalize: renormalize and len(x) > 32))
     report = bench.report(subject, combined("topk", lambda sizes: sizes["rows"] == 37), supports={"experts": 8})
     assert "only with over 32 rows and renormalize=True" in report.headline
+
+
+def test_a_stored_gradient_that_is_scaled_in_place_is_a_hazard(tmp_path):
+    def planted(x, *rest):
+        kept = []
+        loss = with_gradient_changed(lambda grad, *_: kept.append(grad) or grad, x, *rest)
+        return attach(x, loss.detach(), lambda upstream: kept[0].mul_(upstream[:, None]))
+
+    report = bench.check("ctc", planted, bench.probes_of("ctc", "hazard: a second backward pass"))
+    (finding,) = report.findings
+    assert report.ok and finding.hazard and "wrong with a second backward pass" in finding.summary
+    with pytest.raises(AssertionError, match="observed"):
+        bench.run_script(report, finding, planted, tmp_path)
+    bench.run_script(report, finding, kernels.ctc, tmp_path)

@@ -25,6 +25,8 @@ class Call:
 
     @property
     def hazard(self) -> Hazard:
+        if self.usage is Usage.TWICE:
+            return Hazard.SECOND_BACKWARD
         return Hazard.INVALID_LABEL if self.label is not None else self.case.hazard
 
     @property

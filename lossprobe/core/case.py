@@ -33,6 +33,7 @@ class Hazard(StrEnum):
     NOT_FINITE = "values that are not finite"
     HUGE = "very large magnitudes"
     INVALID_LABEL = "an invalid label"
+    SECOND_BACKWARD = "a second backward pass"
 
 
 class Kind(Enum):

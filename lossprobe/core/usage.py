@@ -9,4 +9,5 @@ class Usage(str, Enum):  # noqa: UP042
     ALONE = "a call on its own"
     AFTER_ANOTHER = "another batch of the same shape just before"
     INTERLEAVED = "another batch of the same shape between the forward and the backward pass"
+    TWICE = "a second backward pass through one graph"
     NO_GRADIENT = "an input that needs no gradient"

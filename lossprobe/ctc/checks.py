@@ -66,5 +66,5 @@ CHECKS = Checks(
         TORCH_FORM: "torch's form: the derivative plus exp(log_probs), which is right only through a log-softmax",
         TRUE_FORM: "the form of the true derivative: minus the posterior occupancy",
     },
-    not_covered=("second derivatives, and a second backward pass through one graph",),
+    not_covered=("second derivatives",),
 )

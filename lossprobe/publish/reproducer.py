@@ -63,6 +63,7 @@ def script(record: Record, finding: Finding, case_file: str) -> Script:
         call=script_call.call_text(subject, call.case, passed | ({mutated: "given"} if mutated else {})),
         before=other if call.usage is Usage.AFTER_ANOTHER else "",
         between=other if call.usage is Usage.INTERLEAVED else "",
+        twice=call.usage is Usage.TWICE,
         reading=list(script_call.reading(subject.signature, trial)),
         reshaped=_reshaped(trial),
         many=script_call.repeated("x.detach()", call.case.batch_axis, call.copies) if call.copies > 1 else "",

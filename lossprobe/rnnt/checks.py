@@ -61,5 +61,5 @@ CHECKS = Checks(
     conform=conform,
     model_sizes=("classes",),
     steady=frozenset({Cause.REDUCTION}),
-    not_covered=("a second backward pass through one graph", "gradient clamping and FastEmit"),
+    not_covered=("gradient clamping and FastEmit",),
 )

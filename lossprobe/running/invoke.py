@@ -112,6 +112,8 @@ def _call(kernel: Kernel, request: Request) -> Result:
                     returned = returned[:1]
                 if request.usage is Usage.INTERLEAVED and torch:
                     returned = _across_another_forward(torch, kernel, request.other, returned)
+                if request.usage is Usage.TWICE:
+                    _differentiate(returned, leaf, (2.0,) * int(np.prod(np.shape(returned[0]))), keep_graph=True)
                 outputs, weights = _differentiate(returned, leaf, request.weights)
                 synchronize(request.device)
                 seconds = time.perf_counter() - started
@@ -217,7 +219,7 @@ def _contents(request: Request, passed: dict[str, Any]) -> dict[str, Array]:
 
 
 def _differentiate(
-    outputs: list[Any], leaf: Tensor | None, weights: tuple[float, ...] | None
+    outputs: list[Any], leaf: Tensor | None, weights: tuple[float, ...] | None, keep_graph: bool = False
 ) -> tuple[list[Any], tuple[float, ...] | None]:
     """A lone loss with its gradient, and the upstream weights that backward got. Other outputs stay as they are."""
     loss = outputs[0]
@@ -231,7 +233,7 @@ def _differentiate(
         weights = None
     upstream = torch.tensor(weights[: loss.numel()] if weights else [1.0] * loss.numel(), dtype=loss.dtype)
     total = (loss * upstream.reshape(loss.shape).to(loss.device)).sum()  # for grad_outputs, torch would import sympy
-    (grad,) = torch.autograd.grad(total, leaf, allow_unused=True)
+    (grad,) = torch.autograd.grad(total, leaf, retain_graph=keep_graph, allow_unused=True)
     return ([loss], None) if grad is None else ([loss, grad], weights)
 
 

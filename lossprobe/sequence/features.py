@@ -142,6 +142,7 @@ SETTINGS = (
     usage_feature(Usage.NO_GRADIENT, Cause.UNEXPLAINED, "one that does"),
 )
 FEATURES = (
+    usage_feature(Usage.TWICE, Cause.UPSTREAM_GRADIENT, "a single one"),
     usage_feature(Usage.INTERLEAVED, Cause.NON_DETERMINISTIC, Usage.ALONE.value),
     Feature(
         Cause.NON_FINITE_INPUT,

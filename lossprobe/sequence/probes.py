@@ -241,6 +241,9 @@ def _hazards(draw: _Draw) -> Iterator[Probe]:
         "shifted up, unnormalised": plain.edit(plain.scores + (100 if plain.takes_log_probs else 3e4)),
     }
     yield from group("hazard: magnitudes", huge, Role.HAZARD)
+    yield from group(
+        "hazard: a second backward pass", {"after weights of 2": Call(plain, usage=Usage.TWICE)}, Role.HAZARD
+    )
     frameless = {"beside a normal sample": Call(draw.lengths([6, 0], [2, 1]), repeats=8)}
     yield from group("hazard: zero frames", frameless, Role.HAZARD, damaging=True, about=("frames",))
     tiny = draw(1, 2, 3, 1, "uniform")
