@@ -1,0 +1,38 @@
+"""How does `check` do on kernels that were written without sight of it?
+
+    python -m benchmarks.first_sight [NAME ...]
+
+Only the first run on a set measures that. Once the probes have been changed with its misses in view, write another.
+"""
+
+import argparse
+import collections
+
+import lossprobe as lp
+
+from .unseen import ENTRIES
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=[""], help="only the kernels whose name holds one of these")
+    names = parser.parse_args().names
+    counts: collections.Counter[str] = collections.Counter()
+    for entry in ENTRIES:
+        if not any(name in entry.name for name in names):
+            continue
+        report = lp.check(entry.op, entry.kernel)
+        faults = [finding for finding in report.findings if finding.verdict != "convention" and not finding.hazard]
+        if not entry.causes:
+            result = "honest, passed" if report.ok else "honest, FALSE ALARM"
+        elif report.ok or not report.checked:
+            result = "planted, MISSED"
+        else:
+            result = "planted, named" if any(each.cause in entry.causes for each in faults) else "planted, caught only"
+        counts[result] += 1
+        print(f"{entry.name}: {result}", *(f"{each.cause}: {each.summary}" for each in faults), sep="\n  ", flush=True)
+    print("; ".join(f"{result}: {count}" for result, count in sorted(counts.items())))
+
+
+if __name__ == "__main__":
+    main()
