@@ -285,3 +285,8 @@ def test_a_stored_gradient_that_is_scaled_in_place_is_a_hazard(tmp_path):
     with pytest.raises(AssertionError, match="observed"):
         bench.run_script(report, finding, planted, tmp_path)
     bench.run_script(report, finding, kernels.ctc, tmp_path)
+
+
+def test_a_built_in_kernel_is_seen_to_run_without_a_gradient_too():
+    report = bench.check("ctc", "torch-cpu", bench.probes_of("ctc", "in a training loop"))
+    assert report.covered["in a training loop"] == "6 match; torch's native kernel"

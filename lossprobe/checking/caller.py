@@ -63,7 +63,8 @@ class Caller:
     def run(self, call: Call, retry: bool = False, exact: Exact | None = None) -> Trial:
         """One judged call. To run out of time or memory on a case that is large for this kernel accuses nobody."""
         subject, limit = self.subject, self._time_limit(call)
-        profile = self.profile and bool(subject.op.routes)
+        has_no_graph = call.usage is Usage.NO_GRADIENT and bool(subject.backend.route)  # to show its route by
+        profile = (self.profile or has_no_graph) and bool(subject.op.routes)
         try:
             call.case.require_memory()
             if call.copies > 1 and subject.device == "cpu":  # the input, its gradient, and that gradient scaled
