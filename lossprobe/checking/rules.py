@@ -49,19 +49,30 @@ class Rule:
     def is_threshold(self) -> bool:
         return self.clauses == 1 and self.over is not None
 
+    @property
+    def _is_symbol(self) -> bool:
+        return len(self.axis) == 1
+
+    @property
+    def _plural(self) -> str:
+        return counted(2, self.axis).removeprefix("2 ")
+
+    def _bounds(self) -> str:
+        if self.over and self.most:
+            span = f"{self.over + 1:,} to {self.most:,}"
+            return f"{self.axis} = {span}" if self._is_symbol else f"{span} {self._plural}"
+        if self.over == 1 and not self._is_symbol:
+            return f"several {self._plural}"
+        bound = f"over {self.over:,}" if self.over else f"at most {self.most:,}"
+        return f"{self.axis} {bound}" if self._is_symbol else f"{bound} {self._plural}"
+
     def __str__(self) -> str:
-        symbol, noun = len(self.axis) == 1, counted(2, self.axis).removeprefix("2 ")
         if self.most is None and self.over is None:
-            return f"{f'a {self.axis}' if symbol else f'a number of {noun}'} that is {self.pattern.words}"
+            noun = self.axis if self._is_symbol else f"number of {self._plural}"
+            return f"a {noun} that is {self.pattern.words}"
         if self.most == (self.over or 0) + 1:
             return counted(self.most, self.axis)
-        if self.over and self.most:
-            bound = f"{self.over + 1:,} to {self.most:,}"
-        else:
-            bound = f"over {self.over:,}" if self.over else f"at most {self.most:,}"
-        said = f"{self.axis} {'= ' * bound[0].isdigit()}{bound}" if symbol else f"{bound} {noun}"
-        said = "several " + noun if self.over == 1 and not (self.most or symbol) else said
-        return f"{said} ({self.pattern.words})" if self.pattern.words else said
+        return f"{self._bounds()} ({self.pattern.words})" if self.pattern.words else self._bounds()
 
 
 def fit_rule(axis: str, right: set[int], wrong: set[int]) -> Rule | None:

@@ -74,14 +74,14 @@ def make(kind: type[SequenceCase], mix: Mix) -> Call:
     frames, labels, repeated = _lengths(rng, kind, mix)
     targets = _targets(rng, repeated, labels, classes, blank)
 
-    spare = 2 * (SPARE in mix or NEGATIVE_FILLER in mix)
+    spare = 2 if SPARE in mix or NEGATIVE_FILLER in mix else 0
     columns = [mix.sizes["labels"] + 1 + spare] if kind.has_columns else []
     scores = noise(rng, (batch, mix.sizes["frames"] + spare, *columns, classes))
-    trained = np.ones(batch, bool)
+    followed = frames.copy()  # how many frames of each sample fit its target
     if UNTRAINED in mix:
-        trained[::-2] = False
+        followed[::-2] = 0
     times = _label_times(rng, kind, mix, frames, labels, repeated)
-    _follow(rng, scores, times, targets, frames * trained, blank, rivalry=3 if SHARP_AND_WRONG in mix else 1)
+    _follow(rng, scores, times, targets, followed, blank, rivalry=3 if SHARP_AND_WRONG in mix else 1)
     if SHARP in mix or SHARP_AND_WRONG in mix:
         scores = 12 * (scores - scores.max(-1, keepdims=True) if kind.takes_log_probs else scores)
     if FAR in mix:  # by turns, frame by frame
@@ -123,8 +123,8 @@ def _lengths(rng: np.random.Generator, kind: type[SequenceCase], mix: Mix) -> tu
     if INFEASIBLE in mix or FEW_FRAMES in mix:
         labels[odd] = labels[odd].clip(min(most_labels, 2))
 
-    repeats = np.minimum(labels // 2, labels if kind.has_columns else frames - labels - 1).clip(0) * (REPEATS in mix)
-    repeated = _repeated(labels, repeats, most_labels)
+    repeats = np.minimum(labels // 2, labels if kind.has_columns else frames - labels - 1).clip(0)
+    repeated = _repeated(labels, repeats, most_labels) if REPEATS in mix else np.zeros((batch, most_labels), bool)
     needed = np.ones(batch, int) if kind.has_columns else labels + repeated.sum(1)
     if TIGHT in mix:
         frames[odd] = needed[odd]
@@ -196,7 +196,7 @@ def _follow(
         between = np.where(np.roll(emitted, -1, 1), blank, held)
     chosen = np.concatenate([targets[spoken], between[silent]])
     last = np.concatenate([position == spoken.sum(1)[sample] - 1, silent_frame == frames[silent_sample] - 1])
-    steps = scores.shape[1] + has_columns * times.shape[1]
+    steps = scores.shape[1] + times.shape[1] if has_columns else scores.shape[1]
     doubtful = last | (rng.random(len(chosen)) < _DOUBTFUL_STEPS / max(steps, 4 * _DOUBTFUL_STEPS))
     rivals = (chosen + rng.integers(1, classes, len(chosen))) % classes
 
