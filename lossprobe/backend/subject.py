@@ -156,7 +156,7 @@ class Subject:
             dirt=None if dirt is None else DIRT[dirt % len(DIRT)],
             copies=copies_of(call) if call.copies > 1 else None,
             usage=call.usage,
-            batch_axes=copies_of(call).input_axes,
+            batch_axes={} if call.usage is Usage.ALONE else copies_of(call).input_axes,
         )
 
     def _send(self, runner: Runner, request: Request, timeout: float) -> Result:

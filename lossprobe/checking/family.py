@@ -31,8 +31,8 @@ class Family:
         return {axis: max([least, *samples]) if axis == batch else least for axis, least in smallest.items()}
 
     def of(self, mix: Mix) -> "Family":
-        """Of the same failure."""
-        return Family(self.experiments, self.failed, mix)
+        """Of the same failure. For its own mix it is itself, with the answers that it has."""
+        return self if mix == self.mix else Family(self.experiments, self.failed, mix)
 
     def seeds(self, sizes: Sizes) -> range:
         """A mix puts its odd samples in other places for each seed, so a small one is tried on several."""

@@ -159,9 +159,10 @@ class _Line:
 
     def _is_open(self, size: int) -> bool:
         """Whether a size can be tried as it is, and at a bearable cost."""
-        checks, sizes = self.experiments.checks, self._with(size)
+        checks = self.experiments.checks
+        sizes = checks.fit(self._with(size))
         allowed = self.domain.allows(self.axis, size) and size >= min(self.family.floor[self.axis], 2)
-        return allowed and checks.fit(sizes)[self.axis] == size and checks.work(checks.fit(sizes)) <= _MOST_WORK
+        return allowed and sizes[self.axis] == size and checks.work(sizes) <= _MOST_WORK
 
     def first_bad_edge(self, good: int) -> tuple[int, int]:
         """A fault may come and go at every tile, so go up by powers of two."""

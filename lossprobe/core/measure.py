@@ -109,7 +109,7 @@ class Part:
         least = (CLEARLY if self.ratio > CLEARLY else 1) if self.outside else -1
         rows = np.flatnonzero(np.nan_to_num(self._by_row[:, _RATIO]) > least)
         worst_first = np.argsort(-self._by_row[rows, _ERROR if self.outside else _RATIO], kind="stable")
-        width = as_rows(self.observed).shape[1]
+        width = self._width
         rows = np.sort(rows[worst_first[: max(count, rows_per_block(width))]])
 
         few = self._of_rows(rows)
@@ -124,9 +124,13 @@ class Part:
     def at(self, index: tuple[int, ...]) -> tuple[float, float]:
         """The expected value of one element, and its budget."""
         place = np.ravel_multi_index(index, self.observed.shape) if index else 0
-        row, column = divmod(int(place), as_rows(self.observed).shape[1])
+        row, column = divmod(int(place), self._width)
         one = self._of_rows(np.array([row]))
         return float(one.expected[0, column]), float(one.budgets[0, column])
+
+    @property
+    def _width(self) -> int:
+        return self.observed.shape[-1] if self.observed.ndim > 1 else 1
 
     def _of_rows(self, rows: Array) -> "Part":
         scales = np.broadcast_to(self.scale, _row_shape(self.observed)).flat[rows]
