@@ -1,6 +1,7 @@
 """A kernel under test, ready to be called and judged."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -50,6 +51,7 @@ class Subject:
     rejected: set[str] = field(default_factory=set)  # options that its open-ended signature turned out not to take
     unheeded: set[str] = field(default_factory=set)  # those that it took in that way, and did not act on
     has_answered: bool = False
+    _begun: dict[Call, Request] = field(default_factory=dict)  # the call that the runner is at work on, if any
 
     @property
     def version(self) -> str:
@@ -96,12 +98,14 @@ class Subject:
         retry: bool = True,
         timeout: float | None = None,
         profile: bool = False,
+        meanwhile: Callable[[], None] | None = None,
     ) -> Trial:
         """Call the kernel and judge it: the first failure among the call's repeats, or else the last of them.
 
         exact: the reference, if it is at hand.
         retry: after a death or a hang, try again in a fresh child, since an earlier call may have done the damage.
         profile: look for torch's kernel with the profiler, which is slow but sees through a wrapper.
+        meanwhile: what to set going before the judging, if the kernel simply answers and is then done with this call.
         """
         runner = self.hazard_runner if call.hazard else self.runner
         terms = self.as_stated(terms)
@@ -111,8 +115,10 @@ class Subject:
             return Trial.not_run(call, Obstacle.SKIPPED, "invalid labels never run in the caller's own process")
         judged: Result | None = None
         for repeat in range(call.repeats):
-            request = self._request(call, repeat if call.repeats > 1 else call.dirt, profile)
+            request = self._begun.pop(call, None) or self._request(call, repeat, profile)
             result = self._send(runner, request, timeout or self.timeout)
+            if meanwhile and result.status is Status.ANSWERED and call.repeats == 1:
+                meanwhile()
             if retry and result.fatal and runner.isolated:
                 again = self._confirm(runner, request, timeout or self.timeout, result)
                 if not again.fatal:
@@ -127,14 +133,20 @@ class Subject:
             exact = trial.exact
         return trial
 
+    def begin(self, call: Call, profile: bool) -> None:
+        """Have a child start on an ordinary call, which is to be the next that is `run`."""
+        self._begun = {call: self._request(call, 0, profile)}
+        self.runner.begin(self._begun[call])
+
     def as_stated(self, terms: Terms) -> Terms:
         """With the conventions that `adapt` promises."""
         chosen = self.op.choices.chosen(self.stated)
         promised = frozenset(choice.convention for choice in chosen if choice.convention)
         return replace(terms, stated=promised, any_signature=terms.any_signature or bool(self.stated))
 
-    def _request(self, call: Call, dirt: int | None, profile: bool) -> Request:
+    def _request(self, call: Call, repeat: int, profile: bool) -> Request:
         case, arguments = call.case, call.case.arguments
+        dirt = repeat if call.repeats > 1 else call.dirt
         if dirt is None and self.device != "cpu":  # its allocator would hand back the last call's right answer
             dirt = 0
         if call.label is not None:
@@ -148,6 +160,7 @@ class Subject:
             self.signature,
             self.device,
             gradient=self.op.differentiable and wanted,
+            options=self.options,
             layout=call.layout,
             weights=call.weights,
             routes=dict(self.op.routes),
@@ -161,12 +174,12 @@ class Subject:
 
     def _send(self, runner: Runner, request: Request, timeout: float) -> Result:
         clock.check()
-        result = runner.call(replace(request, options=self.options), timeout)
+        result = runner.call(request, timeout)
         if result.rejected and result.rejected not in self.keywords.names and not self.has_answered:
             self.rejected.add(result.rejected)
             variants = {name: value for name, value in request.variants.items() if name != result.rejected}
             if result.rejected not in request.dtypes:
-                return self._send(runner, replace(request, variants=variants), timeout)
+                return self._send(runner, replace(request, variants=variants, options=self.options), timeout)
         self.has_answered |= result.status is Status.ANSWERED
         return result
 

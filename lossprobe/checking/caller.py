@@ -1,8 +1,9 @@
 """Calling a kernel during a check, with what its earlier answers have shown of its habits."""
 
+import contextlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -60,16 +61,18 @@ class Caller:
         """A second try must not leave the domain."""
         return set(self.domain.strays(changed.case)) <= set(self.domain.strays(call.case))
 
-    def run(self, call: Call, retry: bool = False, exact: Exact | None = None) -> Trial:
-        """One judged call. To run out of time or memory on a case that is large for this kernel accuses nobody."""
-        subject, limit = self.subject, self._time_limit(call)
-        has_no_graph = call.usage is Usage.NO_GRADIENT and bool(subject.backend.route)  # to show its route by
-        profile = (self.profile or has_no_graph) and bool(subject.op.routes)
+    def run(self, call: Call, retry: bool = False, exact: Exact | None = None, then: Call | None = None) -> Trial:
+        """One judged call. To run out of time or memory on a case that is large for this kernel accuses nobody.
+
+        then: the call that comes next if this one is answered. The kernel works on it while this one is judged.
+        """
+        subject, limit, profile = self.subject, self._time_limit(call), self._needs_profiler(call)
+        meanwhile = partial(self._begin, then) if then else None
         try:
-            call.case.require_memory()
-            if call.copies > 1 and subject.device == "cpu":  # the input, its gradient, and that gradient scaled
-                require_memory(3 * call.copies * call.case.values.nbytes, f"{call.copies:,} copies of the case")
-            trial = subject.run(call, exact, terms=self.terms, retry=retry, timeout=limit, profile=profile)
+            self._require_memory(call)
+            trial = subject.run(
+                call, exact, terms=self.terms, retry=retry, timeout=limit, profile=profile, meanwhile=meanwhile
+            )
         except TooLarge as error:
             return Trial.not_run(call, Obstacle.TOO_LARGE, str(error))
         if trial.result.fatal or trial.result.earlier:
@@ -94,6 +97,20 @@ class Caller:
             return trial
         accepted, dropped = drop(call, [*self.checks.cosmetic_features, *self.refuses])
         return self.run(accepted) if dropped and self.may_change(call, accepted) else trial
+
+    def _begin(self, call: Call) -> None:
+        with contextlib.suppress(TooLarge):  # its own turn will say so
+            self._require_memory(call)
+            self.subject.begin(call, self._needs_profiler(call))
+
+    def _require_memory(self, call: Call) -> None:
+        call.case.require_memory()
+        if call.copies > 1 and self.subject.device == "cpu":  # the input, its gradient, and that gradient scaled
+            require_memory(3 * call.copies * call.case.values.nbytes, f"{call.copies:,} copies of the case")
+
+    def _needs_profiler(self, call: Call) -> bool:
+        has_no_graph = call.usage is Usage.NO_GRADIENT and bool(self.subject.backend.route)  # to show its route by
+        return (self.profile or has_no_graph) and bool(self.subject.op.routes)
 
     def _may_reduce(self, trial: Trial) -> bool:
         """Whether a sample's outputs may depend on the size of its batch."""

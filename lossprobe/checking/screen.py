@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain, pairwise
 
 from ..core import clock
 from ..core.call import Call
@@ -18,7 +19,7 @@ from .caller import Caller, drop
 from .declared import refused_for, reneged
 from .outcome import Outcome
 from .resolution import resolution
-from .staging import Staged, inside, one_ahead, stage
+from .staging import Staged, in_advance, inside, stage
 
 _SMALL = 10_000  # values. Features that a kernel refuses show on probes up to this size, which come first
 _MOST_ANNOUNCED = 3
@@ -62,7 +63,9 @@ class Screen:
         outcomes: list[Outcome] = []
         basic, callable_at_all = sum(probe.role is Role.BASIC for probe in probes), False
         reserve = clock.seconds_left() / 2
-        for index, staged in enumerate(progress(self._staged(probes, dtype), "probes", len(probes))):
+        with_next = pairwise(chain(self._staged(probes, dtype), [None]))
+        for index, (staged, following) in enumerate(progress(with_next, "probes", len(probes))):
+            assert staged
             probe = staged.probe
             if probe.role is not Role.BASIC and not callable_at_all:
                 break
@@ -70,7 +73,7 @@ class Screen:
                 raise clock.TimeIsUp
             if any(later.damaging for later in probes[index : index + _LOOK_AHEAD]):
                 self.caller.subject.runner.prepare()
-            outcome = self._run(staged)
+            outcome = self._run(staged, then=self._sure_to_follow(probe, following))
             self.reached += 1
             if outcome.obstacle is not Obstacle.OUTSIDE or probe.role is Role.BASIC or probe.requested or probe.again:
                 outcomes.append(outcome)
@@ -88,7 +91,15 @@ class Screen:
             partial(stage, subject.op, probe, dtype, replace(domain, turn=turn), self._refused)
             for probe, turn in zip(probes, turns)
         )
-        return one_ahead(jobs) if subject.runner.isolated else (job() for job in jobs)
+        return in_advance(jobs) if subject.runner.isolated else (job() for job in jobs)
+
+    def _sure_to_follow(self, probe: Probe, following: Staged | Outcome | None) -> Call | None:
+        """The next call of the same process once this probe is answered, whether rightly or not."""
+        if not isinstance(following, Staged) or not probe.role is following.probe.role is Role.ORDINARY:
+            return None
+        if probe.damaging or following.call.hazard or self._reason_to_skip(following.probe, following.call):
+            return None
+        return following.call
 
     def _bar_conventions(self, basic: Sequence[Outcome]) -> None:
         """A kernel that does not reduce its losses on the basic probes may not start to at some size."""
@@ -101,19 +112,21 @@ class Screen:
         """One probe in `dtype`. If it is refused, it is tried again without some of `may_drop`, by default any."""
         return self._run(stage(self.caller.subject.op, probe, dtype, self.caller.domain), may_drop)
 
-    def _run(self, staged: Staged | Outcome, may_drop: Sequence[Feature] | None = None) -> Outcome:
-        outcome = self._try(staged, may_drop) if isinstance(staged, Staged) else staged
+    def _run(
+        self, staged: Staged | Outcome, may_drop: Sequence[Feature] | None = None, then: Call | None = None
+    ) -> Outcome:
+        outcome = self._try(staged, may_drop, then) if isinstance(staged, Staged) else staged
         if outcome.obstacle is not Obstacle.OUTSIDE:
             self.log.append(outcome)
         self._announce(outcome.final)
         self._remember_refused_trait(outcome.final)
         return outcome
 
-    def _try(self, staged: Staged, may_drop: Sequence[Feature] | None) -> Outcome:
+    def _try(self, staged: Staged, may_drop: Sequence[Feature] | None, then: Call | None) -> Outcome:
         probe, call = staged.probe, staged.call
         if reason := self._reason_to_skip(probe, call):
             return Outcome(probe, Verdict.NOT_RUN, reason, Obstacle.SKIPPED, call.case.sizes)
-        outcome = self._measure(probe, call, staged.exact)
+        outcome = self._measure(probe, call, staged.exact, then)
         if outcome.obstacle is not Obstacle.REFUSED or call.label is not None:
             return outcome
         second_try = self._second_try(probe, call, may_drop)
@@ -147,8 +160,8 @@ class Screen:
             return "the kernel ran out of time or memory on a smaller probe"
         return ""
 
-    def _measure(self, probe: Probe, call: Call, exact: Exact | None = None) -> Outcome:
-        trial = self.caller.run(call, retry=self._deadly is None, exact=exact)
+    def _measure(self, probe: Probe, call: Call, exact: Exact | None = None, then: Call | None = None) -> Outcome:
+        trial = self.caller.run(call, retry=self._deadly is None, exact=exact, then=then)
         trial = self._count_stray(trial)
         if trial.right and not self._known_good:
             self._known_good, self.caller.answered = call, self.caller.answered or call.case

@@ -1,6 +1,7 @@
 """Getting a probe ready for a kernel: inside its domain, in its dtype, and with the exact answer at hand."""
 
 import contextlib
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
@@ -17,6 +18,8 @@ from ..core.operation import Operation
 from ..core.verdict import Obstacle, Verdict
 from ..core.words import counted
 from .outcome import Outcome
+
+_AHEAD = 4  # probes
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,18 +73,16 @@ def inside(probe: Probe, domain: Domain) -> tuple[Probe, Call]:
     return probe, moved
 
 
-def one_ahead(jobs: Iterable[Job]) -> Iterator[Staged | Outcome]:
-    """Each job's result. While a child works on that, a thread does the next job and finds its exact answer."""
-    thread = ThreadPoolExecutor(1)
+def in_advance(jobs: Iterable[Job]) -> Iterator[Staged | Outcome]:
+    """Each job's result. While a child works on that, a thread does the next few jobs and finds their exact answers."""
+    thread, waiting = ThreadPoolExecutor(1), deque[Future[Staged | Outcome]]()
     try:
-        current: Future[Staged | Outcome] | None = None
         for job in jobs:
-            following = thread.submit(_solved, job)
-            if current:
-                yield _awaited(current)
-            current = following
-        if current:
-            yield _awaited(current)
+            waiting.append(thread.submit(_solved, job))
+            if len(waiting) > _AHEAD:
+                yield _awaited(waiting.popleft())
+        while waiting:
+            yield _awaited(waiting.popleft())
     finally:
         thread.shutdown(wait=False, cancel_futures=True)
 

@@ -12,6 +12,7 @@ import socket
 import sys
 import threading
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,7 +31,11 @@ UNWINDING = 3.0  # seconds for a child that is interrupted in a compiler to rele
 FIRST_CALL = 15.0  # extra seconds for lazy initialisation, until a first call has shown what it needs
 
 Variables = tuple[tuple[str, str], ...]  # of a child's environment
-_SPARING = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}  # of the GPU's memory
+_SPARING = {
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # of the GPU's memory
+    "TF_FORCE_GPU_ALLOW_GROWTH": "true",
+    "OMP_WAIT_POLICY": "PASSIVE",  # of the cores: idle threads would spin, while this process has work for them
+}
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,7 @@ class _Child:
 
     def __init__(self, python: str, variables: Variables, preload: Preload) -> None:
         self.channel, theirs = socket.socketpair()
+        self.channel.settimeout(START_UP)
         their_lifeline, self.lifeline = os.pipe()
         printed, their_output = os.pipe()
         descriptors = theirs.detach(), their_lifeline, their_output
@@ -82,6 +88,7 @@ class _Child:
         self.output: collections.deque[bytes] = collections.deque(maxlen=64)
         self.loaded: dict[str, Loaded] = {}
         self.warm: set[str] = set()
+        self.begun: Request | None = None  # a call that it has been sent, and whose reply has not been asked for
         self.preload = preload  # as it last reported
         self.unwinding = 0.0  # seconds that it gets after an interrupt; none unless it is at work, and does not hang
         self.reader = threading.Thread(target=self._drain, args=(printed,), daemon=True)
@@ -96,14 +103,18 @@ class _Child:
     def alive(self) -> bool:
         return self.process.wait(0) is None
 
-    def ask(self, message: tuple[object, ...], limit: float, grace: float) -> Any:
-        """The reply, or `Died`. The clock starts again whenever the child says that it is compiling."""
+    def tell(self, *message: object) -> None:
+        """Set it to work. If it has died, `reply` finds that."""
         self.output.clear()
-        with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
-            self.channel.settimeout(START_UP)
+        with contextlib.suppress(OSError):
             send(self.channel, message)
-            started = since = time.monotonic()
             self.unwinding = UNWINDING / 10
+
+    def reply(self, limit: float, grace: float) -> Any:
+        """To what it was last told, or `Died`. The clock starts again whenever the child says that it is compiling."""
+        self.begun = None
+        with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
+            started = since = time.monotonic()
             while self.alive:
                 clock.check()
                 if since > started + COMPILATION:
@@ -152,15 +163,18 @@ class Worker:
         self._preload = Preload()  # what an earlier child was seen to import
 
     def _current(self) -> _Child:
-        if self._child and not self._child.alive:
+        """One that is alive and idle."""
+        if self._child and (self._child.begun or not self._child.alive):
             self.renew()
         if not self._child:
             self._child, self._spare = self._spare or _Child(self.python, self.variables, self._preload), None
         return self._child
 
-    def _ask(self, message: tuple[object, ...], limit: float, grace: float = 0) -> Any:
+    @contextlib.contextmanager
+    def _conversing(self) -> Iterator[None]:
+        """A child is of no further use once a conversation with it has broken off."""
         try:
-            return self._current().ask(message, limit, grace)
+            yield
         except Died:
             self.renew()
             raise
@@ -168,11 +182,17 @@ class Worker:
             self.close()
             raise
 
+    def _ask(self, *message: object) -> Any:
+        with self._conversing():
+            child = self._current()
+            child.tell(*message)
+            return child.reply(START_UP, 0)
+
     def describe(self, library: str, device: str) -> Environment:
         """The child's versions and hardware."""
         with self.lock:
             try:
-                return self._ask(("describe", library, device), START_UP)
+                return self._ask("describe", library, device)
             except Died as death:
                 return Environment(problem=f"the process that was to import {library or 'torch'} {death}")
 
@@ -184,8 +204,7 @@ class Worker:
             try:
                 known = self._current().loaded
                 if shipment.key not in known:
-                    message = "load", shipment.key, shipment.kernel, shipment.adapter
-                    known[shipment.key] = self._ask(message, START_UP)
+                    known[shipment.key] = self._ask("load", shipment.key, shipment.kernel, shipment.adapter)
                 return known[shipment.key]
             except Died as death:
                 return self._lost(shipment, death)
@@ -196,16 +215,32 @@ class Worker:
             self._unbuilt[shipment.key] = lost
         return lost
 
+    def begin(self, shipment: Shipment, request: Request) -> str:
+        """Start a call, and do not wait for it. It is given up unless `call` comes next, with this very request.
+
+        Returns why the kernel could not be loaded, if so.
+        """
+        with self.lock, self._conversing():
+            if self._child and self._child.begun is request:
+                return ""
+            if problem := self.load(shipment).problem:
+                return problem
+            assert self._child
+            self._child.tell("call", shipment.key, request)
+            self._child.begun = request
+            return ""
+
     def call(self, shipment: Shipment, request: Request, timeout: float) -> Result:
         """One call. A child that it leaves dead, hung or unusable is ended."""
         with self.lock:
-            if problem := self.load(shipment).problem:
+            if problem := self.begin(shipment, request):
                 return Result(Status.UNAVAILABLE, f"the kernel could not be loaded: {problem}")
-            child, started = self._current(), time.monotonic()
+            assert self._child
+            child, started = self._child, time.monotonic()
             first = shipment.key not in child.warm
-            limit = timeout * (request.warmup + 1)
             try:
-                result = self._ask(("call", shipment.key, request), limit, self.grace if first else 0)
+                with self._conversing():
+                    result = child.reply(timeout * (request.warmup + 1), self.grace if first else 0)
             except Died as death:
                 if first and death.status is Status.TIMED_OUT and self.grace == FIRST_CALL:
                     self.grace = 1  # it has never answered, and waiting did not help
