@@ -173,6 +173,23 @@ def _measure_rows(observed: Array, exact: Array, allowed: Array, scale: Array, s
         out[row] = largest_error, its_budget, ratio, summed, float(outside), size, 1.0 if coarse else 0.0
 
 
+@jit
+def _over_all(by_row: Array) -> tuple[int, Array]:
+    """How many rows count, and their measures as if they were one row."""
+    counted, whole = 0, np.zeros(by_row.shape[1])
+    for row in by_row:
+        if row[_OUTSIDE] != row[_OUTSIDE]:
+            continue
+        if not counted or row[_ERROR] > whole[_ERROR]:
+            whole[_ERROR], whole[_BUDGET] = row[_ERROR], row[_BUDGET]
+        for summed in (_SUMMED, _OUTSIDE):
+            whole[summed] += row[summed]
+        for largest in (_RATIO, _SIZE, _COARSE):
+            whole[largest] = np.fmax(whole[largest], row[largest])
+        counted += 1
+    return counted, whole
+
+
 def measure(observed: Array, exact: Array, allowed: Array, spacing: Spacing, scale: Array | float = 1.0) -> Part:
     """`measure_against` whole arrays, all of one shape."""
     return measure_against(observed, Truth.of(exact, allowed), spacing, scale)
@@ -193,11 +210,10 @@ def measure_against(observed: Array, truth: Truth, spacing: Spacing, scale: Arra
             _measure_rows(*arrays, scales[rows], limits, by_row[rows])
 
     threaded(measure_rows, count, observed.size // 4)
-    counted = int(np.count_nonzero(scales == scales))
+    counted, whole = _over_all(by_row)
     if not counted:
         return Part(observed, truth, scale, spacing, by_row)
-    largest, sums = np.fmax.reduce(by_row).tolist(), by_row.sum(0, where=(scales == scales)[:, None]).tolist()
-    error, size = largest[_ERROR], largest[_SIZE]
+    error, budget, ratio, summed, outside, size, coarse = whole.tolist()
     return Part(
         observed,
         truth,
@@ -206,9 +222,9 @@ def measure_against(observed: Array, truth: Truth, spacing: Spacing, scale: Arra
         by_row,
         error=error,
         rel_error=error / size if size else np.inf if error else 0.0,
-        mean_error=sums[_SUMMED] / (counted * width),
-        budget=float(by_row[np.argmax(by_row[:, _ERROR] == error), _BUDGET]),
-        ratio=largest[_RATIO],
-        outside=int(sums[_OUTSIDE]),
-        coarse=bool(largest[_COARSE]),
+        mean_error=summed / (counted * width),
+        budget=budget,
+        ratio=ratio,
+        outside=int(outside),
+        coarse=bool(coarse),
     )

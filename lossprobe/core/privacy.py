@@ -35,6 +35,8 @@ def _whole(name: str) -> str:
 
 def scrub(text: str) -> str:
     """`text` with the home folder as ~, and the names of user and host as USER and HOST."""
+    if not text:  # as the detail of most calls is
+        return text
     parts = re.split(r"(;base64,[A-Za-z0-9+/=]+)", text)  # a picture can spell a short name by chance
     return "".join(part if index % 2 else _scrub(part) for index, part in enumerate(parts))
 

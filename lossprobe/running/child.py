@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
-import pickle
 import re
 import signal
 import socket
@@ -15,20 +14,16 @@ import time
 import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from typing import Any
 
 from ..core.kernel import Kernel, Named
 from ..core.signature import Stated
 from .build_locks import give_up_on_abandoned_locks
 from .devices import describe, find_torch
 from .invoke import invoke
+from .messages import receive, send
 from .parameters import Parameters, parameters_of
 from .shipping import Parcel, unpack
-
-if TYPE_CHECKING:
-    from ..core.arrays import Array
 
 COMPILING, REPLY = b".", b"!"
 _COMPILERS = re.compile(
@@ -66,26 +61,6 @@ def opened(kernel: Kernel, behind_adapter: bool) -> tuple[Kernel, Loaded]:
     if not callable(kernel):
         return kernel, Loaded(problem=f"it is a {type(kernel).__name__}, not a function")
     return kernel, Loaded(parameters_of(kernel))
-
-
-def _reduce_array(array: Array) -> tuple[Any, ...]:
-    """numpy 2's own pickles do not load in numpy 1."""
-    flat: Any = np.ascontiguousarray(array).reshape(-1)
-    return np.ndarray, (array.shape, array.dtype.str, pickle.PickleBuffer(flat))
-
-
-def send(channel: socket.socket, message: object) -> None:
-    """Write one message, in a form that another version of numpy can read."""
-    with channel.makefile("wb") as stream:
-        pickler = pickle.Pickler(stream, 5)
-        pickler.dispatch_table = {np.ndarray: _reduce_array}
-        pickler.dump(message)
-
-
-def receive(channel: socket.socket) -> Any:
-    """Read one message."""
-    with channel.makefile("rb") as stream:  # the two sides take turns, so the buffer never reads ahead
-        return pickle.load(stream)
 
 
 def _die_with_parent(lifeline: int) -> None:

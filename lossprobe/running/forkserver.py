@@ -7,6 +7,7 @@ hold, the fork becomes a new interpreter.
 from __future__ import annotations
 
 import contextlib
+import gc
 import glob
 import importlib
 import json
@@ -32,7 +33,7 @@ def main(requests_fd: str, preload: str) -> None:
     wanted = sys.platform == "linux" and os.environ.get("LOSSPROBE_FORK") != "0"
     warm = wanted and _imported(*json.loads(preload)) and _is_safe_to_fork()
     installed = _modification_times(_loaded_files()) if warm else {}
-    with open(os.devnull, "w") as nowhere:  # until now, its output has gone to its first child's pipe
+    with open(os.devnull, "w") as nowhere:  # until now, its output may have gone to its first child's pipe
         os.dup2(nowhere.fileno(), 1)
         os.dup2(nowhere.fileno(), 2)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # nobody waits for a supervisor
@@ -49,7 +50,11 @@ def main(requests_fd: str, preload: str) -> None:
 
 
 def _imported(frameworks: list[str], variables: dict[str, str]) -> bool:
-    """In the order of a child: torch, then what the kernel's file sets, then what it imports."""
+    """In the order of a child: torch, then what the kernel's file sets, then what it imports.
+
+    Collecting garbage would take a quarter of the import, and later make each child copy every page that it visits.
+    """
+    gc.disable()
     try:
         child.import_torch()
         os.environ.update(variables)
@@ -57,6 +62,9 @@ def _imported(frameworks: list[str], variables: dict[str, str]) -> bool:
             importlib.import_module(name)
     except Exception:  # a new interpreter meets the same error, and reports it
         return False
+    finally:
+        gc.freeze()
+        gc.enable()
     return True
 
 

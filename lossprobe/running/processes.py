@@ -87,16 +87,28 @@ _LOCK = threading.Lock()
 os.register_at_fork(after_in_child=_SERVERS.clear)
 
 
-def start(python: str, environment: dict[str, str], preload: Preload, descriptors: tuple[int, int, int]) -> Process:
-    """A child with this channel, lifeline and output. It is the same as if it had been started here and now."""
+def _server(python: str, environment: dict[str, str], preload: Preload, output: int) -> _Server:
+    """One whose children are the same as if they had been started here and now. A new one prints to `output`."""
     key = python, os.getcwd(), frozenset(environment.items()), preload
+    server = _SERVERS.pop(key, None)
+    if server is None or server.process.poll() is not None:
+        server = _Server(python, environment, preload, output)
+    _SERVERS[key] = server
+    if len(_SERVERS) > _MOST_SERVERS:
+        _SERVERS.pop(next(iter(_SERVERS))).retire()
+    return server
+
+
+def warm_up(environment: dict[str, str]) -> None:
+    """Have a server of this interpreter under way."""
     with _LOCK:
-        server = _SERVERS.pop(key, None)
-        if server is None or server.process.poll() is not None:
-            server = _Server(python, environment, preload, descriptors[-1])
-        _SERVERS[key] = server
-        if len(_SERVERS) > _MOST_SERVERS:
-            _SERVERS.pop(next(iter(_SERVERS))).retire()
+        _server("", environment, Preload(), subprocess.DEVNULL)
+
+
+def start(python: str, environment: dict[str, str], preload: Preload, descriptors: tuple[int, int, int]) -> Process:
+    """A child with this channel, lifeline and output."""
+    with _LOCK:
+        server = _server(python, environment, preload, descriptors[-1])
         status, theirs = os.pipe()
         with contextlib.suppress(OSError):  # it has died already, as `wait` will find
             sendfds(server.requests, [*descriptors, theirs])

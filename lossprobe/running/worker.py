@@ -8,7 +8,6 @@ import pickle
 import re
 import select
 import signal
-import socket
 import sys
 import threading
 import time
@@ -19,9 +18,10 @@ from typing import Any
 from ..core import clock
 from ..core.result import Result, Status
 from . import processes
-from .child import REPLY, Loaded, Preload, receive, send
+from .child import REPLY, Loaded, Preload
 from .devices import Environment
 from .invoke import Request
+from .messages import channel_pair, receive, send
 from .shipping import Parcel
 
 INSIDE_CHILD = "LOSSPROBE_INSIDE_CHILD"  # set in the environment of every process that imports a kernel for us
@@ -66,11 +66,17 @@ def _environment(python: str, variables: Variables) -> dict[str, str]:
     return environment
 
 
+def warm_up() -> None:
+    """Start importing torch for the children of this interpreter, before it is known what they will run."""
+    with contextlib.suppress(OSError):  # the first child will say so
+        processes.warm_up(_environment("", ()))
+
+
 class _Child:
     """A process that has run no kernel. It is never a fork of this one, whose CUDA context and threads would break."""
 
     def __init__(self, python: str, variables: Variables, preload: Preload) -> None:
-        self.channel, theirs = socket.socketpair()
+        self.channel, theirs = channel_pair()
         self.channel.settimeout(START_UP)
         their_lifeline, self.lifeline = os.pipe()
         printed, their_output = os.pipe()
