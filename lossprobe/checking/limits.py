@@ -52,10 +52,11 @@ def find_limits(ledger: Ledger, outcomes: Sequence[Outcome], dtype: str) -> list
     """One for each thing that is refused, with those that a caller should mind first."""
     refused, taken = refusals(outcomes), [each.sizes for each in walk(outcomes) if each.right or each.failed]
     limits: dict[str, Limit] = {}
+    answered = _small_and_answered(outcomes) if any(outcome.final.dropped for outcome in refused) else []
     for outcome in refused:
         for feature in outcome.final.dropped:
             if feature.present not in limits:
-                what = f"{feature.present} in some inputs" if _is_taken(feature, outcomes) else feature.present
+                what = f"{feature.present} in some inputs" if any(map(feature.shows_in, answered)) else feature.present
                 limits[feature.present] = Limit(what, outcome.detail, feature)
     if taken:
         search = _Search(ledger.experiments(dtype, DIAGNOSING), taken, [each.sizes for each in refused])
@@ -67,11 +68,10 @@ def find_limits(ledger: Ledger, outcomes: Sequence[Outcome], dtype: str) -> list
     return sorted(limits.values(), key=lambda limit: limit.dispensable)
 
 
-def _is_taken(feature: Feature, outcomes: Sequence[Outcome]) -> bool:
-    """Whether some small probe has the feature, and was answered as it is."""
-    answered = [each for each in outcomes if each.right or each.failed]
-    small = [each for each in answered if each.role is Role.ORDINARY and math.prod(each.sizes.values()) <= 10_000]
-    return any(feature.shows_in(each.probe.make()) for each in small)
+def _small_and_answered(outcomes: Sequence[Outcome]) -> list[Call]:
+    """The calls of the small probes that were answered as they are."""
+    answered = [each for each in outcomes if each.role is Role.ORDINARY and (each.right or each.failed)]
+    return [each.probe.make() for each in answered if math.prod(each.sizes.values()) <= 10_000]
 
 
 def as_one_limit(refused: Sequence[Outcome]) -> list[Limit]:

@@ -289,16 +289,16 @@ def _fit_losses(exact: ExactLoss, result: Result, unit: float, asked: object, te
         yield min(usual, key=lambda fit: (fit.loss.outside, fit.loss.error * 100 ** len(fit.conventions)))
 
 
-def _fit_gradients(case: SequenceCase, result: Result, fit: _Fit) -> Iterator[_Fit]:
-    """The fit with each form of the gradient, or as it is if the kernel gave none."""
+def _fit_gradients(case: SequenceCase, result: Result, fit: _Fit, own_form: str) -> Iterator[_Fit]:
+    """The fit with each form of the gradient, the kernel's own first; or as it is if the kernel gave none."""
     if len(result.outputs) == 1:
         yield fit
         return
     scale = fit.scale if result.weights is None else fit.scale * result.weights
     scale = scale.reshape([-1 if axis == case.batch_name else 1 for axis in case.axes])
     spacing = Spacing.of(result.dtypes[1], case.dtype)
-    for form, compute in fit.reading.forms.items():
-        gradient = measure_against(result.outputs[1], compute(), spacing, scale)
+    for form in sorted(fit.reading.forms, key=lambda form: form != own_form):
+        gradient = measure_against(result.outputs[1], fit.reading.forms[form](), spacing, scale)
         if gradient.coarse and not gradient.outside:
             gradient = _with_no_excuse_for_zeros(case, fit, gradient)
         yield replace(fit, form=form, gradient=gradient)
@@ -321,7 +321,7 @@ def _best_fit(exact: ExactLoss, result: Result, fits: Iterator[_Fit], form: str)
     for fit in fits:
         if close and len(fit.conventions) > len(close[0].conventions):
             break
-        for candidate in _fit_gradients(exact.case, result, fit):
+        for candidate in _fit_gradients(exact.case, result, fit, form):
             if candidate.gradient and candidate.gradient.outside:
                 misses.append(candidate)
             elif candidate.ratio > 0.5:

@@ -34,7 +34,9 @@ IN_ONE_LANE = Trait("winners a power of two apart")
 def make(mix: Mix) -> Call:
     """The call for a mix, in float32. Without traits, the scores are between 0.5 and 4, and the winners stand clear."""
     rng, rows, k = np.random.default_rng(mix.seed), mix.sizes["rows"], mix.sizes["k"]
-    x = 0.5 + 1.5 * noise(rng, (rows, mix.sizes["experts"]), uniform=True)
+    x = noise(rng, (rows, mix.sizes["experts"]), uniform=True)
+    x *= 1.5  # in place, as below, since a batch may be large
+    x += 0.5
     row = np.arange(rows)[:, None]
     turn = rows - 1 - row + mix.seed  # counted from the last row, which a wrong loop bound reaches first
 
