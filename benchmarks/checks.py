@@ -3,6 +3,7 @@
     python -m benchmarks.checks
 
 Each of the three built-in CPU kernels is passed as a user's function, in a process of its own that checks it twice.
+Each time is the least of three rounds, since a shared machine only ever adds to it.
 The release comes out of git, so this needs a clone.
 """
 
@@ -23,30 +24,38 @@ from .speed import peak, processor, show
 RELEASE = "dcbe8cb"
 ROOT = Path(__file__).parents[1]
 KERNELS = {"ctc": "from_torch.torch_native", "rnnt": "from_torchaudio.torchaudio_rnnt", "topk": "from_torch.torch_topk"}
+ROUNDS = 3
+Seconds = dict[str, float]
 
-# It runs on both versions. The kernel's own time is that of its forward and backward passes, as the child reports it.
-_CHECK_TWICE = """
+_START = """
 import importlib, json, sys, time
-started, own = time.perf_counter(), []
+started = time.perf_counter()
 import lossprobe as lp
 op, (module, name) = sys.argv[1], sys.argv[2].split(".")
 kernel = getattr(importlib.import_module(module), name)
-if sys.argv[3] == "today":
-    from lossprobe.running.worker import Worker
-    call = Worker.call
-    Worker.call = lambda *given: own.append((result := call(*given)).seconds) or result
+"""
+_CHECK_TWICE = """
 assert lp.check(op, kernel).ok
-between, kernel_time = time.perf_counter(), sum(seconds for seconds in own if seconds >= 0)
+between = time.perf_counter()
 assert lp.check(op, kernel).ok
-print(json.dumps({"first": between - started, "second": time.perf_counter() - between, "kernel": kernel_time}))
+print(json.dumps({"first": between - started, "second": time.perf_counter() - between}))
+"""
+# The forward and backward passes of one check. In this process, since beside a child it would compete for the cores.
+_KERNEL_ALONE = """
+from lossprobe.running.runner import InProcess
+own, call = [], InProcess.call
+InProcess.call = lambda *given: own.append((result := call(*given)).seconds) or result
+assert lp.check(op, kernel, isolate=False).ok
+print(json.dumps({"kernel": sum(seconds for seconds in own if seconds >= 0)}))
 """
 
 
-def timed(folder: Path, op: str) -> dict[str, float]:
-    """Seconds, for the package in this folder."""
+def timed(folder: Path, op: str, script: str) -> Seconds:
+    """For the package in this folder."""
     path = os.pathsep.join([str(folder), str(ROOT / "lossprobe" / "backend" / "libraries")])
-    command = [sys.executable, "-c", _CHECK_TWICE, op, KERNELS[op], "today" if folder == ROOT else "release"]
-    return json.loads(subprocess.check_output(command, cwd=folder, env=os.environ | {"PYTHONPATH": path}))
+    command = [sys.executable, "-c", _START + script, op, KERNELS[op]]
+    environment = os.environ | {"PYTHONPATH": path}
+    return json.loads(subprocess.run(command, cwd=folder, env=environment, capture_output=True, check=True).stdout)
 
 
 def compile_references(folder: Path) -> None:
@@ -62,23 +71,33 @@ def one_import() -> float:
     return time.perf_counter() - started
 
 
+def least_times(release: Path, op: str) -> Seconds:
+    rounds = []
+    for _ in range(ROUNDS):
+        old = {f"old {which}": seconds for which, seconds in timed(release, op, _CHECK_TWICE).items()}
+        rounds.append(old | timed(ROOT, op, _CHECK_TWICE) | timed(ROOT, op, _KERNEL_ALONE) | {"import": one_import()})
+    return {name: min(each[name] for each in rounds) for name in rounds[0]}
+
+
 def beside_the_release() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         archive = subprocess.check_output(["git", "archive", RELEASE, "lossprobe"], cwd=ROOT)
         subprocess.run(["tar", "-x", "-C", scratch], input=archive, check=True)
         compile_references(Path(scratch))
         compile_references(ROOT)
-        times = {op: (timed(Path(scratch), op), timed(ROOT, op)) for op in KERNELS}
-    for op, (old, new) in times.items():
-        said = ", ".join(f"{which} {old[which]:.1f} s -> {new[which]:.1f} s" for which in ("first", "second"))
-        print(f"{op}: {said}, of which {new['kernel']:.1f} s in the kernel")
-    for which, goal in (("first", 2), ("second", 4)):
-        ratio = statistics.geometric_mean(old[which] / new[which] for old, new in times.values())
+        times = {op: least_times(Path(scratch), op) for op in KERNELS}
+    for op, took in times.items():
+        said = ", ".join(
+            f"{which} {took[f'old {which}']:.1f} s -> {took[which]:.1f} s" for which in ("first", "second")
+        )
+        print(f"{op}: {said}; the kernel alone {took['kernel']:.1f} s, one import {took['import']:.1f} s")
+    for which, goal, unavoidable in (("first", 2, ("import", "kernel")), ("second", 4, ("kernel",))):
+        ratio = statistics.geometric_mean(took[f"old {which}"] / took[which] for took in times.values())
         show(f"the release / today, the {which} check in a process", ratio, f">= {goal}", ratio >= goal)
-    importing = one_import()
+        bounds = [took[f"old {which}"] / sum(took[part] for part in unavoidable) for took in times.values()]
+        print(f"  {statistics.geometric_mean(bounds):.2f} if it took nothing but {' and '.join(unavoidable)}")
     for op in ("ctc", "rnnt"):
-        today = times[op][1]
-        ratio = today["first"] / (importing + today["kernel"])
+        ratio = times[op]["first"] / (times[op]["import"] + times[op]["kernel"])
         show(f"the first check / one import and the kernel's own time, {op}", ratio, "<= 1.5", ratio <= 1.5)
 
 
