@@ -52,6 +52,9 @@ class Simulated:
         self.restarts += 1
         self.on_restart()
 
+    def begin(self, request):
+        pass
+
     def prepare(self):
         pass
 
