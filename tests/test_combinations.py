@@ -12,7 +12,9 @@ import torch
 import lossprobe as lp
 from benchmarks.zoo.entry import attach, inside
 from lossprobe.checking.rules import fit_rule
+from lossprobe.checking.staging import stage
 from lossprobe.core.covering import combinations_in, covering_of, levels_of
+from lossprobe.core.domain import Domain
 from lossprobe.core.layouts import VIEWS, Layout
 from lossprobe.core.mixes import Mix
 from lossprobe.operations import operation
@@ -290,3 +292,15 @@ def test_a_stored_gradient_that_is_scaled_in_place_is_a_hazard(tmp_path):
 def test_a_built_in_kernel_is_seen_to_run_without_a_gradient_too():
     report = bench.check("ctc", "torch-cpu", bench.probes_of("ctc", "in a training loop"))
     assert report.covered["in a training loop"] == "6 match; torch's native kernel"
+
+
+@pytest.mark.parametrize(
+    ("op", "setting", "value", "words"),
+    [("ctc", "blank", 0, "blank"), ("rnnt", "blank", 0, "blank"), ("topk", "renormalize", False, "renormalize")],
+)
+def test_a_probe_is_not_named_for_a_setting_that_the_kernel_overrules(op, setting, value, words):
+    named = [probe for probe in bench.small_probes(op) if probe.mix and words in probe.name]
+    assert named
+    for probe in named:
+        staged = stage(operation(op), probe, "float32", Domain.at({setting: value}))
+        assert staged.call.case.settings[setting] == value and words not in staged.probe.name

@@ -56,7 +56,8 @@ def _reordered(op: Operation, probe: Probe, domain: Domain, refused: frozenset[T
     if checks.work(sizes) > max(checks.work(mix.sizes), 2 * checks.mixer.most_work):
         raise Outside("at the sizes that the kernel is built for, it would be too large")
     mix = mix.at(sizes).without(*refused)
-    return replace(probe, name=str(mix), make=partial(checks.mixer.make, mix), mix=mix)
+    overruled = [trait for trait in mix.traits if checks.mixer.factor_of(trait).setting in domain]
+    return replace(probe, name=str(mix.without(*overruled)), make=partial(checks.mixer.make, mix), mix=mix)
 
 
 def inside(probe: Probe, domain: Domain) -> tuple[Probe, Call]:
