@@ -40,12 +40,14 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--huge", action="store_true", help="also probe an input of over 2**31 elements")
     check.add_argument(
         "--supports",
+        "--model",
         type=_pairs,
         nargs="+",
         action="extend",
         default=[],
         metavar="NAME=VALUES",
-        help="the sizes and settings that it was built for, as in experts=64,128 k=1..8 renormalize=true",
+        help="the sizes and settings that it was built for, as in experts=64,128 k=1..8 renormalize=true; "
+        "or a model that has them, as in DeepSeek-V3",
     )
     check.add_argument("--out", type=_path, metavar="DIR", help="write the bug report here")
     check.add_argument("--json", action="store_true", help="print JSON instead of text")
@@ -78,7 +80,9 @@ def _pair(text: str) -> tuple[str, str]:
 
 
 def _pairs(text: str) -> list[tuple[str, str]]:
-    """One NAME=VALUES or several, or a dict as a report writes it for Python."""
+    """One NAME=VALUES or several, a model's name, or a dict as a report writes it for Python."""
+    if not re.search("[=:]", text):
+        return [("model", text)]
     if "{" in text:
         text = re.sub(r"^supports=|[{}\"']", "", text).replace(":", "=")
     return [_pair(part.strip()) for part in re.split(r"[,; ]+(?=\w+\s*=)", text.strip())]

@@ -17,6 +17,7 @@ from .backend.subject import Subject
 from .core.arrays import TooLarge, dtype_name
 from .core.call import Call
 from .core.case import Case, Hazard, require_case
+from .core.distributions import flattened
 from .core.judge import Exact
 from .core.operation import Operation
 from .core.progress import progress
@@ -59,7 +60,10 @@ def run(
     setup = set_up(case.operation, resolve(case.operation, backend), device, options, isolate, timeout)
     try:
         check_arguments(case.operation, [setup], device)
-        return _in_either_integers(setup.start(), Call(case, weights=upstream, label=invalid_label))
+        subject = setup.start()
+        return _in_either_integers(
+            subject, Call(subject.with_variants_asked(case), weights=upstream, label=invalid_label)
+        )
     finally:
         setup.close()
 
@@ -134,7 +138,7 @@ class _Task:
     def rows(self, subjects: list[Subject]) -> list[Row]:
         params: Row = {"hazard": False}
         if isinstance(self.source, partial):  # for the row of a case that is too large to make
-            params |= inspect.signature(self.op.generate).bind(*self.source.args, **self.source.keywords).arguments
+            params |= flattened(inspect.signature(self.op.generate).bind(*self.source.args, **self.source.keywords))
         try:
             case = (self.source() if callable(self.source) else self.source).cast(self.dtype)
             params = {**case.params, "dtype": case.dtype, "hazard": bool(case.hazard)}
@@ -170,6 +174,8 @@ def _operation_and_source(given: Source) -> tuple[Operation, Source]:
 
 
 def _trial(subject: Subject, case: Case, exact: Exact | None) -> Trial:
+    if (asked := subject.with_variants_asked(case)) is not case:
+        case, exact = asked, None
     frameless = case.hazard is Hazard.NO_FRAMES  # a kernel may then read stray memory, which can look right once
     trial = _in_either_integers(subject, Call(case, repeats=8 if frameless else 1), exact)
     if trial.obstacle is Obstacle.REFUSED and (trimmed := case.trim()) is not case:
@@ -181,6 +187,7 @@ def _trial(subject: Subject, case: Case, exact: Exact | None) -> Trial:
     unpassed = [
         f"{name} = {value}" for name, value in case.arguments.items() if name not in subject.signature.arguments
     ]
+    unpassed += [f"{name} = {value}" for name, value in case.variants.items() if name not in subject.variants(case)]
     if trial.failed and unpassed:
         return trial.remarked(f"it was taken to have {' and '.join(unpassed)} built in")
     return trial

@@ -30,7 +30,7 @@ def check(
     seed: int = 0,
     isolate: bool = True,
     huge: bool = False,
-    supports: Mapping[str, object] | None = None,
+    supports: Mapping[str, object] | str | None = None,
     seconds: float | None = None,
 ) -> Report:
     """Judge a kernel, find the cause of each failure by experiment, and shrink its input.
@@ -44,7 +44,8 @@ def check(
     options: keywords for the kernel.
     huge: also probe an input of over 2**31 elements, which takes about 25 GiB on the device, or 13 in half precision.
     supports: the sizes and settings that it was built for, each a value, a list or a range, as in {"k": range(1, 9)}.
-        Only those are probed, and to refuse one is a failure.
+        Only those are probed, and to refuse one is a failure. Variants, such as a router's bias or a transducer's
+        clamp, are probed only if they are named here. `lp.topk.MODELS` has those of well-known models.
     seconds: for the whole check. After that, as after Ctrl-C, the report so far comes back, marked as partial.
     """
     refuse_inside_child()

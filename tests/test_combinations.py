@@ -211,8 +211,11 @@ def test_cheap_and_telling_probes_come_first():
 
 def test_an_experiment_is_made_once():
     calls = []
-    experiments = bench.ledger("topk", lambda *given: calls.append(1) or kernels.topk(*given)).experiments("float32", 9)
-    assert all(experiments.run(experiments.plain(seed=seed)).right for seed in (0, 1, 0, 1)) and len(calls) == 2
+    experiments = bench.ledger(
+        "topk", lambda *given: calls.append(given[0].requires_grad) or kernels.topk(*given)
+    ).experiments("float32", 9)
+    assert all(experiments.run(experiments.plain(seed=seed)).right for seed in (0, 1, 0, 1))
+    assert calls == [False, True] * 2  # for each of two inputs: as it is, and for its gradient
 
 
 def shared_workspace():

@@ -129,7 +129,7 @@ def test_an_ending_that_a_fresh_process_does_not_repeat(status, calls, expected)
     count = itertools.count()
 
     def kernel(*arguments):
-        if next(count) in calls:
+        if not arguments[0].requires_grad and next(count) in calls:
             raise Dies(status)
         return kernels.topk(*arguments)
 

@@ -176,7 +176,7 @@ def test_torchaudio_as_it_is(needs):
     for kernel, words in (
         (functional.rnnt_loss, "logits"),
         (transforms.RNNTLoss(), "blank last"),
-        (unfused, "log-probs"),
+        (unfused, "judged with fused_log_softmax = False"),
     ):
         report = bench.check(
             "rnnt", kernel, [each for each in bench.small_probes("rnnt") if "hazard" not in each.group]

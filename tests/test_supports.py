@@ -143,7 +143,7 @@ SCORES = {
     "sigmoid": torch.sigmoid,
     "sigmoid by tanh": lambda x: (0.5 * x).tanh() * 0.5 + 0.5,
     "sqrtsoftplus": lambda x: torch.nn.functional.softplus(x).sqrt(),
-    "sqrtsoftplus by log": lambda x: torch.where(x > 20, x, (1 + x.exp()).log()).sqrt(),
+    "sqrtsoftplus by log": lambda x: torch.where(x > 20, x, (1 + x.clamp(max=20).exp()).log()).sqrt(),
 }
 
 

@@ -1,6 +1,5 @@
 """`watch` around unchanged training code."""
 
-import functools
 import gc
 import re
 import shlex
@@ -130,7 +129,6 @@ def test_a_loss_can_still_be_scripted(tmp_path):
 
 def test_torchaudios_loss_as_a_function_and_as_a_module(tmp_path, capsys, needs):
     needs("rnnt", "torchaudio-cpu")
-    import torchaudio
     from torchaudio.functional import rnnt_loss
     from torchaudio.transforms import RNNTLoss
 
@@ -143,7 +141,8 @@ def test_torchaudios_loss_as_a_function_and_as_a_module(tmp_path, capsys, needs)
     printed = capsys.readouterr().out
     assert re.search("(?s)call 2 of torchaudio.*Sample 1 already holds nan.*call 3.*negative.*not normalised", printed)
     assert [lp.load(path).blank for path in watcher.saved] == [3, 3]
-    report = eval(re.search(r"lp\.check\(.*", printed)[0], {"lp": lp, "functools": functools, "torchaudio": torchaudio})
+    assert printed.count("lossprobe check rnnt torchaudio-cpu --case") == 2
+    report = lp.check("rnnt", "torchaudio-cpu", cases=[lp.load(watcher.saved[1])])
     assert report.headline.startswith("CHECK YOUR CALL: log_probs are not normalised")
 
 

@@ -12,7 +12,7 @@ import pytest
 from disguises import CURED, DISGUISES
 
 import lossprobe as lp
-from benchmarks.zoo import HONEST, PLANTED
+from benchmarks.zoo import HONEST, PLANTED, VARIANTS
 from benchmarks.zoo.entry import attach, inside
 
 MENDED = {entry.op: entry.kernel for entry in reversed(HONEST)}  # the ones that the faults were planted in
@@ -22,7 +22,7 @@ RELEASED = json.loads((Path(__file__).parent / "data" / "release" / "zoo.json").
 def test_the_zoo_is_large_and_covers_every_cause():
     assert len(PLANTED) >= 40 and len(HONEST) >= 12
     conventions = {"hidden-softmax", "reduction", "zero-infinity", "sentinel"}
-    assert {entry.cause for entry in PLANTED} == set(lp.Cause) - conventions - {
+    assert {entry.cause for entry in (*PLANTED, *VARIANTS) if entry.cause} == set(lp.Cause) - conventions - {
         "unexplained",
         "integer-type",
     }  # own cases only

@@ -1,6 +1,7 @@
 """A kernel's signature, from what the user states of it."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ..core.case import Field, Kind
@@ -26,7 +27,8 @@ def adapt(
 ) -> Kernel:
     """State how a function or "file.py:function" wants to be called, for `check`, `compare` and `run`.
 
-    arguments: the fields that it takes, in its order. A setting that is left out is built into it.
+    arguments: the fields that it takes, in its order. A setting that is left out is built into it; a variant
+        that is left out goes by keyword.
     layout: "time-first" or "batch-first".
     scores: "log-probs" or "logits".
     targets: "padded" or "concatenated".
@@ -60,13 +62,14 @@ def signature_of(
     choices = op.choices.documented | forms
     return Signature(
         arguments,
-        by_name=_by_name(op, arguments, parameters),
+        by_name=_by_name(op, arguments, without_variants(op, parameters, arguments)),
         variants={
             variant.name: each.name
             for variant in op.case.declared()
             for each in parameters.listed
             if variant.variant and each.by_name and variant.is_called(each.name)
         },
+        unset={each.name: each.default for each in op.case.declared() if each.variant and each.name in arguments},
         choices=choices,
         steps=tuple(choice.step for choice in op.choices.chosen(choices) if choice.step),
         integers=integers,
@@ -88,10 +91,22 @@ def fields_of(op: Operation) -> list[Field]:
     return [each for each in op.case.declared() if not each.variant]
 
 
+def without_variants(op: Operation, parameters: Parameters, placed: Sequence[str] = ()) -> Parameters:
+    """Those that are left for the other arguments. A variant goes by keyword, and so must all that follow it."""
+    variants = [each for each in op.case.declared() if each.variant and each.name not in placed]
+    listed, by_position = [], True
+    for parameter in parameters.listed:
+        if parameter.by_name and any(each.is_called(parameter.name) for each in variants):
+            by_position &= not parameter.by_position
+        else:
+            listed.append(replace(parameter, by_position=parameter.by_position and by_position))
+    return replace(parameters, listed=tuple(listed), more_by_position=parameters.more_by_position and by_position)
+
+
 def options_of(op: Operation, parameters: Parameters) -> Keywords:
     """What a kernel takes by name, besides the operation's own arguments."""
     fields = fields_of(op)
-    tensors = parameters.positional[: sum(each.kind is not Kind.SETTING for each in fields)]
+    tensors = without_variants(op, parameters).positional[: sum(each.kind is not Kind.SETTING for each in fields)]
     named = [each.name for each in parameters.listed if each.by_name and each not in tensors]
     options = {name for name in named if not any(each.kind is Kind.SETTING and each.is_called(name) for each in fields)}
     return Keywords(frozenset(options), parameters.more_by_name)
@@ -102,9 +117,9 @@ def _names(given: Any) -> tuple[Any, ...]:
 
 
 def _arguments(op: Operation, given: Sequence[str] | None) -> tuple[str, ...]:
-    fields = {each.name: each for each in fields_of(op)}
     if given is None:
-        return tuple(fields)
+        return tuple(each.name for each in fields_of(op))
+    fields = {each.name: each for each in op.case.declared()}
     arguments = []
     for name in _names(given):
         meant = [each.name for each in fields.values() if isinstance(name, str) and each.is_called(name)]
@@ -112,14 +127,14 @@ def _arguments(op: Operation, given: Sequence[str] | None) -> tuple[str, ...]:
             problem = f"names {meant[0]} twice" if meant else f"names {name!r}"
             raise ValueError(f"arguments {problem}; those of {op.name} are {', '.join(fields)}")
         arguments.append(meant[0])
-    if missing := [name for name, each in fields.items() if each.kind is not Kind.SETTING and name not in arguments]:
+    if missing := [name for name, each in fields.items() if not each.is_setting and name not in arguments]:
         raise ValueError(f"arguments lacks {missing[0]}; only a setting can be built into a kernel")
     return tuple(arguments)
 
 
 def _by_name(op: Operation, arguments: tuple[str, ...], parameters: Parameters) -> dict[str, str]:
     """The arguments that only a keyword can reach, as a blank that comes after `reduction`."""
-    fields, places = {each.name: each for each in fields_of(op)}, [each.name for each in parameters.positional]
+    fields, places = {each.name: each for each in op.case.declared()}, [each.name for each in parameters.positional]
     beyond = [each.name for each in parameters.listed if each.by_name and each.name not in places[: len(arguments)]]
     placeless = [name for at, name in enumerate(arguments) if fields[name].kind is Kind.SETTING or at >= len(places)]
     return {name: theirs for name in placeless for theirs in beyond if fields[name].is_called(theirs)}

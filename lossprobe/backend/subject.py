@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..core import clock
+from ..core.arrays import Array
 from ..core.call import Call
 from ..core.case import Case
 from ..core.judge import Exact, Terms
@@ -51,6 +52,7 @@ class Subject:
     rejected: set[str] = field(default_factory=set)  # options that its open-ended signature turned out not to take
     unheeded: set[str] = field(default_factory=set)  # those that it took in that way, and did not act on
     has_answered: bool = False
+    has_graph: bool | None = None  # for the operation's objective; its first answer settles that
     _begun: dict[Call, Request] = field(default_factory=dict)  # the call that the runner is at work on, if any
 
     @property
@@ -64,11 +66,20 @@ class Subject:
 
     def takes(self, keyword: str) -> bool:
         """An option, or a variant under any of its names."""
+        if keyword in self.signature.unset:
+            return True
         return self.keywords.may_take(self.signature.keyword(keyword)) and keyword not in self.rejected
 
     def variants(self, case: Case) -> dict[str, Any]:
         """Those that the kernel gets. A setting that it does not take is built into it."""
         return {name: value for name, value in case.variants.items() if self.takes(name) or name in case.dtypes}
+
+    def with_variants_asked(self, case: Case) -> Case:
+        """An option that the kernel takes and that names a variant, as `clamp` does, changes the right answer too."""
+        variants = [each for each in case.declared() if each.variant and each.name not in case.variants]
+        asked = {each.name: self.asked[name] for each in variants for name in self.asked if each.is_called(name)}
+        taken = {name: value for name, value in asked.items() if self.takes(name)}
+        return case.changed(**taken) if taken else case
 
     def dtypes(self, case: Case) -> dict[str, str]:
         """Of each tensor that the kernel gets. Integers are as the user held them, unless `adapt` states others."""
@@ -81,8 +92,14 @@ class Subject:
 
     @property
     def options(self) -> dict[str, object]:
-        """Those that the kernel gets."""
-        return {name: value for name, value in self.asked.items() if self.takes(name)}
+        """Those that the kernel gets. A variant that it cannot do without is plain, unless a case sets it."""
+        required = [each.name for each in self.parameters.listed if not each.default]
+        plain = {
+            self.signature.keyword(each.name): each.default
+            for each in self.op.case.declared()
+            if self.signature.variants.get(each.name) in required and each.name not in self.signature.unset
+        }
+        return plain | {name: value for name, value in self.asked.items() if self.takes(name)}
 
     @property
     def ignored(self) -> list[str]:
@@ -111,6 +128,8 @@ class Subject:
         terms = self.as_stated(terms)
         if self.problem:
             return Trial.not_run(call, Obstacle.UNAVAILABLE, self.problem)
+        if self.backend.library and (lacking := [name for name in call.case.variants if not self.takes(name)]):
+            return Trial.not_run(call, Obstacle.UNAVAILABLE, f"it has no {lacking[0]}")
         if call.label is not None and not runner.isolated:
             return Trial.not_run(call, Obstacle.SKIPPED, "invalid labels never run in the caller's own process")
         judged: Result | None = None
@@ -157,7 +176,7 @@ class Subject:
             arguments,
             self.variants(case),
             self.dtypes(case),
-            self.signature,
+            self.signature.for_variants(case.variants),
             self.device,
             gradient=self.op.differentiable and wanted,
             options=self.options,
@@ -170,6 +189,7 @@ class Subject:
             copies=copies_of(call) if call.copies > 1 else None,
             usage=call.usage,
             batch_axes={} if call.usage is Usage.ALONE else copies_of(call).input_axes,
+            objective=self.op.objective if self.has_graph is not False and call.copies == 1 else None,
         )
 
     def _send(self, runner: Runner, request: Request, timeout: float) -> Result:
@@ -195,13 +215,27 @@ class Subject:
     def _judge(self, call: Call, result: Result, exact: Exact | None, terms: Terms) -> Trial:
         if instead := self._other_kernel(call, result):
             return replace(Trial.not_run(call, Obstacle.OTHER_KERNEL, instead), result=result)
-        trial = Trial.of(call, result, terms, exact)
+        trial = self._with_training(call, result, terms, exact)
         for other in result.other_copies:
             if not trial.failed:
                 trial = trial.with_result(replace(other, earlier=result.earlier))
         if trial.failed:
             trial = self._without_unheeded_options(trial)
         return trial.remarked(f"Once, and not again: {result.earlier.message}") if result.earlier else trial
+
+    def _with_training(self, call: Call, result: Result, terms: Terms, exact: Exact | None) -> Trial:
+        """The plain call is judged first. The one for the gradient counts only if the kernel is known to give one."""
+        training = result.training
+        if training is None:
+            return Trial.of(call, result, terms, exact)
+        if self.has_graph is None:
+            self.has_graph = training.gradient is not None
+        result = replace(result, training=None)
+        if _is_same(replace(training, gradient=None), result):
+            return Trial.of(call, replace(result, gradient=training.gradient), terms, exact)
+        trial = Trial.of(call, result, terms, exact)
+        counts = training.gradient is not None or (self.has_graph and training.status is not Status.ANSWERED)
+        return trial.with_result(training) if counts and not trial.failed else trial
 
     def _without_unheeded_options(self, failed: Trial) -> Trial:
         """**kwargs may swallow an option. A kernel that is right without it has not got that option, and no fault."""
@@ -235,7 +269,12 @@ def _is_same(result: Result, other: Result) -> bool:
     """Whether a repeat has nothing new to judge."""
     if result.earlier or result.mutated or (result.route, result.dtypes) != (other.route, other.dtypes):
         return False
-    return all(map(np.array_equal, result.outputs, other.outputs))
+    return all(map(np.array_equal, _arrays(result), _arrays(other)))
+
+
+def _arrays(result: Result) -> list[Array]:
+    gradient = (result.training or result).gradient
+    return [*result.outputs, gradient[0] if gradient else np.empty(0)]
 
 
 def copies_of(call: Call) -> Copies:

@@ -36,7 +36,8 @@ def _has_mostly_right_gradient(trial: Trial) -> bool:
 
 def _hands_back_its_scores(trial: Trial) -> bool:
     """Whether what was taken for a gradient is the input or its log-softmax, beside a loss that autograd can derive."""
-    if not (trial.failure.in_gradient and len(trial.result.items) == 2 and trial.result.items[0].has_graph):
+    items, of_a_loss = trial.result.items, trial.call.case.operation.differentiable
+    if not (of_a_loss and trial.failure.in_gradient and len(items) == 2 and items[0].has_graph):
         return False
     return np.allclose(log_softmax(trial.outputs[1]), log_softmax(trial.call.case.values), atol=0.1)
 

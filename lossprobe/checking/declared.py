@@ -1,5 +1,6 @@
 """The domain that the user declares: probing all of it, and holding the kernel to it."""
 
+import contextlib
 import itertools
 import math
 import random
@@ -11,7 +12,7 @@ from typing import Any
 from ..backend.subject import Subject
 from ..core.arrays import TooLarge
 from ..core.call import Call
-from ..core.case import Case
+from ..core.case import Case, Kind
 from ..core.checks import Probe
 from ..core.domain import Domain, Outside
 from ..core.operation import Operation
@@ -24,10 +25,27 @@ _LONG_RANGE, _MOST_COMBINATIONS = 16, 64
 _LARGEST = 2**25  # product of a probe's sizes
 
 
+def variants_given(subject: Subject) -> Domain:
+    """Those that the user has set elsewhere: in `options`, in a partial, or in a module under the field's own name."""
+    parameters = subject.parameters
+    given = {name: value for name, value in subject.asked.items() if subject.takes(name)}
+    given = {name: value for name, value in parameters.attributes.items() if name in parameters.bound} | given
+    found = {}
+    for each in subject.op.case.declared():
+        values = [value for name, value in given.items() if each.is_called(name)]
+        if each.name in parameters.attributes and not each.vague:
+            values.append(parameters.attributes[each.name])
+        with contextlib.suppress(ValueError):  # then the name means something else there
+            if each.variant and each.kind is Kind.SETTING and values and each.read(values[0]) != each.default:
+                found[each.name] = each.read(values[0])
+    return Domain.at(found)
+
+
 def ask_for_plain_variants(subject: Subject, declared: Domain) -> None:
     """A variant at its default is not passed unless it is declared, since the kernel's default may be another."""
     for each in subject.op.case.declared():
-        if each.name in subject.signature.variants and each.default in declared.allowed.get(each.name, ()):
+        by_keyword = each.name in subject.signature.variants and each.name not in subject.signature.unset
+        if by_keyword and each.default in declared.allowed.get(each.name, ()):
             subject.asked.setdefault(subject.signature.keyword(each.name), each.default)
 
 
@@ -55,6 +73,20 @@ def declared_probes(op: Operation, declared: Domain, seed: int) -> Iterator[Prob
         values = dict(zip(declared.allowed, combination))
         name = ", ".join(f"{name} = {value}" for name, value in values.items())
         yield Probe("declared domain", name, partial(_at, op, values, seed), about=tuple(values))
+
+
+def variant_probes(op: Operation, domain: Domain, seed: int) -> Iterator[Probe]:
+    """The operation's own probes for each variant in the domain. Of several values, the last come first."""
+    make = op.require_checks().variant_probes
+    names = [each.name for each in op.case.declared() if each.variant and each.name in domain]
+    columns = {name: _telling(domain.allowed[name]) for name in names}
+    if not (make and columns):
+        return
+    last = {name: values[-1] for name, values in columns.items()}
+    for variant in [last, *(last | {name: value} for name, values in columns.items() for value in values[:-1])]:
+        differing = [f"{name} = {value}" for name, value in variant.items() if value != last[name]]
+        for probe in make(domain | Domain.at(variant), seed):
+            yield replace(probe, name="; ".join([probe.name, *differing]))
 
 
 def _telling(values: Sequence[Any]) -> Sequence[Any]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from ..core.call import Call
 from ..core.checks import STRIDES, Experimenter, Explanation, Feature, Rank, Reach
@@ -44,7 +45,11 @@ class Diagnosis:
             return self.conditions.sizes_account_for(call)
         if self.reach is Reach.BATCHES:
             return call.case.batch_size > 1
-        return self.reach is not Reach.NONE
+        return self.reach not in (Reach.NONE, Reach.WHERE_IT_FITS)
+
+    def fits(self, experiments: Experimenter, trial: Trial) -> bool:
+        """Whether another failure matches the same wrong model."""
+        return bool(self.reach is Reach.WHERE_IT_FITS and self.test and self.test(experiments, trial))
 
     def same_fault(self, other: "Diagnosis") -> bool:
         """One limit on a product shows on several axes, and one overrun in several ways, but seldom both at once."""
@@ -74,6 +79,8 @@ def diagnose(experiments: Experiments, trial: Trial, mix: Mix | None = None) -> 
 
     inquiry = _Inquiry(experiments)
     large = trial.call.case.plain_seed is not None or max(trial.call.case.sizes.values()) > 16
+    if not noise.varies and (found := inquiry.first(trial, _ranked(experiments, Rank.FIRST))):
+        return _with_its_sizes(experiments, found) if large else found
     if large and (found := inquiry.by_size(trial)):
         return found
     mixer = experiments.checks.mixer
@@ -87,6 +94,19 @@ def diagnose(experiments: Experiments, trial: Trial, mix: Mix | None = None) -> 
         found = _by_explanations(inquiry, trial, noise, large)
         conditions = of_mix(experiments, trial, mixer.like(found.trial.call)) if _may_need_more(found) else None
     return inquiry.by_conditions(conditions) if conditions and _says_more(conditions, found) else found
+
+
+def _ranked(experiments: Experiments, rank: Rank) -> list[Explanation]:
+    return [each for each in (*experiments.checks.explanations, *models.GENERAL) if each.rank is rank]
+
+
+def _with_its_sizes(experiments: Experiments, found: Diagnosis) -> Diagnosis:
+    """A wrong model may hold only on the path that some sizes take. A wrong choice is spared by chance too often."""
+    blamed = found.trial.failure.output
+    conditions = of_sizes(experiments, found.trial) if blamed and not blamed.discrete else None
+    if conditions is None or not (summary := found.evidence_on(experiments, conditions.trial)):
+        return found
+    return replace(found, trial=conditions.trial, summary=f"{summary} {conditions.sentences}", conditions=conditions)
 
 
 _VAGUE = Cause.UNEXPLAINED, Cause.BATCH_DEPENDENCE
@@ -117,10 +137,7 @@ def _by_explanations(inquiry: "_Inquiry", trial: Trial, noise: Noise, sizes_were
             return replace(named, varies=True)
         return Diagnosis(Cause.NON_DETERMINISTIC, trial, noise.sentence, Reach.ANY_INPUT)
     features = [feature for feature in experiments.checks.all_features if feature.decisive]
-
-    def ranked(rank: Rank) -> list[Explanation]:
-        return [each for each in (*experiments.checks.explanations, *models.GENERAL) if each.rank is rank]
-
+    ranked = partial(_ranked, experiments)
     early = [*ranked(Rank.BEFORE_FEATURES), *map(feature_explanation, features), *ranked(Rank.AFTER_FEATURES)]
     found = inquiry.first(trial, early)
     if not (found or sizes_were_tried):

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -15,7 +16,7 @@ from ..core.result import Status
 from ..core.signature import Signature
 from ..core.trial import Trial
 from ..running.errors import is_device_error
-from .attempts import Attempt, Tryout, is_understood
+from .attempts import Attempt, Tryout
 from .guesses import Guess, guesses, kept_settings, may_mean_something_else
 from .own_settings import most_telling, own_domain
 
@@ -57,20 +58,38 @@ class Discovery:
 
 
 def discover(
-    subject: Subject, declared: Domain, own: Sequence[Case], dtypes: Sequence[str], terms: Terms, seed: int
+    subject: Subject,
+    declared: Domain,
+    given: Domain,
+    own: Sequence[Case],
+    dtypes: Sequence[str],
+    terms: Terms,
+    seed: int,
 ) -> Discovery:
-    """Try each domain in each dtype, until the kernel answers in one."""
+    """Try each domain in each dtype, until the kernel answers in one.
+
+    given: the variants that the kernel holds. Only where the user names none may it turn out to be another.
+    """
+    named = [each.name for each in subject.op.case.declared() if each.variant and each.name in declared]
+    is_open, declared = not (named or any(case.variants for case in own)), declared | given
     inputs, domains = subject.op.choices.inputs, _domains(declared, own)
     if inputs is None:
         return Discovery(subject.signature, domain=domains[0])
     candidates, unanswered = guesses(subject, declared, domains[0]), []
-    for domain, dtype in itertools.product(domains, dtypes):
-        tryout = Tryout(subject, [case.cast(dtype) for case in inputs(seed)], domain, terms)
-        search = _Search(tryout, declared)
+
+    def searched(domain: Domain, dtype: str) -> _Search:
+        search = _Search(Tryout(subject, [case.cast(dtype) for case in inputs(seed)], domain, terms), declared, is_open)
         search.run(candidates)
-        if search.answered or tryout.deaths:
+        return search
+
+    for domain, dtype in itertools.product(domains, dtypes):
+        search = searched(domain, dtype)
+        if search.answered or search.tryout.deaths:
             return replace(search.conclusion(own), domain=domain)
         unanswered.append(search.attempts)
+    for needs in subject.op.choices.last_resorts:
+        if is_open and (found := searched(Domain.at(needs) | declared, dtypes[0]).as_other_variant(needs)):
+            return found
     return replace(_never_answered(subject, unanswered[0]), domain=domains[0])
 
 
@@ -100,6 +119,7 @@ def _never_answered(subject: Subject, attempts: list[Attempt]) -> Discovery:
 class _Search:
     tryout: Tryout
     declared: Domain
+    may_be_other_variant: bool
     attempts: list[Attempt] = field(default_factory=list)
     best: Attempt | None = None  # the one to beat, which is right on some input
 
@@ -167,13 +187,12 @@ class _Search:
 
     def conclusion(self, own: Sequence[Case]) -> Discovery:
         """Right on some input, or near on most, is evidence. Without any, only a certain guess can accuse."""
+        if self.may_be_other_variant and (other := self.as_other_variant({})):
+            return other
         if self.best:
             return self._adopt(self._as_held(self.best, own))
         answering = [attempt for attempt in self.attempts if attempt.answered]
         measured = [attempt for attempt in answering if attempt.measured]
-        for attempt, variant in itertools.product(measured, _variants(self.tryout, self.declared)):
-            if all(_fits(trial, variant) for trial in attempt.measured):
-                return self._adopt(attempt, Doubt.OTHER_VARIANT, variant)
         died = [attempt for attempt in self.attempts[:1] if attempt.trials and attempt.trials[-1].result.fatal]
         nearest_first = sorted(measured, key=lambda each: each.distance)
         certain = [attempt for attempt in (*nearest_first, *answering, *died) if attempt.guess.certain]
@@ -182,6 +201,22 @@ class _Search:
         return self._adopt(
             (nearest_first or answering or self.attempts)[0], Doubt.FITS_NONE if answering else Doubt.RAISES
         )
+
+    def as_other_variant(self, needs: Mapping[str, Any]) -> Discovery | None:
+        """If all its answers under one guess are right for a variant that was not asked for.
+
+        needs: the sizes and variants without which it gave none.
+        """
+        op = self.tryout.subject.op
+        fit, variants = op.require_checks().other_variant, {each.name for each in op.case.declared() if each.variant}
+        for attempt in [self.best] if self.best else self.attempts:
+            if not (fit and attempt.measured and (attempt.wrong_trials or needs)):
+                continue
+            changes = fit(attempt.measured, partial(self.tryout.run, attempt.guess)) if attempt.wrong_trials else {}
+            fits = bool(changes) or not attempt.wrong_trials
+            if fits and variants & {*changes, *needs} and not any(name in self.declared for name in changes):
+                return self._adopt(attempt, Doubt.OTHER_VARIANT, {**changes, **needs})
+        return None
 
     def _as_held(self, best: Attempt, own: Sequence[Case]) -> Attempt:
         """A kernel that takes the user's targets in the form that they had gets them so. It may run other code then."""
@@ -241,15 +276,3 @@ def _may_have_done_harm(attempt: Attempt, adopted: Guess) -> bool:
     """A kernel that misreads its input may write where it should not."""
     inputs = attrgetter("signature.arguments", "signature.steps", "signature.integers")
     return attempt.answered and inputs(attempt.guess) != inputs(adopted)
-
-
-def _variants(tryout: Tryout, declared: Domain) -> Iterator[dict[str, Any]]:
-    """Each other word for a variant, alone and then with each flag set."""
-    fields = [each for each in tryout.subject.op.case.declared() if each.name not in declared]
-    flags: list[dict[str, Any]] = [{}, *({each.name: True} for each in fields if each.convert is bool)]
-    for declared_field, flag in itertools.product(fields, flags):
-        yield from ({declared_field.name: word, **flag} for word in declared_field.among[1:])
-
-
-def _fits(trial: Trial, variant: Mapping[str, Any]) -> bool:
-    return is_understood(trial.as_answer_to(trial.call.on(trial.call.case.changed(**variant))))

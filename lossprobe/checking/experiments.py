@@ -1,7 +1,9 @@
 """Further calls of a kernel, to learn more about one failure. They are rationed by count, not by the clock."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from ..core import clock
 from ..core.arrays import HALVES, TooLarge
@@ -34,8 +36,9 @@ class Ledger:
 
     def experiments(self, dtype: str, calls: int, like: Case | None = None) -> "Experiments":
         """They keep to the caller's domain, and to the variant of the case that they are about."""
-        variants = {name: value for name, value in like.variants.items() if name in like.settings} if like else {}
-        return Experiments(self, dtype, calls, time.monotonic() + BACKSTOP, self.caller.domain | Domain.at(variants))
+        variant = Domain.at(like.variant_settings if like else {})
+        domain = Domain(like.possible_sizes if like else {}) | self.caller.domain | variant
+        return Experiments(self, dtype, calls, time.monotonic() + BACKSTOP, domain, variant)
 
     def about(self, trial: Trial, calls: int) -> "Experiments":
         return self.experiments(trial.call.case.dtype, calls, trial.call.case)
@@ -50,6 +53,7 @@ class Experiments:
     calls_left: int
     deadline: float
     domain: Domain
+    variant: Domain
     unanswered: int = 0  # how many have said nothing
 
     @property
@@ -139,6 +143,10 @@ class Experiments:
         """For an explanation that cannot be tested here, and so is not ruled out. Returns "", for it to return."""
         self.unanswered += 1
         return ""
+
+    def supports(self, changes: Mapping[str, Any]) -> str:
+        """The argument of `check` that declares the variant under test, but for these settings."""
+        return (self.ledger.caller.declared | self.variant | Domain.at(changes)).as_supports
 
     def persists(self, failed: Trial, other: Trial) -> bool:
         """Whether another trial is shown to fail too."""

@@ -8,7 +8,7 @@ from ..core.case import Hazard
 from ..core.checks import Answer, Feature, Reach, Role
 from ..core.clock import Stop
 from ..core.trial import Trial
-from ..core.verdict import Cause, Symptom
+from ..core.verdict import Cause, Failure, Symptom
 from .caller import is_costly
 from .diagnose import Diagnosis, diagnose
 from .experiments import DIAGNOSING, Experiments, Ledger
@@ -40,6 +40,8 @@ class Fault:
         mine, theirs = self.diagnosis.trial.failure, trial.failure
         if trial.call.label is not None or self.diagnosis.trial.call.label is not None:
             return self.everywhere and mine == theirs  # a kernel that never works says nothing about labels
+        if _is_derived_from(theirs, mine):
+            return True
         both_numerical = mine.numerical and theirs.numerical
         upstream = mine.output is not None and not mine.output.dependent and theirs.numerical
         if self.everywhere and (mine == theirs or upstream):
@@ -80,12 +82,21 @@ def _left_over(ledger: Ledger, failed: list[Outcome], known: list[Fault]) -> lis
     return faults
 
 
-def _order(outcome: Outcome) -> tuple[bool, bool, float, bool]:
-    """Hazards last. Before them, the clear failures, those of mixes last; then the faint ones, clearest first."""
+def _is_derived_from(failure: Failure, other: Failure) -> bool:
+    """The gradient of wrong weights can be wrong even where the weights themselves happen to be right."""
+    return failure.in_gradient and other.output is not None and other.output.dependent and not other.in_gradient
+
+
+def _order(outcome: Outcome) -> tuple[bool, bool, bool, float, bool]:
+    """Hazards last. Before them, the clear failures, those of mixes last; then the faint ones, clearest first.
+
+    The gradient of an objective comes after all that it may be derived from.
+    """
     assert outcome.call
     faint = outcome.ratio < _FAINT
     faintness = 1 / outcome.ratio if faint else 0
-    return outcome.role is Role.HAZARD, bool(outcome.call.hazard), faintness, bool(outcome.probe.mix)
+    derived = outcome.failure.in_gradient and outcome.call.case.operation.objective is not None
+    return outcome.role is Role.HAZARD, bool(outcome.call.hazard), derived, faintness, bool(outcome.probe.mix)
 
 
 def trial_of(ledger: Ledger, outcome: Outcome) -> Trial:
@@ -130,6 +141,9 @@ class _Explainer:
                 return fault, Answer.CURED, trial
         if trial.call.label is not None or trial.call.copies > 1 or trial.failure.symptom is Symptom.REFUSAL:
             return None, Answer.PERSISTS, trial
+        for fault in faults:
+            if any(each.fits(experiments, trial) for each in (fault.diagnosis, *fault.more)):
+                return fault, Answer.CURED, trial
         for fault in faults:
             for feature in self._features_of(fault.diagnosis.cause):
                 if not feature.shows_in(trial.call):

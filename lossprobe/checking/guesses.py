@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..backend.adapt import INTEGER_TYPES, fields_of, signature_of
+from ..backend.adapt import INTEGER_TYPES, fields_of, signature_of, without_variants
 from ..backend.subject import Subject
 from ..core.case import Field, Kind, plain_name
 from ..core.domain import Domain
@@ -54,7 +54,8 @@ def _alternatives(subject: Subject) -> dict[str, list[Any]]:
     op = subject.op
     if subject.backend.library:
         return {}
-    found: dict[str, list[Any]] = {"arguments": list(dict.fromkeys(_argument_lists(op, subject.parameters)))}
+    parameters = without_variants(op, subject.parameters)
+    found: dict[str, list[Any]] = {"arguments": list(dict.fromkeys(_argument_lists(op, parameters)))}
     for keyword, documented in op.choices.documented.items():
         found[keyword] = [documented, *(choice.value for choice in op.choices.of(keyword) if choice.step)]
     if tensors := [each.name for each in fields_of(op) if each.kind is Kind.INTEGERS]:
@@ -115,10 +116,11 @@ def may_mean_something_else(subject: Subject, signature: Signature) -> list[str]
     if "arguments" in subject.stated or subject.backend.library:
         return []
     fields = {each.name: each for each in fields_of(subject.op)}
+    parameters = without_variants(subject.op, subject.parameters)
     return [
         name
-        for name, slot in zip(signature.positional, subject.parameters.positional)
-        if fields[name].kind is Kind.SETTING and slot.default and _place(fields[name], subject.parameters) is None
+        for name, slot in zip(signature.positional, parameters.positional)
+        if fields[name].kind is Kind.SETTING and slot.default and _place(fields[name], parameters) is None
     ]
 
 
@@ -143,5 +145,6 @@ def kept_settings(subject: Subject) -> dict[str, Any]:
 
 
 def _sizes_of_module(subject: Subject) -> Domain:
-    kept, places = subject.parameters.attributes, subject.op.choices.attributes
+    kept = {name: value for name, value in subject.parameters.attributes.items() if isinstance(value, int)}
+    places = subject.op.choices.attributes
     return Domain.at({size: kept[name] for size, names in places.items() for name in names if kept.get(name, 0) > 0})

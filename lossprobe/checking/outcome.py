@@ -9,7 +9,7 @@ from ..core.checks import Feature, Probe, Role
 from ..core.privacy import scrub
 from ..core.result import Result
 from ..core.trial import Trial
-from ..core.verdict import FAILURES, RIGHT, Cause, Obstacle, Output, Verdict
+from ..core.verdict import FAILURES, RIGHT, Cause, Failure, Obstacle, Output, Verdict
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +22,7 @@ class Outcome:
     obstacle: Obstacle = Obstacle.NONE
     sizes: dict[str, int] = field(default_factory=dict)
     ratio: float = float("nan")
+    failure: Failure = Failure()
     route: str = ""
     narrowed: bool = False  # float64 input was answered in float32, and held to that budget
     form: str = ""
@@ -49,6 +50,7 @@ class Outcome:
             trial.obstacle,
             sizes=case.sizes,
             ratio=trial.ratio if trial.parts else float("nan"),
+            failure=trial.failure,
             route=result.route,
             narrowed=trial.terms.precision(case, result) != case.dtype,
             form=trial.form if trial.right else "",

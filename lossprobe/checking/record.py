@@ -15,7 +15,7 @@ from ..core.judge import Terms
 from ..core.result import Status
 from ..core.verdict import Obstacle, Verdict
 from .caller import Caller
-from .declared import ask_for_plain_variants, declared_probes, require_settings_passed
+from .declared import ask_for_plain_variants, declared_probes, require_settings_passed, variant_probes, variants_given
 from .discover import Discovery, discover
 from .experiments import Ledger
 from .explain import explain, unexplained
@@ -39,6 +39,7 @@ class Record:
     seed: int
     declared: Domain = field(default_factory=Domain)
     cases: tuple[Case, ...] = ()  # the user's, whether or not they ran
+    given: Domain = field(default_factory=Domain)  # the part of `declared` that the kernel or its options hold
     discovery: Discovery | None = None  # None if the kernel could not be loaded
     outcomes: tuple[Outcome, ...] = ()
     own: tuple[OwnCase, ...] = ()
@@ -67,11 +68,13 @@ def run_check(
         return record
     terms = subject.as_stated(Terms(may_narrow=dtype is None, any_signature=True))
     ask_for_plain_variants(subject, declared)
+    given = variants_given(subject).without(declared.allowed)
+    record = replace(record, declared=declared | given, given=given)
     try:
-        found = discover(subject, declared, cases, likely_dtypes(cases, dtype), terms, seed)
+        found = discover(subject, declared, given, cases, likely_dtypes(cases, dtype), terms, seed)
     except KeyboardInterrupt as interrupt:
         return _stopped(record, Stop.of(interrupt), [], probes)
-    subject.signature, record = found.signature, replace(record, discovery=found)
+    subject.signature, record, declared = found.signature, replace(record, discovery=found), record.declared
     require_settings_passed(subject, declared)
     if found.blocks:
         return record
@@ -105,7 +108,10 @@ def _with_declared(probes: Sequence[Probe], record: Record) -> list[Probe]:
     if not (record.declared and designed):
         return list(probes)
     at = next((index for index, probe in enumerate(probes) if probe.price or probe.role is Role.HAZARD), len(probes))
-    return [*probes[:at], *declared_probes(record.subject.op, record.declared, record.seed), *probes[at:]]
+    op, declared, seed = record.subject.op, record.declared, record.seed
+    built_in = record.discovery.built_in if record.discovery else Domain()
+    added = [*declared_probes(op, declared, seed), *variant_probes(op, declared | built_in, seed)]
+    return [*probes[:at], *added, *probes[at:]]
 
 
 def _failed_trial_runs(choices: Sequence[DtypeChoice]) -> list[Outcome]:

@@ -18,7 +18,7 @@ def complexity(case: Case) -> tuple[int, int, int, int]:
     numbers = 0
     for declared in case.declared()[1:]:
         value = getattr(case, declared.name)
-        is_count = declared.convert in (int, bool) or declared.axes == (case.batch_name,)  # a setting, or lengths
+        is_count = isinstance(value, int) or declared.axes == (case.batch_name,)  # a setting, or lengths
         numbers += np.size(value) + (int(np.sum(value)) if is_count else 0)
     distinct = np.unique(case.values) if case.values.size <= LITERAL else ()
     return case.values.size, numbers, len(distinct), sum(len(str(value)) for value in distinct)
@@ -44,12 +44,13 @@ def lower_sizes(trial: Trial) -> Iterator[Call]:
     case = trial.call.case
     if case.plain_seed is None:
         return
+    settings = {
+        name: value for name, value in case.settings.items() if name in case.arguments
+    }  # the domain has the rest
     for axis, size in case.sizes.items():
         for lower in sorted({1, 2, size // 2, size - 1}):
             if 0 < lower < size:
-                smaller = case.operation.plain_case(
-                    {**case.sizes, axis: lower}, case.plain_seed, case.dtype, case.settings
-                )
+                smaller = case.operation.plain_case({**case.sizes, axis: lower}, case.plain_seed, case.dtype, settings)
                 yield trial.call.on(smaller)
 
 

@@ -5,8 +5,9 @@ Taking samples, casting, saving, loading, moving to a device and writing a repro
 
 import copy
 import dataclasses
+import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, MISSING, dataclass, field, replace
 from enum import Enum, StrEnum, auto
 from functools import cache, cached_property, partial
@@ -52,7 +53,7 @@ class Field:
     axes: tuple[str, ...] = ()
     aliases: tuple[str, ...] = ()  # what people call it in the batches that they save
     variant: bool = False
-    convert: type = object  # of a setting
+    convert: Callable[[Any], Any] = bool  # of a setting; of a variant tensor, a domain says only whether there is one
     default: object = field(default_factory=lambda: MISSING)
     name: str = ""
     among: tuple[str, ...] = ()  # the words that a setting can be
@@ -60,6 +61,12 @@ class Field:
     last_resorts: tuple[str, ...] = ()  # entries of a saved batch that give it, if nothing else does
     lookalikes: tuple[str, ...] = ()  # entries that may or may not be it
     implied: bool = False  # other fields show it, so that its default is no guess
+    vague: bool = False  # inside a nested dict its own name usually means something else, as `scaler.scale` does
+
+    @property
+    def is_setting(self) -> bool:
+        """Whether a domain can name it."""
+        return self.kind is Kind.SETTING or self.variant
 
     def is_called(self, name: str) -> bool:
         """Whether a key or a parameter of this name usually holds it."""
@@ -69,13 +76,29 @@ class Field:
         """The value of a setting."""
         if isinstance(given, str):
             given = self.spellings.get(given, given)
+        if given is None and self.variant:
+            return self.default if self.kind is Kind.SETTING else False
         if self.convert is int:
             return arrays.integer(self.name, given)
         if self.convert is bool and (np.ndim(given) or given not in (True, False)):
             raise ValueError(f"{self.name} must be True or False, not {given!r}")
         if self.among and str(given) not in self.among:
             raise ValueError(f"{self.name} must be one of {', '.join(self.among)}, not {given!r}")
-        return self.convert(given)
+        try:
+            return self.convert(given)
+        except ValueError as error:
+            raise ValueError(f"{self.name} {error}") from None
+
+
+def number(given: Any) -> float:
+    """The `convert` of a setting that is any finite number."""
+    try:
+        value = float(given)
+    except (TypeError, ValueError):
+        value = math.nan
+    if isinstance(given, bool) or not math.isfinite(value):
+        raise ValueError(f"must be a finite number, not {given!r}")
+    return value
 
 
 def plain_name(key: str) -> str:
@@ -87,9 +110,9 @@ def _declare(declared: Field) -> Any:
     return field(default=declared.default, kw_only=declared.variant, metadata={"declared": declared})
 
 
-def scores(*axes: str, aliases: tuple[str, ...] = (), variant: bool = False) -> Any:
+def scores(*axes: str, variant: bool = False, **naming: Any) -> Any:
     """Declare a floating-point tensor. The first one is a case's `values`; any other keeps its own dtype."""
-    return _declare(Field(Kind.SCORES, axes, aliases, variant, default=None if variant else MISSING))
+    return _declare(Field(Kind.SCORES, axes, variant=variant, default=None if variant else MISSING, **naming))
 
 
 def integers(*axes: str, **naming: Any) -> Any:
@@ -97,8 +120,8 @@ def integers(*axes: str, **naming: Any) -> Any:
     return _declare(Field(Kind.INTEGERS, axes, **naming))
 
 
-def setting(convert: type, default: object = MISSING, **more: Any) -> Any:
-    """Declare an int, bool, float or str. The keywords are those of `Field`."""
+def setting(convert: Callable[[Any], Any], default: object = MISSING, **more: Any) -> Any:
+    """Declare an int, a bool, a str or a `number`. The keywords are those of `Field`."""
     return _declare(Field(Kind.SETTING, convert=convert, default=default, **more))
 
 
@@ -243,8 +266,22 @@ class Case:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """All of them, whether or not they are at their default."""
-        return {each.name: getattr(self, each.name) for each in self.declared() if each.kind is Kind.SETTING}
+        """All of them, whether or not they are at their default; and of a variant tensor, whether there is one."""
+        return {
+            each.name: getattr(self, each.name) if each.kind is Kind.SETTING else each.name in self.dtypes
+            for each in self.declared()
+            if each.is_setting
+        }
+
+    @property
+    def variant_settings(self) -> dict[str, Any]:
+        """The `variants`, as a domain names them."""
+        return {name: value for name, value in self.settings.items() if name in self.variants}
+
+    @property
+    def possible_sizes(self) -> dict[str, range]:
+        """Those that its variants leave open, on the axes that they restrict."""
+        return {}
 
     @property
     def sizes_and_settings(self) -> dict[str, Any]:
@@ -282,10 +319,20 @@ class Case:
 
     def changed(self, **fields: Any) -> Self:
         """Another case, in the same dtypes. It has no `params`, since those describe this one."""
+        _, *others = self.dtypes.items()
+        kept = {name: dtype for name, dtype in others if fields.get(name, ...) is not None}
+        for name in kept.keys() & fields.keys():
+            if "float" in kept[name]:
+                fields[name] = arrays.rounded(arrays.as_array(name, fields[name])[0], kept[name])
         other = replace(self, **{"params": {}, **fields})
-        kept = {name: dtype for name, dtype in list(self.dtypes.items())[1:] if name in other.dtypes}
         other.assign(dtypes=Params({**other.dtypes, **kept}), typed=self.typed, held=self.held)
         return other
+
+    def with_settings(self, settings: Mapping[str, Any]) -> Self:
+        """The like case for these `settings`. Only an operation's own class can make a tensor that they call for."""
+        plain = [each.name for each in self.declared() if each.kind is Kind.SETTING]
+        dropped = {name: None for name, wanted in settings.items() if name not in plain and not wanted}
+        return self.changed(**{name: settings[name] for name in plain if name in settings}, **dropped)
 
     def held_as(self, held: Held) -> Self:
         """The same case, as if the user had held it so."""

@@ -1,7 +1,7 @@
 """What an operation declares so that `check` can probe a kernel, explain a failure and shrink it."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any, Protocol
@@ -131,10 +131,14 @@ class Experimenter(Protocol):
     def abstain(self) -> str:
         """For an explanation that cannot be tested here, and so is not ruled out. Returns "", for it to return."""
 
+    def supports(self, changes: Mapping[str, Any]) -> str:
+        """The argument of `check` that declares the variant under test, but for these settings."""
+
 
 class Rank(Enum):
     """When an explanation is tried. The first that holds names the cause."""
 
+    FIRST = auto()  # for exact models of a fault, which small sizes hide by chance
     BEFORE_FEATURES = auto()  # for faults that come and go with almost any feature
     AFTER_FEATURES = auto()
     AFTER_SIZES = auto()  # for models that a size threshold can mimic
@@ -145,6 +149,7 @@ class Reach(Enum):
 
     NONE = auto()
     BATCHES = auto()  # numerical ones with more than one sample
+    WHERE_IT_FITS = auto()  # those on which its own test holds too
     ANY_INPUT = auto()  # all numerical ones: its evidence came from other inputs
     ALWAYS = auto()  # it shows on every input, so experiments on other faults must look past it
 
@@ -197,11 +202,14 @@ class Checks:
     passes: tuple[Callable[[Any], Iterator[Case]], ...] = ()  # simpler cases, for shrinking
     twin: Callable[[Any, int], Case] | None = None  # from a user's case and a seed
     advice: Callable[[Any, Habits | None], list[Advice]] | None = None  # with no habits, for torch's own kernel
+    variant_probes: Callable[[Domain, int], Iterable[Probe]] | None = None  # for a domain that fixes one variant
+    # The settings of the variant that all these trials are right for, if any. It may call the kernel for more.
+    other_variant: Callable[[Sequence[Trial], Callable[[Case], Trial | None]], dict[str, Any]] | None = None
     conform: Callable[[Call, Domain], Call] | None = None  # moves the sizes, other than the batch, into a domain
     model_sizes: tuple[str, ...] = ()  # those that a model fixes, as it does the settings
     steady: frozenset[Cause] = frozenset()  # conventions that the basic probes show, if a kernel has them at all
     forms: Mapping[str, str] = field(default_factory=dict)  # of the gradient, in words, if there are several
-    script: Callable[[Any], str] | None = None  # a reproducer's lines that derive what the expectations name
+    script: Callable[[Trial], str] | None = None  # a reproducer's lines that derive what the expectations name
     not_covered: tuple[str, ...] = ()
 
     @property

@@ -32,6 +32,7 @@ class Choices:
     inputs: Callable[[int], list[Case]] | None = None  # tiny ones that tell signatures apart; the first tells most
     built_in: Mapping[str, tuple[object, ...]] = field(default_factory=dict)  # the usual values of each setting
     attributes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # where a module keeps a size
+    last_resorts: tuple[Mapping[str, object], ...] = ()  # sizes and variants without which some kernels do not run
 
     def of(self, keyword: str) -> list[Choice]:
         return [choice for choice in self.forms if choice.keyword == keyword]

@@ -4,7 +4,7 @@ import inspect
 import math
 from collections.abc import Callable, Mapping
 from functools import partial, wraps
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -55,16 +55,23 @@ def generator(make: Callable[_P, _C]) -> Callable[_P, _C]:
     def generate(*arguments: _P.args, **keywords: _P.kwargs) -> _C:
         bound = signature.bind(*arguments, **keywords)
         bound.apply_defaults()
-        params = bound.arguments
+        params = flattened(bound)
         for name, parameter in signature.parameters.items():
             optional = parameter.annotation == int | None
             if parameter.annotation is int or (optional and params[name] is not None):
                 params[name] = integer(name, params[name])
-        case = make(*bound.args, **bound.kwargs)
+        case = make(**params)  # type: ignore[call-arg]
         case.assign(params=Params(params), held=Held(), recipe=partial(generate, **params))
         return case
 
     return generate
+
+
+def flattened(bound: inspect.BoundArguments) -> dict[str, Any]:
+    """A generator's arguments by name, with those of its `**variants` among them."""
+    named = dict(bound.arguments)
+    variants = named.pop("variants", {})
+    return named | variants
 
 
 def noise(rng: np.random.Generator, shape: tuple[int, ...], uniform: bool = False) -> Array:

@@ -41,6 +41,15 @@ class Domain:
         """With these set free."""
         return Domain({name: self.allowed[name] for name in self.allowed if name not in set(names)})
 
+    @property
+    def as_supports(self) -> str:
+        """The argument of `check` that declares it."""
+
+        def spelt(values: Sequence[Any]) -> object:
+            return values if isinstance(values, range) else list(values) if values[1:] else values[0]
+
+        return f"supports={ {name: spelt(values) for name, values in self.allowed.items()}!r}".replace("'", '"')
+
     def allows(self, name: str, value: object) -> bool:
         return name not in self.allowed or value in self.allowed[name]
 
@@ -83,7 +92,7 @@ class Domain:
             call = checks.conform(call, self)
         settings = call.case.settings
         if changes := {name: self.setting(name, settings[name]) for name in self.strays(call.case) if name in settings}:
-            call = call.on(call.case.changed(**changes))
+            call = call.on(call.case.with_settings(changes))
         if strays := self.strays(call.case):
             raise Outside(f"its {strays[0]} cannot be brought inside the kernel's domain")
         return self._like(original, call)

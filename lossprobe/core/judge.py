@@ -128,7 +128,7 @@ def judge_outputs(case: Case, exact: Exact, result: Result, terms: Terms) -> Jud
 
     obstacle, reason = _obstacle(comparison, judged, terms.precision(case, result))
     remarks = [reason, *comparison.conventions.values()]
-    if len(judged) < len(case.operation.outputs):
+    if len(judged) < len(case.operation.outputs) and case.operation.differentiable:
         remarks.append("forward only: the loss has no gradient")
     detail = "; ".join(filter(None, remarks))
     if obstacle:

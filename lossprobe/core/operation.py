@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from .case import Case, Held, Sizes, require_case
 from .checks import Checks
 from .choices import Choices
@@ -30,6 +32,9 @@ class Operation:
     grid: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # its sizes; the first two are its axes
     routes: Mapping[str, str] = field(default_factory=dict)  # autograd node or profiler event -> torch kernel
     adapters: Mapping[str, Callable[[Kernel], Kernel]] = field(default_factory=dict)  # for other signatures
+    models: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # each one's `supports`
+    # Where no output is a loss: the number whose gradient is judged, if the outputs turn out to have a graph.
+    objective: Kernel | None = None  # self-contained, of the other outputs
 
     def __post_init__(self) -> None:
         self.case.operation = self
@@ -39,7 +44,8 @@ class Operation:
 
     @property
     def differentiable(self) -> bool:
-        return any(output.gradient for output in self.outputs)
+        """Whether a kernel gives a loss, which is expected to have a gradient."""
+        return self.objective is None and any(output.gradient for output in self.outputs)
 
     def require_checks(self) -> Checks:
         """`checks`, or an error that says that there are none."""
@@ -61,16 +67,20 @@ class Operation:
         variants = {
             each.name: given.pop(each.name) for each in self.case.declared() if each.variant and each.name in given
         }
-        case = self.case(*checks.plain(**sizes, seed=seed, **given), **variants, dtype=dtype)
-        case.assign(plain_seed=seed, held=Held())
-        return case
+        case = self.case(*checks.plain(**sizes, seed=seed, **given), dtype=dtype)
+        case.assign(held=Held())
+        changes = {name: value for name, value in variants.items() if value != case.settings[name]}
+        varied = case.with_settings(changes) if changes else case
+        if varied is case or np.array_equal(varied.values, case.values):
+            varied.assign(plain_seed=seed)
+        return varied
 
 
 def reference(case: Case) -> Any:
     """The exact answer for a case, in float64, with its rounding budget.
 
     For the losses it has `loss` [N], `grad` in the shape of the input, `loss_budget` and `grad_budget`.
-    For top-k it has `weights`, `ids` and `weight_budget`, each [rows, k].
+    For top-k it has `weights`, `ids` and `weight_budget`, each [rows, k], and `gradient(upstream)`.
     """
     return require_case(case).operation.reference(case)
 

@@ -66,6 +66,8 @@ class Result:
     restored: bool = False  # the outputs were translated back from the kernel's signature
     copy: int = 0  # which copy of a repeated batch these outputs are of
     other_copies: tuple[Result, ...] = ()  # those that are judged beside this first one
+    gradient: tuple[Array, str] | None = None  # of the operation's objective, with its dtype
+    training: Result | None = None  # of the same call on an input that requires a gradient, for that objective
     earlier: Result | None = None  # a fatal end of this same call, which a fresh process did not repeat
 
     @property

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .kernel import Kernel
@@ -16,6 +16,7 @@ class Step:
     function: Kernel
     reads: tuple[str, ...]  # the fields that it is given. Its result takes the place of the first
     back: Kernel | None = None  # for a gradient that the kernel returns: (that gradient, our scores) -> ours
+    unless: str = ""  # a variant that, once set, says that the argument has that form already
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Signature:
     arguments: tuple[str, ...]  # the fields that the kernel gets, in its order
     by_name: Mapping[str, str] = field(default_factory=dict)  # those that go as keywords, with its names for them
     variants: Mapping[str, str] = field(default_factory=dict)  # its names for those that it calls otherwise
+    unset: Mapping[str, Any] = field(default_factory=dict)  # the default of each variant among `arguments`
     choices: Mapping[str, str] = field(default_factory=dict)  # as in {"layout": "batch-first"}
     steps: tuple[Step, ...] = ()  # that those choices take
     integers: Mapping[str, str] = field(default_factory=dict)  # the dtype of each integer tensor
@@ -57,9 +59,13 @@ class Signature:
     def keyword(self, variant: str) -> str:
         return self.variants.get(variant, variant)
 
+    def for_variants(self, variants: Container[str]) -> Signature:
+        """Without the steps that these make needless."""
+        return replace(self, steps=tuple(step for step in self.steps if step.unless not in variants))
+
     def translated(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """The inputs, by field, as the kernel takes them."""
-        passed = dict(inputs)
+        passed = {**inputs, **{name: value for name, value in self.unset.items() if name not in inputs}}
         for step in self.steps:
             passed[step.reads[0]] = step.function(*(passed[name] for name in step.reads))
         return passed
@@ -115,7 +121,10 @@ class Stated:
         inputs.update(zip(self.documented.arguments, arguments))
         if "integers" in self.keywords:
             inputs.update({name: inputs[name].to(getattr(torch, to)) for name, to in self.signature.integers.items()})
-        returned = self.signature.picked(self.signature.call(self.kernel, self.signature.translated(inputs), options))
-        if not (isinstance(returned, (tuple, list)) and self.signature.converts_outputs):
+        signature = self.signature.for_variants(options)
+        inputs.update({name: options.pop(name) for name in signature.unset if name in options})
+        keywords = {signature.keyword(name): value for name, value in options.items()}
+        returned = signature.picked(signature.call(self.kernel, signature.translated(inputs), keywords))
+        if not (isinstance(returned, (tuple, list)) and signature.converts_outputs):
             return returned
-        return tuple(self.signature.restored([torch.as_tensor(item) for item in returned], inputs))
+        return tuple(signature.restored([torch.as_tensor(item) for item in returned], inputs))

@@ -16,13 +16,20 @@ _RANGE = re.compile(r"range\((\d+(?:,\s*\d+){0,2})\)")
 _OTHER_NAMES = {"targetlength": "labels", "batchsize": "batch", "numexperts": "experts", "numclasses": "classes"}
 
 
-def read_supports(op: Operation, supports: Mapping[str, object] | None) -> Domain:
-    """Each size or setting has a value, a list, a range, or text such as "64,128" or "1..8"."""
+def read_supports(op: Operation, supports: Mapping[str, object] | str | None) -> Domain:
+    """Each size or setting has a value, a list, a range, or text such as "64,128" or "1..8".
+
+    A model's name stands for all of its own: alone, or under the key "model" beside those that differ.
+    """
     if not supports:
         return Domain()
+    if isinstance(supports, str) and "=" not in supports:
+        supports = {"model": supports}
     if not isinstance(supports, Mapping):
         raise ValueError(f'supports is a dict, as in {{"k": [1, 2]}}, not {type(supports).__name__}')
-    settings = {each.name: each for each in op.case.declared() if each.kind is Kind.SETTING}
+    if "model" in supports:
+        supports = {**model_named(op, supports["model"]), **{key: supports[key] for key in supports if key != "model"}}
+    settings = {each.name: each for each in op.case.declared() if each.is_setting}
     known = list(dict.fromkeys([*op.require_checks().smallest, *settings]))
     allowed = {}
     for key, given in supports.items():
@@ -37,6 +44,18 @@ def read_supports(op: Operation, supports: Mapping[str, object] | None) -> Domai
     except (Outside, TooLarge) as error:
         raise ValueError(f"no probe fits supports: {error}") from None
     return domain
+
+
+def model_named(op: Operation, name: object) -> Mapping[str, Any]:
+    """Whatever its letter case and punctuation."""
+
+    def bare(text: object) -> str:
+        return plain_name(str(text).replace(".", ""))
+
+    for known, settings in op.models.items():
+        if bare(known) == bare(name):
+            return settings
+    raise ValueError(f"unknown model {name!r}; those of {op.name} are {', '.join(op.models) or 'none'}")
 
 
 def _from_text(text: str) -> object:
@@ -62,12 +81,15 @@ def _values(name: str, setting: Field | None, given: Any) -> Sequence[Any]:
     def read(value: object) -> Any:
         return setting.read(value) if setting else integer(name, value, least=0)
 
+    if setting and setting.kind is not Kind.SETTING and hasattr(given, "shape") and given.shape:
+        raise ValueError(f"in supports, {name} is True or False; its values belong in a case")
     if hasattr(given, "tolist"):
         given = given.tolist()
     if isinstance(given, range) and (setting is None or setting.convert is int):
         values: Sequence[Any] = given if given.step > 0 else given[::-1]
     else:
-        values = tuple(sorted(set(map(read, given if isinstance(given, Iterable) else [given]))))
+        listed = set(map(read, given if isinstance(given, Iterable) else [given]))
+        values = tuple(sorted(listed, key=lambda value: (value is not None, value)))
     if not values:
         raise ValueError(f"supports allows no value of {name}")
     return values

@@ -61,3 +61,11 @@ def from_mask(weights: Tensor, mask: Tensor, k: int) -> tuple[Tensor, Tensor]:
 def from_dense(weights: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
     """The weights at these ids, out of one for every expert."""
     return weights.gather(1, ids.long().clamp(0, weights.shape[1] - 1)), ids
+
+
+def weighted_sum(weights: Tensor, ids: Tensor) -> Tensor:
+    """A number for autograd to differentiate. A weight's factor depends on its row and its id, not on its place."""
+    import torch
+
+    rows = torch.arange(len(ids), device=weights.device)[:, None]
+    return (weights * ((3 * rows + 5 * ids.to(rows)) % 7 - 2.5) / 4).sum()

@@ -24,7 +24,7 @@ class Case(SequenceCase):
     target_lengths: Array = integers("batch", aliases=fields.LABELS, last_resorts=fields.LABEL_MASKS, implied=True)
     blank: int = setting(int, 0, **fields.BLANK_NAMES)
 
-    takes_log_probs = True
+    holds_logits = False
     has_columns = False
     blank_from_end = False
     ceiling = 80  # exp(log_probs) overflows float32 at 88.7

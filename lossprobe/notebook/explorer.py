@@ -75,7 +75,7 @@ class Explorer:
         self._backends.value = (on_device or ours)[:1] + own
         self._distribution.options, self._distribution.value = op.distributions, "softmax"
         self._part.options = [output.name for output in op.outputs]
-        self._part.value = max(op.outputs, key=lambda output: output.gradient).name
+        self._part.value = max(op.outputs, key=lambda output: output.gradient and op.differentiable).name
         self._sizes.children = [
             widgets.Text(", ".join(map(str, sizes)), description=name, style={"description_width": "7em"})
             for name, sizes in op.grid.items()

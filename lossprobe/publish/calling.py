@@ -1,14 +1,15 @@
 """How a kernel was called, in words; and if that could not be worked out, what to do."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
+
+import numpy as np
 
 from ..backend.adapt import INTEGER_TYPES, keywords_of, signature_of
 from ..backend.subject import Subject
 from ..checking.discover import Discovery, Doubt
 from ..checking.outcome import walk
 from ..checking.record import Record
-from ..core.case import Kind
 from ..core.domain import Domain
 from ..core.trial import Trial, first_line
 from ..core.verdict import Cause
@@ -66,8 +67,22 @@ def calling_notes(record: Record) -> Iterator[str]:
     model_sizes, fixed = record.subject.op.require_checks().model_sizes, found.domain.without(record.declared.allowed)
     if record.cases and fixed.without([*model_sizes, *record.cases[0].settings]):
         yield "It refuses small inputs, so the basic probes took all the sizes of your batch."
-    if record.declared:
-        yield f"As `supports` asks, the probes kept to {_domain_words(record.subject, record.declared)}."
+    if asked := record.declared.without(record.given.allowed):
+        yield f"As `supports` asks, the probes kept to {_domain_words(record.subject, asked)}."
+
+
+def variants_assumed(record: Record) -> Iterator[str]:
+    """Those that came from the kernel, and those that the user's batch got from `supports`."""
+    if record.given:
+        yield f"It was judged with {_domain_words(record.subject, record.given)}, as it was set up."
+    for own in record.own[:1]:
+        added = Domain.at(own.ran.variant_settings).without(own.case.variants)
+        ours = [name for name in added.allowed if name in own.ran.dtypes]
+        if added := added.without(record.given.allowed):
+            made = f" It has no {joined(ours)} of its own, so that was made up." if ours else ""
+            yield f"Your batch ran with {_domain_words(record.subject, added)}, as `supports` asks.{made}"
+        if own.ran.variants and not own.change and not np.array_equal(own.ran.values, own.case.values, equal_nan=True):
+            yield "Its scores were changed to suit that."
 
 
 def is_unknown(record: Record) -> bool:
@@ -81,12 +96,13 @@ def unknown_sentence(record: Record) -> str:
     found, name = record.discovery, record.subject.backend.name
     assert found
     if found.doubt is Doubt.OTHER_VARIANT:
-        (setting, word), *_ = found.variant.items()
-        default = next(each.default for each in record.subject.op.case.declared() if each.name == setting)
+        op = record.subject.op
+        plain = op.plain_case().settings
+        variant = next(each.name for each in op.case.declared() if each.variant and each.name in found.variant)
         return (
-            f"{name} is right for {setting} by {word}, and was checked for {default}. If {word} is meant, "
-            f"check it with {_supports_line(record, found.variant)}. If not, that is its fault, and "
-            f"{_supports_line(record, {setting: default})} gives the bug report."
+            f"{name} is right for {_domain_words(record.subject, Domain.at(found.variant))}, and was checked as a "
+            f"plain {op.title}. If that is meant, check it with {_supports_line(record, found.variant)}. If not, "
+            f"that is its fault, and {_supports_line(record, {variant: plain[variant]})} gives the bug report."
         )
     detail = first_line(found.trials[0].detail) if found.trials else "no input fits its settings"
     if found.doubt is Doubt.FITS_NONE:
@@ -118,7 +134,8 @@ def _passed(subject: Subject, trial: Trial) -> str:
     import torch
 
     case, dtypes = trial.call.case, subject.dtypes(trial.call.case)
-    inputs = {name: torch.tensor(value) if name in dtypes else value for name, value in case.arguments.items()}
+    given = case.arguments | case.variants
+    inputs = {name: torch.tensor(value) if name in dtypes else value for name, value in given.items()}
     passed, said = subject.signature.translated(inputs), []
     for name in subject.signature.arguments:
         value = passed[name]
@@ -143,13 +160,9 @@ def adapt_line(record: Record) -> str:
 
 
 def _supports_line(record: Record, more: Mapping[str, Any]) -> str:
-    def spelt(values: Sequence[Any]) -> object:
-        return values if isinstance(values, range) else list(values) if values[1:] else values[0]
-
-    declared = {name: spelt(values) for name, values in record.declared.allowed.items()}
-    return f"supports={ {**more, **declared}!r}".replace("'", '"')
+    return (Domain.at(more) | record.declared).as_supports
 
 
 def _domain_words(subject: Subject, domain: Domain) -> str:
-    settings = {each.name: each for each in subject.op.case.declared() if each.kind is Kind.SETTING}
+    settings = {each.name: each for each in subject.op.case.declared() if each.is_setting}
     return joined(setting_words(name, values, settings.get(name)) for name, values in domain.allowed.items())

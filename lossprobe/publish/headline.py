@@ -11,7 +11,7 @@ from ..core.result import Status
 from ..core.trial import first_line
 from ..core.verdict import Cause, Obstacle
 from ..core.words import joined
-from .calling import called, is_unknown, unknown_sentence, was_worked_out
+from .calling import called, is_unknown, unknown_sentence, variants_assumed, was_worked_out
 from .wording import advice, cause_label, changes, own_name, tally
 
 _SHORTFALLS = {
@@ -163,6 +163,7 @@ def _caveats(record: Record) -> Iterator[str]:
         yield f"{said}, and gets no verdict on {silent}." if silent else f"{said}."
     if was_worked_out(record):
         yield called(record)
+    yield from variants_assumed(record)
     yield from dict.fromkeys(own.change for own in record.own if own.change)
     recast = {own.case.dtype: own.choice for own in record.own if own.case.typed and own.case.dtype != own.choice.dtype}
     for given, choice in recast.items():

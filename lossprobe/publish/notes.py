@@ -63,6 +63,8 @@ def _reading(case: Case) -> str:
         value = given.get(declared.name)
         if declared.kind is Kind.SETTING and value is not None:
             said.append(f"{declared.name} = {value}")
+        elif declared.variant and value is not None:
+            said.append(f"a {case.dtypes[declared.name]} {declared.name} from {value.min():.4g} to {value.max():.4g}")
         elif declared.kind is Kind.INTEGERS and declared.axes == (case.batch_name,) and value is not None:
             shown = f"= {value.tolist()}" if len(value) <= _MOST_LENGTHS else f"from {value.min()} to {value.max()}"
             said.append(f"{declared.name} {shown}")
@@ -128,7 +130,8 @@ def not_covered(record: Record) -> Iterator[str]:
     outcomes = list(walk(record.outcomes))
     weighted = [each for each in outcomes if each.weighted]
     if any(each.forward_only for each in outcomes if each.role is Role.BASIC):
-        yield "the gradient: the loss has no autograd graph, and none was returned"
+        lacking = "the loss has no autograd graph, and none was returned"
+        yield f"the gradient: {lacking if record.subject.op.differentiable else 'autograd gave none'}"
     elif record.subject.op.differentiable and not weighted:
         yield "upstream gradients: no backward pass of the kernel's ran with them"
     if not any(each.role is Role.ORDINARY for each in outcomes):

@@ -3,7 +3,7 @@
 import re
 import textwrap
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..backend.subject import Subject
 from ..checking.findings import Finding
@@ -37,7 +37,8 @@ class Script:
 
 def script(record: Record, finding: Finding, case_file: str) -> Script:
     """It fails while the fault is there, asserting the very expectations that the report's table shows."""
-    subject, trial = record.subject, finding._trial
+    trial = finding._trial
+    subject = replace(record.subject, signature=record.subject.signature.for_variants(trial.call.case.variants))
     op, call = subject.op, trial.call
     kernel = kernel_source(subject.backend)
     definitions = kernel or [_TEMPLATE_LINE]
@@ -52,6 +53,10 @@ def script(record: Record, finding: Finding, case_file: str) -> Script:
         definitions.append(function_source(from_dlpack))
     with_graph = op.differentiable and not any(outcome.detached for outcome in walk(record.outcomes))
     with_graph &= call.usage is not Usage.NO_GRADIENT
+    # Where the plain call was right, it was the second one, with a graph, that failed.
+    objective = op.objective if subject.has_graph and (trial.failure.in_gradient or not trial.result.detached) else None
+    if objective:
+        definitions.append(function_source(objective))
     other = script_call.call_text(subject, call.case, script_call.arguments(subject.signature, trial, other=True))
     mutated = trial.result.mutated[0] if trial.failure.symptom is Symptom.MUTATION else ""
     passed, derive = script_call.arguments(subject.signature, trial), op.require_checks().script
@@ -59,7 +64,10 @@ def script(record: Record, finding: Finding, case_file: str) -> Script:
     body = html.fill(
         "reproducer.jinja",
         definitions=definitions,
-        inputs=[*_dirt(call.case, subject.device), *_inputs(subject, call.case, case_file, with_graph)],
+        inputs=[
+            *_dirt(call.case, subject.device),
+            *_inputs(subject, call.case, case_file, with_graph or bool(objective)),
+        ],
         call=script_call.call_text(subject, call.case, passed | ({mutated: "given"} if mutated else {})),
         before=other if call.usage is Usage.AFTER_ANOTHER else "",
         between=other if call.usage is Usage.INTERLEAVED else "",
@@ -67,12 +75,13 @@ def script(record: Record, finding: Finding, case_file: str) -> Script:
         reading=list(script_call.reading(subject.signature, trial)),
         reshaped=_reshaped(trial),
         many=script_call.repeated("x.detach()", call.case.batch_axis, call.copies) if call.copies > 1 else "",
-        outputs={output.name: _one_copy(trial, output) for output in op.outputs},
+        outputs={each.name: _one_copy(trial, each) for each in op.outputs if op.differentiable or not each.gradient},
+        objective=objective.__name__ if objective else "",
         dlpack=trial.result.dlpack,
         accelerator=subject.device if subject.device != "cpu" and may_crash else "",
         differentiable=op.differentiable,
         upstream=trial.result.weights if trial.parts else call.weights,
-        derived=derive(call.case).strip().splitlines() if derive and trial.failure.numerical else [],
+        derived=derive(trial).strip().splitlines() if derive and trial.failure.numerical else [],
         expectations=trial.judgement.expectations,
         form=op.require_checks().forms.get(trial.form, "") if trial.failure.in_gradient else "",
         labels=finding._labels,
@@ -121,15 +130,18 @@ def _inputs(subject: Subject, case: Case, case_file: str, with_graph: bool) -> I
         sizes = ", ".join(f"{name}={size}" for name, size in (case.sizes | settings).items())
         yield function_source(case.operation.require_checks().plain, "inputs")
         yield f"{', '.join(names[name] for name in case.arguments)} = inputs({sizes}, seed={case.plain_seed})"
-        yield from (f"{name} = {value!r}" for name, value in case.variants.items())
+        for name, value in case.variants.items():
+            yield _wrapped(f"{name} = {literal(value) if name in case.dtypes else repr(value)}")
     elif case.values.size > LITERAL or len(literal(case.values)) > _LONGEST_LITERAL:
         yield f"saved = np.load(os.path.join(os.path.dirname(__file__), {case_file!r}))  # too large to spell out"
         for name, value in given.items():
             yield f"{names[name]} = saved[{name!r}]" if name in case.dtypes else f"{name} = {value!r}"
     else:
         values = f"x = {literal(case.values)}" if case.values.size else f"x = np.zeros({case.values.shape})"
-        yield textwrap.fill(values, 200, subsequent_indent="     ", break_on_hyphens=False)
-        _, *others = given
+        yield _wrapped(values)
+        tensors = [name for name in case.variants if name in case.dtypes]
+        yield from (_wrapped(f"{name} = {literal(given[name])}") for name in tensors)
+        _, *others = (name for name in given if name not in tensors)
         spelt = [literal(given[name]) if name in case.dtypes else repr(given[name]) for name in others]
         if others:
             yield f"{', '.join(others)} = {', '.join(spelt)}"
@@ -144,6 +156,10 @@ def _inputs(subject: Subject, case: Case, case_file: str, with_graph: bool) -> I
         listed, moved = ", ".join(alike), "" if device == "cpu" else f".to({device!r})"
         made = f"torch.tensor({'v' if alike[1:] else listed}, dtype=torch.{dtype}){moved}"
         yield f"{listed} = ({made} for v in ({listed}))" if alike[1:] else f"{listed} = {made}"
+
+
+def _wrapped(assignment: str) -> str:
+    return textwrap.fill(assignment, 200, subsequent_indent="     ", break_on_hyphens=False)
 
 
 def _reshaped(trial: Trial) -> dict[str, tuple[int, ...]]:

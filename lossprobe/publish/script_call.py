@@ -20,6 +20,7 @@ def arguments(signature: Signature, trial: Trial, other: bool = False) -> dict[s
     """The expression for each argument, in the form that the kernel takes; or for the `other` batch of its usage."""
     call, (scores, *_) = trial.call, trial.call.case.arguments
     passed = variables(call.case) | {scores: "x.clone()"}
+    passed |= {name: repr(plain) for name, plain in signature.unset.items() if name not in passed}
     if other:
         passed |= {name: f"{passed[name]}.flip({axis})" for name, axis in copies_of(call).input_axes.items()}
         passed[scores] += ".flip(-1)"
@@ -40,7 +41,7 @@ def call_text(subject: Subject, case: Case, passed: dict[str, str]) -> str:
     arguments = [passed[name] for name in signature.positional]
     arguments += [f"{theirs}={passed[ours]}" for ours, theirs in signature.by_name.items()]
     keywords = {name: repr(value) for name, value in subject.options.items()}
-    keywords |= {signature.keyword(name): name for name in subject.variants(case)}
+    keywords |= {signature.keyword(name): name for name in subject.variants(case) if name not in signature.unset}
     arguments += [f"{name}={value}" for name, value in keywords.items()]
     return f"kernel({', '.join(arguments)})"
 

@@ -26,7 +26,9 @@ OPERATION = Operation(
         "The transducer loss of a sample is minus the logarithm of the summed probability of every path through its "
         "(t, u) lattice that ends with a blank, with a softmax over the classes at each node (Graves, 2012). The "
         "gradient is with respect to the logits. The expected values come from a float64 forward-backward recursion "
-        "on the same rounded inputs, which is tested against enumeration of all paths."
+        "on the same rounded inputs, which is tested against enumeration of all paths. With fused_log_softmax off "
+        "there is no softmax. FastEmit multiplies the occupancy of each label by 1 + lambda in the gradient, and "
+        "may multiply the loss by that too. A clamp clips each element of a sample's gradient from both sides."
     ),
     case=Case,
     generate=generate,

@@ -13,8 +13,10 @@ from ..sequence.features import FEATURES, SETTINGS
 from ..sequence.mixes import FAR, FEW_FRAMES, factors, make
 from ..sequence.probes import sequence_probes
 from ..sequence.shrink import PASSES
+from . import variant_causes
 from .case import Case
 from .inputs import fit, plain, twin
+from .variant_probes import variant_probes
 
 _LIMITS = {"batch": 2049, "classes": 32769, "frames": 4097, "labels": 2049}
 _MODELS = {
@@ -54,12 +56,14 @@ CHECKS = Checks(
     repeatable={"batch": 3, "classes": 4099, "labels": 10, "frames": 31},
     features=FEATURES,
     settings=SETTINGS,
-    explanations=EXPLANATIONS,
+    explanations=(*variant_causes.EXPLANATIONS, *EXPLANATIONS),
     passes=PASSES,
     twin=twin,
     advice=advice,
+    variant_probes=variant_probes,
+    other_variant=variant_causes.other_variant,
     conform=conform,
     model_sizes=("classes",),
     steady=frozenset({Cause.REDUCTION}),
-    not_covered=("gradient clamping and FastEmit",),
+    not_covered=("a clamp, FastEmit or unfused input that `supports` does not name",),
 )

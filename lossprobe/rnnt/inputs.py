@@ -1,5 +1,7 @@
 """Seeded inputs for the transducer loss."""
 
+from typing import Any
+
 import numpy as np
 
 from ..core.arrays import Array, integer
@@ -22,11 +24,13 @@ def generate(
     repeats: int | None = None,
     blank: int = 0,
     dtype: str = "float32",
+    **variants: Any,
 ) -> Case:
     """A case of logits [batch, frames, target_length + 1, classes] that depends only on these parameters.
 
     distribution: "randn", "softmax" (its log-softmax), "dirichlet", "uniform", "peaked" (on an alignment of the
         target) or "misaligned" (on one of another target). Scale, alpha or peak height follows a colon.
+    variants: the other keywords of a `Case`. They leave the values as they are.
     """
     name, parameter = parse(distribution, DISTRIBUTIONS)
     columns = integer("target_length", target_length, least=0) + 1
@@ -41,7 +45,7 @@ def generate(
         values = rng.standard_normal(shape)
         for sample, (length, count) in enumerate(zip(logit_lengths, target_lengths)):
             values[sample][_alignment(rng, spoken[sample, :count], length, blank)] += parameter
-    return Case(values, targets, logit_lengths, target_lengths, blank, dtype=dtype)
+    return Case(values, targets, logit_lengths, target_lengths, blank, dtype=dtype, **variants)
 
 
 def _alignment(rng: np.random.Generator, target: Array, frames: int, blank: int) -> tuple[Array, Array, Array]:
@@ -61,7 +65,7 @@ def twin(case: Case, seed: int) -> Case:
     for sample in np.flatnonzero(case.logit_lengths):
         target = case.targets[sample, : case.target_lengths[sample]]
         follow_alignment(rng, scores[sample], _alignment(rng, target, case.logit_lengths[sample], case.blank))
-    return case.edit(scores)
+    return case.edit(scores, renormalise=case.takes_log_probs)
 
 
 def plain(batch: int, classes: int, labels: int, frames: int, seed: int, blank: int = 0) -> tuple[object, ...]:

@@ -49,6 +49,7 @@ class Request:
     copies: Copies | None = None
     usage: Usage = Usage.ALONE
     batch_axes: dict[str, int] = field(default_factory=dict)  # of the inputs that have one
+    objective: Kernel | None = None  # of the outputs. If it is given, a second call takes its gradient
 
     @property
     def other(self) -> Request:
@@ -57,19 +58,33 @@ class Request:
         for name in arguments.keys() & self.batch_axes.keys():
             arguments[name] = np.flip(arguments[name], self.batch_axes[name])
         arguments[scores] = np.flip(arguments[scores], -1)
-        return replace(self, arguments=arguments, usage=Usage.ALONE, profile=False, dirt=None)
+        return replace(self, arguments=arguments, usage=Usage.ALONE, profile=False, dirt=None, objective=None)
 
     @property
     def inputs(self) -> dict[str, Any]:
         return {**self.arguments, **self.variants}
 
+    @property
+    def by_keyword(self) -> dict[str, str]:
+        """The kernel's name for each variant that has no place among its arguments."""
+        return {name: self.signature.keyword(name) for name in self.variants if name not in self.signature.arguments}
+
 
 def invoke(kernel: Kernel, request: Request) -> Result:
-    """Call the kernel, and differentiate a lone loss. Whatever it raises or returns becomes a `Result`."""
-    if problem := mismatch(
-        kernel, request.signature, [*map(request.signature.keyword, request.variants), *request.options]
-    ):
+    """Call the kernel, and differentiate a lone loss. Whatever it raises or returns becomes a `Result`.
+
+    An objective's gradient gets a call of its own, since a kernel may take another path when it is trained.
+    """
+    if problem := mismatch(kernel, request.signature, [*request.by_keyword.values(), *request.options]):
         return Result(Status.UNAVAILABLE, problem)
+    result = _ended(kernel, request)
+    if request.objective is None or result.status is not Status.ANSWERED:
+        return result
+    training = _ended(kernel, replace(request, gradient=True, warmup=0))
+    return training if training.fatal else replace(result, training=training)
+
+
+def _ended(kernel: Kernel, request: Request) -> Result:
     try:
         try:
             return _call(kernel, request)
@@ -115,6 +130,7 @@ def _call(kernel: Kernel, request: Request) -> Result:
                 if request.usage is Usage.TWICE:
                     _differentiate(returned, leaf, (2.0,) * int(np.prod(np.shape(returned[0]))), keep_graph=True)
                 outputs, weights = _differentiate(returned, leaf, request.weights)
+                gradient = _of_objective(request, returned, inputs, leaf)
                 synchronize(request.device)
                 seconds = time.perf_counter() - started
             settle(request.device)
@@ -123,6 +139,7 @@ def _call(kernel: Kernel, request: Request) -> Result:
     route = in_graph or _route(request.routes, events)
     result = Result(
         weights=weights,
+        gradient=None if gradient is None else as_array(gradient),
         options=request.options,
         items=tuple(map(item, items_of(everything))),
         mutated=tuple(name for name in before if _changed(before[name], passed[name])),
@@ -142,7 +159,7 @@ def _call(kernel: Kernel, request: Request) -> Result:
 
 
 def _forward(kernel: Kernel, request: Request, passed: dict[str, Any]) -> Any:
-    variants = {request.signature.keyword(name): passed[name] for name in request.variants}
+    variants = {theirs: passed[ours] for ours, theirs in request.by_keyword.items()}
     return request.signature.call(kernel, passed, {**request.options, **variants})
 
 
@@ -235,6 +252,21 @@ def _differentiate(
     total = (loss * upstream.reshape(loss.shape).to(loss.device)).sum()  # for grad_outputs, torch would import sympy
     (grad,) = torch.autograd.grad(total, leaf, retain_graph=keep_graph, allow_unused=True)
     return ([loss], None) if grad is None else ([loss, grad], weights)
+
+
+def _of_objective(request: Request, returned: list[Any], inputs: dict[str, Any], leaf: Tensor | None) -> Tensor | None:
+    """None if the outputs have no graph that leads to the input, or have shapes that the judge will object to."""
+    if not (
+        request.objective and request.gradient and leaf is not None and getattr(returned[0], "requires_grad", False)
+    ):
+        return None
+    import torch
+
+    try:
+        total = request.objective(*request.signature.restored(list(map(torch.as_tensor, returned)), inputs))
+    except (IndexError, RuntimeError, TypeError, ValueError):
+        return None
+    return torch.autograd.grad(total, leaf, allow_unused=True)[0]
 
 
 def _graph(loss: object) -> list[str]:

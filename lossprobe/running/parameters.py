@@ -27,7 +27,7 @@ class Parameters:
     listed: tuple[Parameter, ...] = ()
     more_by_position: bool = True
     more_by_name: bool = True
-    attributes: dict[str, int] = field(default_factory=dict)  # a module's numbers and flags, or a partial's
+    attributes: dict[str, object] = field(default_factory=dict)  # a module's numbers, flags and words, or a partial's
     bound: tuple[str, ...] = ()  # the keywords of a partial
 
     @property
@@ -70,7 +70,7 @@ def parameters_of(kernel: Kernel) -> Parameters:
         tuple(listed),
         more_by_position=any(each.kind is each.VAR_POSITIONAL for each in found),
         more_by_name=any(each.kind is each.VAR_KEYWORD for each in found),
-        attributes={name: value for name, value in kept.items() if type(value) in (int, bool)},
+        attributes={name: value for name, value in kept.items() if type(value) in (int, bool, float, str)},
         bound=tuple(bound),
     )
 

@@ -27,8 +27,8 @@ def advice(case: SequenceCase, habits: Habits | None) -> list[Advice]:
 
 
 def takes_log_probs(case: SequenceCase, habits: Habits | None) -> bool:
-    """Whether the kernel applies no softmax of its own. `watch` notes in `params` that torchaudio was told not to."""
-    if habits is None:
+    """Whether the kernel applies no softmax of its own. An older `watch` noted that only in `params`."""
+    if habits is None or (case.holds_logits and case.takes_log_probs):
         return case.takes_log_probs or case.params.get("fused_log_softmax") is False
     normalises = habits.trial and Cause.HIDDEN_SOFTMAX in habits.trial.conventions
     return habits.choices["scores"] == "log-probs" and not normalises

@@ -26,7 +26,7 @@ class SequenceCase(Case):
     blank: int
 
     label_field = "targets"
-    takes_log_probs: ClassVar[bool]  # rather than logits
+    holds_logits: ClassVar[bool]  # rather than log-probs, unless a variant says otherwise
     has_columns: ClassVar[bool]  # the scores have an axis of U + 1 label positions
     blank_from_end: ClassVar[bool]  # a negative blank counts back from the last class
     ceiling: ClassVar[float] = HUGE  # a score above this is a hazard
@@ -115,6 +115,11 @@ class SequenceCase(Case):
         if named := "logits" if "logit" in key else "log-probs" if "logprob" in key else "":
             case.assign(held=replace(case.held, choices={**case.held.choices, "scores": named}))
         return case
+
+    @property
+    def takes_log_probs(self) -> bool:
+        """Whether the loss is of the scores as they are, with no softmax."""
+        return not self.holds_logits
 
     @property
     def scores(self) -> Array:

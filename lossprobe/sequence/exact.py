@@ -32,6 +32,10 @@ class Reading:
     budget: Array
     forms: Mapping[str, Callable[[], Truth]]  # the commonest first
     convention: Cause | None = None
+    words: str = "it applies a softmax to its input"  # for that convention
+    clipped_last: Callable[[Array], Truth] | None = (
+        None  # if the gradient is clamped after these factors [N], not before
+    )
 
 
 class ExactLoss(Exact):
@@ -253,7 +257,7 @@ def _fit_loss(observed: Array, reading: Reading, weights: Array, void: Array, sp
 
     conventions = {}
     if reading.convention:
-        conventions[reading.convention] = "it applies a softmax to its input"
+        conventions[reading.convention] = reading.words
     if zero.any() and not zeroed:
         conventions[Cause.ZERO_INFINITY] = "an infeasible sample gets a loss of 0 and no gradient"
     if large.any():
@@ -302,6 +306,10 @@ def _fit_gradients(case: SequenceCase, result: Result, fit: _Fit, own_form: str)
         if gradient.coarse and not gradient.outside:
             gradient = _with_no_excuse_for_zeros(case, fit, gradient)
         yield replace(fit, form=form, gradient=gradient)
+    if fit.reading.clipped_last and (np.abs(np.abs(scale) - 1) > 0).any():
+        gradient = measure_against(result.outputs[1], fit.reading.clipped_last(scale.ravel()), spacing, scale)
+        late = {Cause.CLAMP: "it clamps the gradient after the incoming gradient has multiplied it, not before"}
+        yield replace(fit, conventions=fit.conventions | late, form=TRUE_FORM, gradient=gradient)
 
 
 def _with_no_excuse_for_zeros(case: SequenceCase, fit: _Fit, part: Part) -> Part:

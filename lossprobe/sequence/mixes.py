@@ -83,12 +83,12 @@ def make(kind: type[SequenceCase], mix: Mix) -> Call:
     times = _label_times(rng, kind, mix, frames, labels, repeated)
     _follow(rng, scores, times, targets, followed, blank, rivalry=3 if SHARP_AND_WRONG in mix else 1)
     if SHARP in mix or SHARP_AND_WRONG in mix:
-        scores = 12 * (scores - scores.max(-1, keepdims=True) if kind.takes_log_probs else scores)
+        scores = 12 * (scores if kind.holds_logits else scores - scores.max(-1, keepdims=True))
     if FAR in mix:  # by turns, frame by frame
         np.moveaxis(scores, 1, -1)[...] += np.resize([-150, 150], scores.shape[1])
     if SORTED in mix:  # as a data loader pads
         scores[np.arange(scores.shape[1]) >= frames[:, None]] = 0
-    if kind.takes_log_probs:
+    if not kind.holds_logits:
         scores -= np.log(np.einsum("...c->...", np.exp(scores)))[..., None]
 
     padded = np.pad(targets, ((0, 0), (0, spare)))

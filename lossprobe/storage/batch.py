@@ -69,6 +69,8 @@ class Batch:
         return [(each.name, key) for each in missing for key, value in spare.items() if self._may_be(each, key, value)]
 
     def _may_be(self, field: Field, key: str, value: Any) -> bool:
+        if field.variant:  # it counts only under one of its names, as `loss_scale` is no router's scale
+            return False
         if field.kind is Kind.SETTING:
             if plain_name(key) in map(plain_name, field.lookalikes):
                 return hasattr(value, "__index__") and value > 0

@@ -73,6 +73,8 @@ def find_keys(
 
 def _key_of(declared: Field, keys: list[str]) -> str | None:
     name = declared.name
+    if declared.vague:
+        keys = [key for key in keys if "." not in key or plain_name(key) != plain_name(name)]
     matches = [key for key in keys if plain_name(key) == plain_name(name)] or list(filter(declared.is_called, keys))
     if len(matches) > 1:
         ways = "; or ".join(f"keys={{{name!r}: {key!r}}} or --key {name}={key}" for key in matches)

@@ -1,54 +1,158 @@
 """The input of a mixture-of-experts router."""
 
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
 
 from ..core import case
-from ..core.arrays import Array, as_array
-from ..core.case import Sizes, scores, setting
+from ..core.arrays import Array, as_array, rounded
+from ..core.case import Hazard, Params, Sizes, number, scores, setting
 from ..core.saved import Saved
+from . import names
+from .biases import plain_bias
 
-_NAMES = ("gating_output", "router_logits", "gate_logits", "logits", "scores", "input", "x")
 SCORINGS = "softmax", "sigmoid", "sqrtsoftplus"
+
+
+@dataclass(frozen=True)
+class Groups:
+    """The experts lie in `count` consecutive groups. The `kept` best go on, each scored by its `top` best experts."""
+
+    count: int
+    kept: int
+    top: int
+
+    @staticmethod
+    def of(settings: Mapping[str, Any]) -> "Groups":
+        """A single group has no score to speak of."""
+        top = settings["group_top"] or (2 if settings["bias"] else 1)
+        return Groups(settings["groups"], settings["top_groups"], top if settings["groups"] > 1 else 1)
+
+    @property
+    def exclude_some(self) -> bool:
+        return self.kept < self.count
+
+    def fewest_experts(self, k: int) -> int:
+        return self.count * max(self.top, -(-k // self.kept))
 
 
 @dataclass(frozen=True, eq=False)
 class Case(case.Case):
-    """`gating` [rows, experts] as a tensor, array or list. `dtype` rounds it. `params` become columns of a table."""
+    """`gating` [rows, experts] as a tensor, array or list. `dtype` rounds it. `params` become columns of a table.
 
-    gating: Array = scores("rows", "experts", aliases=_NAMES)
-    k: int = setting(int, aliases=("top_k", "num_experts_per_tok"))
-    renormalize: bool = setting(
-        bool,
-        False,
-        aliases=("renormalise", "renorm", "norm_topk_prob", "normalize", "normalize_weights", "need_renorm"),
-    )
-    scoring: str = setting(str, "softmax", aliases=("scoring_func", "score_function"), among=SCORINGS, variant=True)
+    `bias` [experts] keeps its own dtype. docs/variants.md says what it and the other keywords do.
+    """
+
+    gating: Array = scores("rows", "experts", aliases=names.GATING)
+    k: int = setting(int, aliases=names.K)
+    renormalize: bool = setting(bool, False, aliases=names.RENORMALIZE)
+    scoring: str = setting(str, "softmax", aliases=names.SCORING, among=SCORINGS, variant=True)
+    bias: Array | None = scores("experts", aliases=names.BIAS, vague=True, variant=True)
+    bias_on: str = setting(str, "scores", among=("scores", "logits"), variant=True)
+    groups: int = setting(int, 1, aliases=names.GROUPS, vague=True, variant=True)
+    top_groups: int = setting(int, 1, aliases=names.TOP_GROUPS, variant=True)
+    group_top: int | None = setting(int, None, variant=True)
+    scale: float = setting(number, 1.0, aliases=names.SCALE, vague=True, variant=True)
+    softcap: float = setting(number, 0.0, aliases=names.SOFTCAP, variant=True)
 
     batch_name = "rows"
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        rows, experts = self.gating.shape
         if self.k < 1:
             raise ValueError(f"k must be at least 1, not {self.k}")
-        if not rows:
+        if not len(self.gating):
             raise ValueError("gating has no rows")
-        if self.k > experts:
-            raise ValueError(f"k is {self.k}, but there are only {experts} experts")
+        if self.k > self.experts:
+            raise ValueError(f"k is {self.k}, but there are only {self.experts} experts")
+        if self.scale <= 0:
+            raise ValueError(f"scale must be above 0, not {self.scale:g}")
+        if self.softcap < 0:
+            raise ValueError(f"softcap must be above 0, or 0 for none, not {self.softcap:g}")
+        if self.bias is not None and len(spoilt := np.flatnonzero(~(self.bias < np.inf))):
+            raise ValueError(f"the bias of expert {spoilt[0]} is {self.bias[spoilt[0]]}, so no row has a best expert")
+        self._check_groups()
+
+    def _check_groups(self) -> None:
+        if self.groups < 1 or self.experts % self.groups:
+            raise ValueError(f"{self.experts} experts cannot be cut into {self.groups} equal groups")
+        if not 1 <= self.top_groups <= self.groups:
+            raise ValueError(f"top_groups must be from 1 to groups, which is {self.groups}, not {self.top_groups}")
+        size = self.experts // self.groups
+        if self.group_top is not None and not 1 <= self.group_top <= size:
+            raise ValueError(f"group_top must be from 1 to the {size} experts of a group, not {self.group_top}")
+        if self.k > self.top_groups * size:
+            left = f"top_groups = {self.top_groups} leaves only {self.top_groups * size} experts"
+            raise ValueError(f"k is {self.k}, but {left}")
 
     @classmethod
     def from_saved(cls, saved: Saved) -> Self:
-        """[batch, tokens, experts] is as good as [rows, experts]."""
-        entries = saved.arguments
+        """[batch, tokens, experts] is as good as [rows, experts], and a bias of [1, experts] as one of [experts]."""
+        entries = dict(saved.arguments)
         if "gating" not in entries:
             raise ValueError(saved.lacking("gating"))
         if "k" not in entries:
             raise ValueError("it holds no k; give it as k= or --set k=K")
+        if len(np.shape(entries.get("bias", ()))) == 2 and len(entries["bias"]) == 1:
+            entries["bias"] = entries["bias"][0]
         values, dtype = as_array("gating", entries["gating"])
         rows = values.reshape(-1, *values.shape[-1:])
         return cls(**{**entries, "gating": rows, "dtype": dtype if "float" in dtype else ""})
 
     @property
+    def experts(self) -> int:
+        return self.gating.shape[1]
+
+    @property
     def sizes(self) -> Sizes:
-        return {"rows": len(self.gating), "k": self.k, "experts": self.gating.shape[1]}
+        return {"rows": len(self.gating), "k": self.k, "experts": self.experts}
+
+    @property
+    def variants(self) -> dict[str, Any]:
+        """With groups, even one kept group is worth saying."""
+        return super().variants | ({"top_groups": self.top_groups} if self.groups > 1 else {})
+
+    @property
+    def grouping(self) -> Groups:
+        groups = Groups.of(self.settings)
+        return replace(groups, top=min(groups.top, self.experts // groups.count))
+
+    @property
+    def possible_sizes(self) -> dict[str, range]:
+        fewest = Groups.of(self.settings).fewest_experts(1)
+        return {"experts": range(fewest, 2**31, self.groups)} if self.groups > 1 else {}
+
+    @property
+    def selection_bias(self) -> Array | None:
+        """The bias, if it counts only in choosing the experts."""
+        return self.bias if self.bias_on == "scores" else None
+
+    @cached_property
+    def hazard(self) -> Hazard:
+        if self.bias is not None and not np.isfinite(self.bias).all():
+            return Hazard.NOT_FINITE
+        return super().hazard
+
+    def with_settings(self, settings: Mapping[str, Any]) -> Self:
+        """A case that gains a bias gets a plain one, and one that has a bias keeps it."""
+        fields = dict(settings)
+        if not fields.pop("bias", self.bias is not None):
+            fields["bias"] = None
+        elif self.bias is None:
+            wanted = self.settings | fields
+            fields["bias"] = plain_bias(self.gating, wanted["scoring"], wanted["bias_on"])
+        return self.changed(**fields)
+
+    def with_bias_in(self, dtype: str) -> Self:
+        """The same case with its bias rounded to this dtype."""
+        assert self.bias is not None
+        other = self.changed(bias=None).changed(bias=rounded(self.bias, dtype))
+        other.assign(dtypes=Params({**other.dtypes, "bias": dtype}))
+        return other
+
+    def of_experts(self, kept: Array, **fields: Any) -> Self:
+        """A case of these experts, in this order."""
+        return self.changed(gating=self.gating[:, kept], bias=None if self.bias is None else self.bias[kept], **fields)

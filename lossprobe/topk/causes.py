@@ -8,10 +8,13 @@ import numpy as np
 from ..core.arrays import HALVES, Array, rounded
 from ..core.call import Call
 from ..core.checks import Experimenter, Explanation, Feature, Rank, Reach, on_case
+from ..core.measure import Part, measure
 from ..core.trial import Trial
 from ..core.verdict import Cause
 from .case import Case
-from .comparison import IDS, WEIGHTS
+from .comparison import IDS, WEIGHTS, RoutingComparison
+from .gradient import factors, gradient
+from .scoring import Scores
 
 
 def _on_scores(remove: Callable[[Array], Array | None]) -> Callable[[Call], Call | None]:
@@ -52,6 +55,28 @@ def _moderate(x: Array) -> Array | None:
     return 4 + below * min(1, 3.5 / np.abs(below[np.isfinite(below)]).max(initial=1))
 
 
+def _raised_bias(case: Case) -> Case | None:
+    """By the same amount for all, which changes no choice."""
+    bias = case.selection_bias
+    if bias is None or not (lowest := bias[np.isfinite(bias)].min(initial=0)) < 0:
+        return None
+    return case.changed(bias=bias.astype(float) - 1.25 * lowest)
+
+
+def _bias_like_logits(case: Case) -> Case | None:
+    return None if case.dtypes.get("bias", case.dtype) == case.dtype else case.with_bias_in(case.dtype)
+
+
+NEGATIVE_BIAS = Feature(
+    Cause.NEGATIVE_SCORES, "a negative bias", "every bias raised by the same amount", on_case(_raised_bias)
+)
+MIXED_DTYPES = Feature(
+    Cause.BIAS_PRECISION,
+    "a bias of another dtype than the logits",
+    "the bias in their dtype",
+    on_case(_bias_like_logits),
+    dispensable=True,
+)
 NOT_RENORMALISED = Feature(
     Cause.RENORMALIZATION, "renormalize=False", "renormalize=True", _renormalising(True), setting="renormalize"
 )
@@ -68,6 +93,7 @@ FEATURES = (
         Cause.RENORMALIZATION, "renormalize=True", "renormalize=False", _renormalising(False), setting="renormalize"
     ),
     Feature(Cause.TIES, "equal scores", "the scores made distinct", _on_scores(_untied), misleading=True),
+    NEGATIVE_BIAS,
     Feature(Cause.NEGATIVE_SCORES, "scores at or below zero", "the rows shifted above zero", _on_scores(_positive)),
     Feature(Cause.RANGE, "scores of large magnitude", "the scores rescaled to within 8 of zero", _on_scores(_moderate)),
 )
@@ -100,7 +126,45 @@ def _ids_fit_rounded_scores(trial: Trial, dtype: str) -> bool:
     return not trial.as_answer_to(Call(case.with_values(rounded(case.gating, dtype)))).parts["id"].outside
 
 
+def gradient_scale(experiments: Experimenter, trial: Trial) -> str:
+    """One factor, fitted by least squares, brings the whole gradient inside twice its budget."""
+    if not trial.failure.in_gradient:
+        return ""
+    part = trial.parts["grad"]
+    counted = ~np.isnan(part.scale[:, 0])
+    expected, observed = part.exact[counted], part.observed[counted]
+    if np.count_nonzero(np.abs(expected) > 4 * part.allowed[counted]) < 2:
+        return ""
+    factor = (expected * observed).sum() / (expected**2).sum()
+    if not np.isfinite(factor) or not _gradient_fits(part, part.exact * factor, max(abs(factor), 1)):
+        return ""
+    size = f"{factor:.4g} times the true one" if factor else "zero"
+    return f"The whole gradient is {size}; the weights are right."
+
+
+def constant_sum(experiments: Experimenter, trial: Trial) -> str:
+    """The gradient is that of the scores, divided by their sum."""
+    case = cast(Case, trial.call.case)
+    if not (trial.failure.in_gradient and case.renormalize):
+        return ""
+    ids, scores = (
+        cast(RoutingComparison, trial.judgement.comparison).ordered,
+        Scores.of(case.changed(renormalize=False)),
+    )
+    with np.errstate(all="ignore"):
+        upstream = factors(np.arange(len(ids)), ids) / scores.at(ids).sum(1, keepdims=True)
+    if not _gradient_fits(trial.parts["grad"], gradient(scores, ids, upstream, trial.unit, "")[0]):
+        return ""
+    return "The gradient treats the sum that the weights are divided by as a constant; the weights are right."
+
+
+def _gradient_fits(part: Part, model: Array, room: float = 1) -> bool:
+    return not measure(part.observed, model, 2 * room * part.allowed, part.spacing, part.scale).outside
+
+
 EXPLANATIONS = (
+    Explanation(Cause.RENORMALIZATION, constant_sum, Rank.FIRST, Reach.WHERE_IT_FITS),
+    Explanation(Cause.GRADIENT_SCALE, gradient_scale, Rank.AFTER_SIZES, Reach.ALWAYS),
     Explanation(Cause.LOW_PRECISION, ranks_rounded_scores, Rank.BEFORE_FEATURES, Reach.ANY_INPUT),
     Explanation(Cause.RENORMALIZATION, always_renormalises),
 )

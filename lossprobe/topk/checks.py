@@ -2,20 +2,23 @@
 
 import numpy as np
 
+from ..core.arrays import HALVES, SPACING
 from ..core.checks import Advice, Checks, Habits
 from ..core.verdict import Cause
+from . import causes, variant_causes
 from .case import Case
-from .causes import EXPLANATIONS, FEATURES, NOT_RENORMALISED
-from .comparison import script
 from .conform import conform
+from .fitting import other_variant
 from .inputs import fit, plain, twin
 from .mixes import MIXER
 from .probes import probes
+from .script import script
 from .shrink import PASSES
+from .variant_probes import variant_probes
 
 
 def advice(case: Case, habits: Habits | None) -> list[Advice]:
-    """Rows that have no scores, probabilities where logits belong, and weights that cannot learn."""
+    """Rows that have no scores, probabilities where logits belong, weights that cannot learn, and a coarse bias."""
     x = case.gating.astype(float)
     found = [
         Advice(
@@ -30,8 +33,20 @@ def advice(case: Case, habits: Habits | None) -> list[Advice]:
         text = "The scores are probabilities: they sum to 1 over the experts. The kernel expects logits."
         found.append(Advice(text, Cause.RANGE))
     if case.k == 1 and case.renormalize:
-        text = "With k = 1 and renormalising, every weight is 1, so the router gets no gradient from them."
+        text = (
+            f"With k = 1 and renormalising, every weight is {case.scale:g}, so the router gets no gradient from them."
+        )
         found.append(Advice(f"{text} To train it, set renormalize=False."))
+    if case.selection_bias is not None and (dtype := case.dtypes["bias"]) in HALVES:
+        bias = case.selection_bias[np.isfinite(case.selection_bias)].astype(float)
+        step = SPACING[dtype][0] * np.abs(bias).max(initial=0)
+        if len(np.unique(bias)) > 1 and 16 * step > np.ptp(bias):
+            found.append(
+                Advice(
+                    f"The bias is {dtype}, which leaves it only {len(np.unique(bias))} distinct values between "
+                    f"{bias.min():.4g} and {bias.max():.4g}. If it was trained in float32, keep it in that."
+                )
+            )
     return found
 
 
@@ -43,14 +58,16 @@ CHECKS = Checks(
     work=lambda sizes: sizes["rows"] * (sizes["experts"] + 8 * sizes["k"]),
     mixer=MIXER,
     repeatable={"rows": 16385, "k": 2, "experts": 257},
-    features=FEATURES,
-    settings=(NOT_RENORMALISED,),
-    explanations=EXPLANATIONS,
+    features=causes.FEATURES,
+    settings=(causes.MIXED_DTYPES, causes.NOT_RENORMALISED),
+    explanations=(*variant_causes.EXPLANATIONS, *causes.EXPLANATIONS),
     passes=PASSES,
     twin=twin,
     advice=advice,
+    variant_probes=variant_probes,
+    other_variant=other_variant,
     conform=conform,
     model_sizes=("experts",),
     script=script,
-    not_covered=("gradients, biases and groups",),
+    not_covered=("any scoring, bias, groups, scale or soft cap that `supports` does not name",),
 )

@@ -43,4 +43,5 @@ CHOICES = Choices(
     inputs=_inputs,
     built_in={"k": (2, 1, *range(3, 17)), "renormalize": (False, True)},
     attributes={"experts": ("num_experts", "num_local_experts", "n_routed_experts", "n_experts")},
+    last_resorts=({"bias": True}, {"experts": 256, "k": 8}, {"bias": True, "experts": 256, "k": 8}),
 )

@@ -1,6 +1,7 @@
 """A router's answer in a form that neither ties nor the order of its ids can change, and what was expected of it."""
 
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,52 +11,67 @@ from ..core.judge import Comparison
 from ..core.result import Result
 from ..core.verdict import Output
 from .case import Case
-from .scoring import IN_TORCH
+from .script import ranked_name
+from .selection import group_scores, merit
+
+if TYPE_CHECKING:
+    from .reference import ExactRouting
 
 WEIGHTS = Output("weight", "weights", ("rows", "k"), verb="are", dependent=True)
 IDS = Output("id", "ids", ("rows", "k"), verb="are", discrete=True)
-
-_SCRIPT = """
-ids, experts = id.astype(int), x.shape[1]
-valid_ids = np.array([len({{each for each in row if 0 <= each < experts}}) for row in ids])  # distinct, and in range
-chosen = np.take_along_axis(array({scores}), ids % experts, 1)
-best_first = np.argsort(-chosen, 1, kind='stable')  # so that any order of the ids, and any tie-break, passes
-probability_of_id, weight = (np.take_along_axis(each, best_first, 1) for each in (chosen, weight))
-"""
-
-
-def script(case: Case) -> str:
-    """What `RoutingComparison` does, for a reproducer."""
-    return _SCRIPT.format(scores=IN_TORCH[case.scoring].format("x.cpu().double()"))
+GRADIENT = Output("grad", "gradient", ("rows", "experts"), dependent=True, gradient=True)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RoutingComparison(Comparison):
-    """Each row of both parts is in the order of its ids' true probabilities, and "id" holds those probabilities."""
+    """The weights and ids of a row are in the order of what the ids are ranked by, and "id" holds those numbers."""
 
-    case: Case = field(repr=False)
+    exact: "ExactRouting" = field(repr=False)
     given: Array = field(repr=False)  # the ids as the kernel returned them
-    valid: Array = field(repr=False)  # [rows]: how many of those are distinct and in range
-    best: Array = field(repr=False)  # the reference's ids
+    ordered: Array = field(repr=False)  # the same in that order, and in range
+    valid: Array = field(repr=False)  # [rows]: how many are distinct and in range
+    best: Array = field(repr=False)  # the right ids; where groups tie, those that are nearest to the kernel's
+    stray: Array = field(repr=False)  # which of `ordered` are in a group that lost
+    group_doubt: Array = field(repr=False)  # [rows]: the error of a group's score, where the ids are not the best
 
     def expectations(self, output: Output) -> list[Expectation]:
-        found = super().expectations(output)
+        found, case = super().expectations(output), self.exact.case
         if output is not IDS:
             return found
-        invalid = np.flatnonzero(self.valid < self.case.k)[: len(found)].tolist()
+        invalid = np.flatnonzero(self.valid < case.k)[: len(found)].tolist()
         if invalid:
-            return [Expectation("valid_ids", (row,), int(self.valid[row]), self.case.k) for row in invalid]
-        return [replace(each, output="probability_of_id") for each in found]
+            return [Expectation("valid_ids", (row,), int(self.valid[row]), case.k) for row in invalid]
+        if strayed := np.flatnonzero(self.stray.any(1))[: len(found)].tolist():
+            return [self._of_groups(row) for row in strayed]
+        return [replace(each, output=ranked_name(case)) for each in found]
+
+    def _groups_used(self, row: int) -> list[int]:
+        return np.unique(self.ordered[row] // (self.exact.case.experts // self.exact.case.groups)).tolist()
+
+    def _of_groups(self, row: int) -> Expectation:
+        """It uses too many groups, or one whose score is below that of the last which is kept."""
+        groups, used = self.exact.case.grouping, self._groups_used(row)
+        if len(used) > groups.kept:
+            return Expectation("surplus_groups", (row,), len(used) - groups.kept, 0)
+        (scores,) = group_scores(merit(self.exact.scores.of_rows(np.array([row]))), groups)
+        shortfall = max(np.sort(scores)[-groups.kept] - scores[used].min(), 0)
+        tolerance = min(2 * self.group_doubt[row], shortfall / 2)
+        return Expectation("group_shortfall", (row,), float(f"{shortfall:.6g}"), 0, float(f"{tolerance:.2g}"))
 
     def describe(self, output: Output, worst: Expectation) -> str:
         if output is not IDS:
             return super().describe(output, worst)
-        row, experts = worst.index[0], self.case.gating.shape[1]
+        case, row = self.exact.case, worst.index[0]
         ids = self.given[row].astype(int).tolist()
-        if beyond := [each for each in ids if not 0 <= each < experts]:
-            return f"row {row} has id {beyond[0]} of {experts} experts, which is out of range"
-        wanted = "distinct ids" if self.valid[row] < self.case.k else self.best[row, :16].tolist()
-        return f"row {row} has ids {ids[:16]}, expected {wanted}"
+        if beyond := [each for each in ids if not 0 <= each < case.experts]:
+            return f"row {row} has id {beyond[0]} of {case.experts} experts, which is out of range"
+        if self.valid[row] < case.k:
+            return f"row {row} has ids {ids[:16]}, expected distinct ids"
+        said = f"row {row} has ids {ids[:16]}, expected {self.best[row, :16].tolist()}"
+        if self.stray[row].any():
+            expert = self.ordered[row, self.stray[row].argmax()]
+            return f"{said}: expert {expert} is in group {expert // (case.experts // case.groups)}, which is not kept"
+        return said
 
 
 def check_shapes(case: Case, result: Result) -> None:

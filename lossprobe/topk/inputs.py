@@ -1,9 +1,12 @@
 """Seeded inputs for top-k softmax."""
 
+from typing import Any
+
 import numpy as np
 
 from ..core.case import Sizes
 from ..core.distributions import COMMON, draw, generator, parse, start
+from .biases import draw_bias
 from .case import Case
 
 DISTRIBUTIONS = COMMON | {"peaked": 10.0, "ties": 4.0, "negative": 20.0}
@@ -19,11 +22,14 @@ def generate(
     *,
     renormalize: bool = False,
     dtype: str = "float32",
+    **variants: Any,
 ) -> Case:
     """A case of gating [rows, experts] that depends only on these parameters.
 
     distribution: "randn", "softmax", "dirichlet", "uniform", "peaked" (one expert raised), "ties" (a few distinct
         scores) or "negative" (shifted below zero). Its one parameter follows a colon, as in "randn:10".
+    variants: the other keywords of a `Case`, so that `generate(**MODELS[name])` has a model's. The float32 `bias` is
+        drawn: True or "small", "large", "offset" (near 7, and all alike), "far offset", "negative" or "straddling".
     """
     name, parameter = parse(distribution, DISTRIBUTIONS)
     rng = start(seed, rows=rows, experts=experts)
@@ -34,15 +40,27 @@ def generate(
         values = np.floor(rng.random((rows, experts)) * parameter)
     elif name == "negative":
         values -= parameter
-    return Case(values, k, renormalize, dtype=dtype)
+    kind = variants.pop("bias", None)
+    if not isinstance(kind, bool | str | None):
+        raise ValueError("bias is True or the name of a kind to draw; for one of your own, make a Case")
+    case = Case(values, k, renormalize, dtype=dtype, **variants)
+    if not kind:
+        return case
+    return case.changed(bias=draw_bias(rng, "small" if kind is True else kind, experts, case.scoring, case.bias_on))
 
 
 def twin(case: Case, seed: int) -> Case:
-    """The same shape and settings, with moderate scores whose k winners stand clear of the rest."""
+    """The same shape and settings, with moderate scores whose k winners stand clear of the rest.
+
+    Beside a bias, every other row is low, where the scores and their rounding are small and the bias decides.
+    """
     rng = np.random.default_rng(seed)
     rows, experts = case.gating.shape
     ranks = rng.permuted(np.tile(np.arange(experts), (rows, 1)), axis=1)
-    return case.with_values(rng.uniform(0.5, 2, ranks.shape) + 2 * (ranks < case.k))
+    x = rng.uniform(0.5, 2, ranks.shape) + 2 * (ranks < case.k)
+    if case.selection_bias is not None:
+        x[::2] -= 7
+    return case.with_values(x)
 
 
 def plain(rows: int, k: int, experts: int, seed: int, renormalize: bool = False) -> tuple[object, ...]:

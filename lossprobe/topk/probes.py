@@ -164,6 +164,7 @@ def _hazards(draw: _Draw) -> Iterator[Probe]:
         "fewer than k experts left": draw.around([-inf, 1, -inf, -inf, 2, -inf, -inf, -inf]),
         "a row of NaN": draw.around([nan] * 8),
         "one NaN": draw.around([1, 2, nan, 3, 0.5, 2.5, 1.5, 0.7], renormalize=True),
+        "padding rows of NaN": Case(np.vstack([draw(3, 64).gating, np.full((13, 64), nan)]), 6, True),
         "a row of -inf": draw.around([-inf] * 8),
     }
     yield from group("hazard: non-finite input", not_finite, Role.HAZARD)

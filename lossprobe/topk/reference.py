@@ -1,44 +1,37 @@
-"""The exact top-k softmax in float64, and its rounding budget."""
+"""The exact router in float64, and its rounding budget."""
 
-import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
-from ..core.arrays import HALVES, Array, computable, own_roundoff, require_memory, roundoff, storage_error
-from ..core.compiled import jit, largest, shifted_exp, threaded, total
+from ..core.arrays import HALVES, Array, require_memory, roundoff, smallest_normal, storage_error
 from ..core.judge import Comparison, Exact, Terms
-from ..core.measure import Part, Spacing, measure
+from ..core.measure import Part, Spacing, measure, measure_against
 from ..core.result import Result
+from ..core.truth import Rows, Truth, row_numbers
 from ..core.verdict import Cause
 from .case import Case
 from .comparison import RoutingComparison, check_shapes, count_valid
-from .scoring import ERRORS, scores
-
-EPSILON = 1e-6  # the most that a router may add to the sum that it divides by
+from .gradient import EPSILON, factors, gradient, has_gradient
+from .scoring import Scores, pick, smallest_of
+from .selection import GroupContest, merit, merit_error, shortfall_budget, winners
 
 
 @dataclass(frozen=True, eq=False)
 class ExactRouting(Exact):
-    """`weights` and `ids` [rows, k], largest first and lowest id first among equals; `probs` [rows, experts].
+    """`weights` and `ids` [rows, k], best first and lowest id first among equals; the scores `probs` [rows, experts].
 
-    A row with NaN, +inf or nothing but -inf has no softmax, and its weights are NaN.
+    A row with NaN has no scores, nor a softmax's with +inf or nothing but -inf, and its weights are NaN.
     """
 
     case: Case = field(repr=False)
     ids: Array
-    _rows: Array = field(repr=False)  # [2, rows, 1]: the largest logit, and ln Σ exp(logit - largest)
+    scores: Scores = field(repr=False)
 
     @cached_property
     def probs(self) -> Array:
-        return scores(self.case.gating.astype(np.float64), self.case.scoring)
-
-    def _probs_at(self, ids: Array) -> Array:
-        if self.case.scoring != "softmax":
-            return _pick(self.probs, ids)
-        with np.errstate(all="ignore"):
-            return np.exp(_pick(self.case.gating, ids) - self._rows[0] - self._rows[1])
+        return self.scores.at()
 
     @property
     def weights(self) -> Array:
@@ -48,128 +41,123 @@ class ExactRouting(Exact):
     def weight_budget(self) -> Array:
         return self.at(self.ids, self.case.renormalize)[1]
 
+    def gradient(self, upstream: Array) -> Array:
+        """Of the logits [rows, experts], from that of every expert's weight, in the same shape."""
+        chosen = pick(np.broadcast_to(np.asarray(upstream, float), self.case.gating.shape), self.ids)
+        return gradient(self.scores, self.ids, chosen, roundoff(self.case.dtype), "")[0]
+
+    @np.errstate(all="ignore")
     def at(self, ids: Array, renormalize: bool, unit: float | None = None, returned: str = "") -> tuple[Array, Array]:
         """The true weights of these experts [rows, k], and their budgets. `returned` is the weights' dtype.
 
-        Renormalised, w = p / S has the errors b of p and of the terms of S, and k roundings: (b + w·Σb)/S + u·k·w.
+        Renormalised, w = s / S has the errors b of s and of the terms of S, and k roundings: (b + w·Σb)/S + u·k·w.
+        A scale is rounded and so is its product, and a half weight may be rounded before it as well as after.
         """
-        unit = unit or roundoff(self.case.dtype)
-        with np.errstate(all="ignore"):
-            p, own, shared = self._errors(ids, unit)
-            if not renormalize:
-                return p, own + shared
-            if returned in HALVES and self.case.dtype not in HALVES:  # it may have been rounded before the division
-                own = own + storage_error(p, returned)
-            total = p.sum(1, keepdims=True)
-            weights = p / total
-            return weights, (own + weights * own.sum(1, keepdims=True)) / total + unit * weights * ids.shape[1]
-
-    def _errors(self, ids: Array, unit: float) -> tuple[Array, Array, Array]:
-        """p at these ids, its own error, and the error of a factor that the whole row shares and division removes.
-
-        In the kernel's arithmetic, b = u·p·(16 + 3d + E + 2·|max|) with d = max - x, plus the smallest normal number.
-        With half input of roundoff h, each step of the softmax may be half as well: d, its exp, ln p and p itself are
-        rounded, h·p·(d + |ln p| + 2), and so are the sum's terms, the sum and its logarithm, h·p·(H + 2), where H is
-        the row's entropy.
-        """
-        gating, dtype, p = self.case.gating, self.case.dtype, self._probs_at(ids)
-        if error := ERRORS.get(self.case.scoring):
-            return p, error(_pick(gating, ids).astype(np.float64), p, unit, dtype), np.zeros(p.shape)
-        top = self._rows[0]
-        below = np.where(p > 0, top - _pick(gating, ids), 0)
-        smallest = 2.0**-1020 if unit < 2.0**-24 else 2.0**-126
-        own = np.where(p > 0, unit * p * (16 + 3 * below + gating.shape[1] + 2 * np.abs(top)), 0) + smallest
-        if dtype not in HALVES:
-            return p, own, np.zeros(p.shape)
-        h, surprise = own_roundoff(dtype), np.where(p > 0, -np.log(p), 0)
-        own += p * np.expm1(h * (below + surprise)) + storage_error(p, dtype, roundings=2)
-        return p, own, h * p * (self._entropy + 2)
-
-    @cached_property
-    def _entropy(self) -> Array:
-        """Of each row, [rows, 1]."""
-        return -np.where(self.probs > 0, self.probs * np.log(self.probs), 0).sum(1, keepdims=True)
+        case, unit = self.case, unit or roundoff(self.case.dtype)
+        s = self.scores.rounded(ids, unit)
+        weights, budget = s.value, s.error
+        if renormalize:
+            own = s.own
+            if returned in HALVES and case.dtype not in HALVES:  # it may have been rounded before the division
+                own = own + storage_error(s.value, returned)
+            total = s.value.sum(1, keepdims=True)
+            weights = s.value / total
+            budget = (own + weights * own.sum(1, keepdims=True)) / total + unit * weights * ids.shape[1]
+        if case.scale == 1:
+            return weights, budget
+        for half in {case.dtype, returned} & set(HALVES):
+            budget = budget + storage_error(weights, half)
+        return case.scale * weights, case.scale * (budget + 2 * unit * weights)
 
     def compare(self, result: Result, unit: float, terms: Terms) -> Comparison:
-        """Ids are judged by their true probabilities, so ties may break either way and any order will do."""
-        case, experts = self.case, self.case.gating.shape[1]
+        """Ids are judged by their true scores, so ties may break either way and any order will do."""
+        case = self.case
         check_shapes(case, result)
-        weights, given = result.outputs
-        valid = count_valid(given, experts)
-        ids = np.clip(given, 0, experts - 1).astype(np.int64)
-        probs = self._probs_at(ids)
-        best_first = np.argsort(-probs, axis=1, kind="stable")
-        weights, ids, probs = (_pick(each, best_first) for each in (weights.astype(np.float64), ids, probs))
+        (weights, given), returned = result.outputs, result.dtypes[0]
+        valid = count_valid(given, case.experts)
+        ids = np.clip(given, 0, case.experts - 1).astype(np.int64)
+        merits = merit(self.scores, ids)
+        best_first = np.argsort(-merits, axis=1, kind="stable")
+        weights, ids, merits = (pick(each, best_first) for each in (weights.astype(np.float64), ids, merits))
 
-        void, invalid = np.isnan(probs[:, :1]), valid[:, None] < case.k
-        spacing = Spacing.of(result.dtypes[0], case.dtype)
-        expected, budget = map(_without_nan, self.at(ids, case.renormalize, unit, result.dtypes[0]))
-        with np.errstate(all="ignore"):
-            best, slack = map(_without_nan, self._errors(self.ids, unit)[:2])
-        chosen = np.where(invalid, np.nan, probs)
-        # Two experts can swap places if each is off by its own error, or if they round to the same weight.
-        rounding = Spacing() if case.dtype in HALVES else spacing._replace(step=2 * spacing.step)
+        void, invalid = np.isnan(merits[:, :1]), valid[:, None] < case.k
+        best, stray, doubt = self._nearest_winners(ids, ~void[:, 0], unit, returned)
+        wanted = merit(self.scores, best)
+        slack = shortfall_budget(wanted, *(merit_error(self.scores, each, unit, returned) for each in (best, ids)))
+        chosen = np.where(invalid | stray, np.nan, merits)
+        weight, conventions = self._weights(weights, ids, void, unit, returned)
         parts = {
-            "weight": measure(weights, expected, budget, spacing, np.where(void, np.nan, 1.0)),
-            "id": measure(chosen, best, 2 * slack, rounding, np.where(void & ~invalid, np.nan, 1.0)),
+            "weight": weight,
+            "id": measure(chosen, np.where(void, 0, wanted), slack, Spacing(), np.where(void & ~invalid, np.nan, 1.0)),
         }
-        conventions: dict[Cause, str] = {}
-        if parts["weight"].outside and case.renormalize and case.scoring != "softmax":
-            parts["weight"], conventions = self._allowing_for_small_sums(parts["weight"], ids, unit)
+        if result.gradient:
+            parts["grad"] = self._gradient(result, ids, invalid, unit)
         undefined = "no row has a softmax" if void.all() else ""
-        return RoutingComparison(parts, conventions, "", undefined, case=case, given=given, valid=valid, best=self.ids)
+        found = {"given": given, "valid": valid, "best": best, "stray": stray, "group_doubt": doubt}
+        return RoutingComparison(parts, conventions, "", undefined, exact=self, ordered=ids, **found)
 
-    def _allowing_for_small_sums(self, part: Part, ids: Array, unit: float) -> tuple[Part, dict[Cause, str]]:
-        """Scores other than a softmax can all be tiny, so routers guard their sum S with an epsilon.
+    def _nearest_winners(self, ids: Array, scored: Array, unit: float, returned: str) -> tuple[Array, Array, Array]:
+        """The winners within the groups that best explain these ids; the ids outside them; a group score's error."""
+        best, stray, doubt = self.ids, np.zeros(ids.shape, bool), np.zeros(len(ids))
+        if not self.case.grouping.exclude_some:
+            return best, stray, doubt
+        rows = np.flatnonzero(scored & (np.sort(ids) != np.sort(best)).any(1))
+        if len(rows):
+            scores, best = self.scores.of_rows(rows), best.copy()
+            contest = GroupContest.of(scores, ids[rows], unit, returned)
+            best[rows], stray[rows], doubt[rows] = winners(scores, contest.kept), contest.stray, contest.doubt.max(1)
+        return best, stray, doubt
 
-        That multiplies a row by a factor from S / (S + EPSILON) to 1. Where S is within its error of 0, any
-        quotient is right.
+    @np.errstate(all="ignore")
+    def _weights(
+        self, observed: Array, ids: Array, void: Array, unit: float, returned: str
+    ) -> tuple[Part, dict[Cause, str]]:
+        """The chosen scores can all be tiny, so routers guard their sum S with an epsilon.
+
+        That multiplies a row by a factor from S / (S + EPSILON) to 1. Where S may underflow, even 0 / 0 is right.
         """
-        with np.errstate(all="ignore"):
-            total, error, _ = (each.sum(1, keepdims=True) for each in self._errors(ids, unit))
-            scale = np.where(total > error, part.scale, np.nan)
-            factor = np.nan_to_num(part.observed.sum(1, keepdims=True), nan=1).clip(total / (total + EPSILON), 1)
-        plain = measure(part.observed, part.exact, part.allowed, part.spacing, scale)
-        guarded = measure(part.observed, part.exact * factor, part.allowed, part.spacing, scale)
+        case, spacing = self.case, Spacing.of(returned, self.case.dtype)
+        expected, budget = map(_without_nan, self.at(ids, case.renormalize, unit, returned))
+        plain = measure(observed, expected, budget, spacing, np.where(void, np.nan, 1.0))
+        if not (plain.outside and case.renormalize):
+            return plain, {}
+        s = self.scores.at(ids)
+        inner = s**2 if case.scoring == "sqrtsoftplus" else s
+        halves = [smallest_normal(each) for each in (case.dtype, returned) if each in HALVES]
+        counted = np.where(inner.max(1, keepdims=True) > 4 * max([smallest_of(unit), *halves]), 1.0, np.nan)
+        plain = measure(observed, expected, budget, spacing, counted)
         if not plain.outside:
             return plain, {}
-        return guarded, {
-            Cause.RENORMALIZATION: f"it adds an epsilon of up to {EPSILON:g} to the sum that it divides by"
-        }
+        total, shares = s.sum(1, keepdims=True), observed.sum(1, keepdims=True) / case.scale
+        factor = np.nan_to_num(np.nan_to_num(shares, nan=1).clip(total / (total + EPSILON), 1))
+        guarded = measure(observed, expected * factor, budget, spacing, counted)
+        if guarded.outside:
+            return guarded, {}
+        said = f"it adds an epsilon of up to {EPSILON:g} to the sum that it divides by"
+        return guarded, {Cause.RENORMALIZATION: said}
 
+    def _gradient(self, result: Result, ids: Array, invalid: Array, unit: float) -> Part:
+        """At the kernel's own ids. Its budget follows the weights', so it never runs out before those do."""
+        assert result.gradient
+        (observed, dtype), returned = result.gradient, result.dtypes[0]
 
-def _pick(array: Array, columns: Array) -> Array:
-    """`take_along_axis` on the rows of a matrix, in a fraction of its time."""
-    return array.take(columns + np.arange(0, array.size, array.shape[1])[:, None])
+        def exact(rows: Rows) -> tuple[Array, Array]:
+            upstream = factors(row_numbers(rows, len(ids)), ids[rows])
+            return gradient(self.scores.of_rows(rows), ids[rows], upstream, unit, returned)
+
+        scale = np.where(has_gradient(self.scores, ids, unit) & ~invalid, 1.0, np.nan)
+        if result.weights:
+            scale = scale * np.array(result.weights)[:, None]
+        part = measure_against(observed, Truth(observed.shape, exact), Spacing.of(dtype, self.case.dtype), scale)
+        return replace(part, coarse=False)
 
 
 def _without_nan(array: Array) -> Array:
     return array if np.isfinite(array).all() else np.nan_to_num(array)
 
 
-@jit
-def _rank(start: int, stop: int, x: Array, ids: Array, out: Array) -> None:
-    """By insertion. A NaN is never chosen before a number."""
-    k, spare = ids.shape[1], np.empty(x.shape[1])
-    for row in range(start, stop):
-        logits, best = x[row], ids[row]
-        for expert in range(len(logits)):
-            place, logit = min(expert, k), logits[expert]
-            while place and logit == logit and not logits[best[place - 1]] >= logit:
-                place -= 1
-                if place + 1 < k:
-                    best[place + 1] = best[place]
-            if place < k:
-                best[place] = expert
-        out[0, row, 0] = top = largest(logits)
-        shifted_exp(logits, top, spare)
-        out[1, row, 0] = math.log(total(spare)) if abs(top) < np.inf else np.nan
-
-
 def reference(case: Case) -> ExactRouting:
-    """p = softmax(gating) over the experts, or the case's other scoring, and the ids of each row's k largest."""
+    """Cap the logits, score them, add the bias, keep the best groups, take the k best, renormalise and scale."""
     require_memory(case.memory, f"the reference for gating of shape {list(case.gating.shape)}")
-    rows = len(case.gating)
-    ids, summaries = np.empty((rows, case.k), np.int64), np.empty((2, rows, 1))
-    threaded(_rank, rows, case.gating.size, computable(case.gating), ids, summaries)
-    return ExactRouting(case, ids, summaries)
+    scores = Scores.of(case)
+    return ExactRouting(case, winners(scores), scores)

@@ -15,12 +15,13 @@ def lower_k(case: Case) -> Iterator[Case]:
 
 
 def drop_experts(case: Case) -> Iterator[Case]:
-    """Half of the experts, or all but one."""
-    experts = np.arange(case.gating.shape[1])
-    halves = [experts[: len(experts) // 2], experts[len(experts) // 2 :]]
-    for kept in halves + [np.delete(experts, one) for one in experts[:16]]:
-        if len(kept) >= 2:
-            yield case.changed(gating=case.gating[:, kept], k=min(case.k, len(kept)))
+    """Of each group, half of the experts, or all but one."""
+    experts = np.arange(case.experts).reshape(case.groups, -1)
+    size = experts.shape[1]
+    halves = [experts[:, : size // 2], experts[:, size // 2 :]]
+    for kept in halves + [np.delete(experts, one, 1) for one in range(min(size, 16))]:
+        if kept.size >= 2 and kept.shape[1] >= (case.group_top or case.grouping.top):
+            yield case.of_experts(kept.ravel(), k=min(case.k, kept.shape[1] * case.top_groups))
 
 
 def simplify_values(case: Case) -> Iterator[Case]:

@@ -101,7 +101,7 @@ def watch(folder: str | os.PathLike[str]) -> Watcher:
 def _read(seen: Seen) -> tuple[Case | None, list[str]]:
     """The case; or if the arguments make none, as with a label that is out of range, why not."""
     try:
-        case = Batch.of(operation(seen.op), seen.arguments, seen.layout, {}, {}).case()
+        case = Batch.of(operation(seen.op), seen.arguments | seen.options, seen.layout, {}, {}).case()
     except ValueError as error:
         text = str(error)
         return None, [f"{text[0].upper()}{text[1:]}."]
@@ -119,17 +119,10 @@ def _advice(case: Case) -> list[str]:
 
 
 def _how_to_check(seen: Seen, path: Path) -> str:
-    """The built-in backend is the kernel that ran, unless torchaudio was told to clamp or to apply no softmax."""
+    """The built-in backend is the kernel that ran."""
     device = next(iter(seen.arguments.values())).device
-    if seen.options.get("clamp", 0) > 0:
-        return ""
-    if seen.options.get("fused_log_softmax") is False:
-        kernel = "functools.partial(torchaudio.functional.rnnt_loss, fused_log_softmax=False)"
-        call = f"lp.check('rnnt', {kernel}, {str(device)!r}, cases=[lp.load({str(path)!r})])"
-    else:
-        backend = f"{seen.library}-cuda --device {device}" if device.type == "cuda" else f"{seen.library}-cpu"
-        call = f"lossprobe check {seen.op} {backend} --case {shlex.quote(str(path))}"
-    return f" To check the kernel on it: {call}"
+    backend = f"{seen.library}-cuda --device {device}" if device.type == "cuda" else f"{seen.library}-cpu"
+    return f" To check the kernel on it: lossprobe check {seen.op} {backend} --case {shlex.quote(str(path))}"
 
 
 def _say(text: str) -> None:

@@ -51,13 +51,38 @@ def torch_cudnn(
         torch.backends.cudnn.enabled = enabled
 
 
-def torch_topk(gating: Tensor, k: int, renormalize: bool, scoring: str = "softmax") -> tuple[Tensor, Tensor]:
+def torch_topk(
+    gating: Tensor,
+    k: int,
+    renormalize: bool,
+    scoring: str = "softmax",
+    bias: Tensor | None = None,
+    bias_on: str = "scores",
+    groups: int = 1,
+    top_groups: int = 1,
+    group_top: int | None = None,
+    scale: float = 1.0,
+    softcap: float = 0.0,
+) -> tuple[Tensor, Tensor]:
     """Scores in at least float32, then `topk`."""
     import torch
 
     x = gating.to(torch.promote_types(gating.dtype, torch.float32))
+    if softcap:
+        x = softcap * (x / softcap).tanh()
+    if bias is not None and bias_on == "logits":
+        x = x + bias
     if scoring == "softmax":
-        weights, ids = x.softmax(-1).topk(k)
+        scores = x.softmax(-1)
     else:
-        weights, ids = (x.sigmoid() if scoring == "sigmoid" else torch.nn.functional.softplus(x).sqrt()).topk(k)
-    return weights / weights.sum(-1, keepdim=True) if renormalize else weights, ids
+        scores = x.sigmoid() if scoring == "sigmoid" else torch.nn.functional.softplus(x).sqrt()
+    merit = scores + bias if bias is not None and bias_on == "scores" else scores
+    if groups > 1:
+        members = merit.unflatten(1, (groups, -1))
+        top = min(group_top or (1 if bias is None else 2), members.shape[2])
+        kept = members.topk(top).values.sum(2).topk(top_groups).indices
+        lost = torch.ones_like(members[..., 0], dtype=torch.bool).scatter(1, kept, False)
+        merit = members.masked_fill(lost[..., None], -torch.inf).flatten(1)
+    ids = merit.topk(k).indices
+    weights = scores.gather(1, ids)
+    return scale * (weights / weights.sum(-1, keepdim=True) if renormalize else weights), ids

@@ -9,9 +9,16 @@ if TYPE_CHECKING:
 
 
 def torchaudio_rnnt(
-    logits: Tensor, targets: Tensor, logit_lengths: Tensor, target_lengths: Tensor, blank: int, reduction: str = "none"
+    logits: Tensor,
+    targets: Tensor,
+    logit_lengths: Tensor,
+    target_lengths: Tensor,
+    blank: int,
+    reduction: str = "none",
+    clamp: float = -1,
+    fused_log_softmax: bool = True,
 ) -> Tensor:
-    """With its fused softmax, and no clamping."""
+    """It has no FastEmit."""
     from torchaudio.functional import rnnt_loss
 
-    return rnnt_loss(logits, targets, logit_lengths, target_lengths, blank=blank, reduction=reduction)
+    return rnnt_loss(logits, targets, logit_lengths, target_lengths, blank, clamp, reduction, fused_log_softmax)

@@ -1,0 +1,126 @@
+"""Wrong models of a transducer's clamp, FastEmit and unfused input. Each returns its evidence, or ""."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from ..core.arrays import Array
+from ..core.call import Call
+from ..core.checks import Experimenter, Explanation, Rank, Reach
+from ..core.measure import measure
+from ..core.trial import Trial
+from ..core.verdict import Cause
+from .case import NO_CLAMP, Case
+from .reference import reference
+
+_MOST_VALUES = 2**23  # each model costs a whole gradient in float64
+
+
+def wrong_clamp(experiments: Experimenter, trial: Trial) -> str:
+    """The gradient is clipped on one side, or on neither."""
+    case = cast(Case, trial.call.case)
+    if case.clamp == NO_CLAMP or not trial.failure.in_gradient:
+        return ""
+    limit, free = case.clamp, reference(case.changed(clamp=NO_CLAMP)).grad
+    scale = np.nan_to_num(trial.parts["grad"].scale)
+    with np.errstate(all="ignore"):
+        late = np.nan_to_num((free * scale).clip(-limit, None) / scale)  # as a kernel that clips last would have it
+    below, above = (_fits(trial, each) for each in (free.clip(-limit, None), free.clip(None, limit)))
+    if not (below or above or _fits(trial, free) or _fits(trial, late)):
+        return ""
+    control = _with_both_signs(experiments, case)
+    if control is not None:  # the failing input may reach only one bound
+        free = reference(cast(Case, control.call.case).changed(clamp=NO_CLAMP)).grad
+        below, above = (_fits(control, each) for each in (free.clip(-limit, None), free.clip(None, limit)))
+    if _fits(control or trial, free):
+        return f"It ignores clamp = {limit:g}: the gradient is right for none."
+    if below:
+        return f"It clamps the gradient from below only: values above {limit:g} are left as they are."
+    return f"It clamps the gradient from above only: values below {-limit:g} are left as they are." if above else ""
+
+
+def _with_both_signs(experiments: Experimenter, case: Case) -> Trial | None:
+    """A sure and wrong model has a gradient of -1 where it should be sure, and of +1 where it is."""
+    trial = experiments.run(Call(Case.operation.generate(2, 6, 5, 3, "randn:8").with_settings(case.variant_settings)))
+    return trial if trial.failure.in_gradient else None
+
+
+def wrong_fastemit(experiments: Experimenter, trial: Trial) -> str:
+    """The factor 1 + λ is missing from a term of the gradient, or is on one too many."""
+    case = cast(Case, trial.call.case)
+    if not (case.fastemit_lambda and trial.failure.in_gradient):
+        return ""
+    boost, unclamped = case.fastemit_lambda, case.changed(clamp=NO_CLAMP)
+    plain = reference(unclamped.changed(fastemit_lambda=0.0))
+    blank, label = plain.occupancy()
+    models = {
+        f"It ignores fastemit_lambda = {boost:g}: the gradient is the plain one.": plain.grad,
+        "Its FastEmit gradient leaves out the softmax term: the label's occupancy is raised by lambda, and the "
+        "softmax that it multiplies is not, so the gradient at a node no longer sums to 0.": plain.grad - boost * label,
+        "Its FastEmit gradient has no softmax term at all, as if the input were log-probabilities.": (
+            -blank - (1 + boost) * label
+        ),
+        "Its FastEmit raises the whole gradient by lambda, the blank's share as well as the label's.": (
+            (1 + boost) * plain.grad
+        ),
+    }
+    limit = np.inf if case.clamp == NO_CLAMP else case.clamp
+    return next((said for said, model in models.items() if _fits(trial, model.clip(-limit, limit))), "")
+
+
+def another_variant(experiments: Experimenter, trial: Trial) -> str:
+    """Loss and gradient are right for another value of one option."""
+    if not (trial.failure.numerical and (changes := other_variant([trial]))):
+        return ""
+    ((name, value),) = changes.items()
+    return (
+        f"It is right for {name} = {value}, and was checked for {name} = {trial.call.case.settings[name]}. "
+        f"If that is meant, check it with {experiments.supports(changes)}."
+    )
+
+
+def other_variant(trials: Sequence[Trial], run: object = None) -> dict[str, Any]:
+    """The one option with which all these are right, gradients included, if there is any."""
+    if not all("grad" in trial.parts for trial in trials):
+        return {}
+    for changes in _candidates(next(trial for trial in trials if trial.failed)):
+        if all(trial.as_answer_to(trial.call.on(trial.call.case.changed(**changes))).right for trial in trials):
+            return changes
+    return {}
+
+
+def _candidates(trial: Trial) -> Iterator[dict[str, Any]]:
+    """A clamp shows as the largest value, reached more than once. The gradient is linear in λ."""
+    case, part = cast(Case, trial.call.case), trial.parts["grad"]
+    if case.variants:
+        yield {"fused_log_softmax": not case.fused_log_softmax}
+    with np.errstate(all="ignore"):
+        observed = np.nan_to_num(part.observed / part.scale, posinf=0, neginf=0)
+    if 0 < (limit := np.abs(observed).max()) < 1 and np.count_nonzero(np.abs(observed) > limit * (1 - 1e-6)) > 1:
+        yield {"clamp": float(f"{limit:.3g}")}
+    if case.clamp == NO_CLAMP and trial.failure.numerical:
+        plain, doubled = (np.nan_to_num(reference(case.changed(fastemit_lambda=each)).grad) for each in (0.0, 1.0))
+        step = doubled - plain
+        boost = np.vdot(step, observed - plain) / max(np.vdot(step, step), 1e-300)
+        if 1e-4 <= boost <= 10:
+            yield {"fastemit_lambda": float(f"{boost:.2g}")}
+
+
+def _fits(trial: Trial, model: Array) -> bool:
+    part = trial.parts["grad"]
+    return not measure(part.observed, np.nan_to_num(model), 2 * part.allowed, part.spacing, part.scale).outside
+
+
+def _explanation(cause: Cause, model: Callable[[Experimenter, Trial], str]) -> Explanation:
+    def test(experiments: Experimenter, trial: Trial) -> str:
+        return model(experiments, trial) if trial.call.case.values.size <= _MOST_VALUES else ""
+
+    return Explanation(cause, test, Rank.FIRST, Reach.WHERE_IT_FITS)
+
+
+EXPLANATIONS = (
+    _explanation(Cause.CLAMP, wrong_clamp),
+    _explanation(Cause.FASTEMIT, wrong_fastemit),
+    _explanation(Cause.OTHER_VARIANT, another_variant),
+)
