@@ -1,6 +1,6 @@
 """A labelled kernel, and the few helpers that the operations share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,14 +26,15 @@ class Entry:
     cause: str | None = None
     hazard: bool = False
     dtype: str = "float32"
+    supports: Mapping[str, Any] | None = None  # the variant that it is for
 
 
-def register(entries: list[Entry], op: str, cause: str | None = None, hazard: bool = False) -> Callable[..., Kernel]:
+def register(entries: list[Entry], op: str, cause: str | None = None, **more: Any) -> Callable[..., Kernel]:
     """A decorator that appends a kernel to `entries`, named after its function."""
 
     def add(kernel: Kernel) -> Kernel:
         name = f"{'planted-' if cause else ''}{op}-{kernel.__name__.replace('_', '-')}"
-        entries.append(Entry(name, op, kernel, cause, hazard))
+        entries.append(Entry(name, op, kernel, cause, **more))
         return kernel
 
     return add
