@@ -12,8 +12,9 @@ import pandas as pd
 import lossprobe as lp
 
 from .halves import HALF
-from .styles import ctc_complement
+from .styles import ctc_complement, router_in_its_own_dtype
 from .zoo import HONEST
+from .zoo.rnnt_options import every_option
 
 DISTRIBUTIONS = ("randn", "softmax", "softmax:10", "dirichlet:0.1", "uniform", "peaked", "peaked:12", "misaligned")
 SHAPES = ((64, 3, 3, 1), (16, 8, 5, 3), (4, 30, 100, 10), (2, 200, 12, 60), (1, 1000, 5, 20))
@@ -34,24 +35,48 @@ def grid(op: str, dtype: str) -> list[Any]:
     ]
 
 
+def plain(op: str) -> pd.DataFrame:
+    built_in = {name: name for name in lp.backends().query("op == @op and available").backend}
+    styles = {entry.name: entry.kernel for entry in HONEST if entry.op == op}
+    if op == "ctc":
+        styles["ctc-complement"] = ctc_complement
+    tables = [lp.compare(grid(op, dtype), built_in) for dtype in ("float32", "float64")]
+    tables.append(lp.compare(grid(op, "float32"), styles, isolate=False))
+    for dtype in ("float16", "bfloat16"):
+        halves = {entry.name: entry.kernel for entry in HALF if (entry.op, entry.dtype) == (op, dtype)}
+        tables.append(lp.compare(grid(op, dtype), halves, isolate=False))
+    return pd.concat(tables)
+
+
+def routers_of_models() -> pd.DataFrame:
+    cases = [
+        partial(lp.topk.generate, 64, distribution=kind, dtype=dtype, **settings | {"bias": bias})
+        for dtype in ("float32", "float16", "bfloat16")
+        for settings in lp.topk.MODELS.values()
+        for kind in ("randn", "randn:10", "ties", "peaked", "negative:8")
+        for bias in (("small", "offset", "negative") if settings.get("bias") else (None,))
+    ]
+    routers: dict[str, Any] = {"torch-cpu": "torch-cpu", "in its own dtype": router_in_its_own_dtype}
+    return lp.compare(cases, routers, isolate=False).assign(op="topk, models")
+
+
+def transducer_options() -> pd.DataFrame:
+    options: list[dict[str, Any]] = [{"clamp": 0.1}, {"fused_log_softmax": False}, {"fastemit_lambda": 0.01}]
+    cases = [
+        lp.rnnt.generate(*shape, kind, ragged=True).with_settings(each)
+        for shape, kind, each in itertools.product(SHAPES, DISTRIBUTIONS, options)
+    ]
+    kernels: dict[str, Any] = {"torchaudio-cpu": "torchaudio-cpu", "every option": every_option}
+    return lp.compare(cases, kernels).assign(op="rnnt, options")
+
+
 def main() -> None:
-    rows = []
-    for op in ("ctc", "rnnt", "topk"):
-        built_in = {name: name for name in lp.backends().query("op == @op and available").backend}
-        styles = {entry.name: entry.kernel for entry in HONEST if entry.op == op}
-        if op == "ctc":
-            styles["ctc-complement"] = ctc_complement
-        tables = [lp.compare(grid(op, dtype), built_in) for dtype in ("float32", "float64")]
-        tables.append(lp.compare(grid(op, "float32"), styles, isolate=False))
-        for dtype in ("float16", "bfloat16"):
-            halves = {entry.name: entry.kernel for entry in HALF if (entry.op, entry.dtype) == (op, dtype)}
-            tables.append(lp.compare(grid(op, dtype), halves, isolate=False))
-        table = pd.concat(tables)
-        table["ratio"] = table.filter(like="_ratio").max(axis=1)
-        table["wrong"] = table.verdict.isin(["wrong", "crash"])
-        measures = {"results": ("ratio", "count"), "median": ("ratio", "median"), "worst": ("ratio", "max")}
-        rows.append(table.groupby(["op", "dtype", "backend"], sort=False).agg(**measures, wrong=("wrong", "sum")))
-    summary = pd.concat(rows).query("results > 0")
+    table = pd.concat([*map(plain, ("ctc", "rnnt", "topk")), routers_of_models(), transducer_options()])
+    table["ratio"] = table.filter(like="_ratio").max(axis=1)
+    table["wrong"] = table.verdict.isin(["wrong", "crash"])
+    measures = {"results": ("ratio", "count"), "median": ("ratio", "median"), "worst": ("ratio", "max")}
+    kernels = table.groupby(["op", "dtype", "backend"], sort=False)
+    summary = kernels.agg(**measures, wrong=("wrong", "sum")).query("results > 0")
     print(summary.to_string(float_format="%.3f"))
     print(f"{summary.results.sum()} results, {summary.wrong.sum()} wrong")
 

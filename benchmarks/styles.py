@@ -1,6 +1,9 @@
 """Honest float32 kernels that round in ways which the zoo's do not."""
 
+from typing import Any
+
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -32,3 +35,21 @@ def ctc_complement(log_probs: Tensor, targets: Tensor, frames: Tensor, lengths: 
         alpha = torch.where((t < frames)[:, None], new.where(new > zero / 2, zero), alpha)
     ends = pad(alpha, (1, 0), value=zero).gather(1, 2 * lengths[:, None].long() + torch.arange(2))
     return -add(ends[:, 0], ends[:, 1])
+
+
+def router_in_its_own_dtype(gating: Tensor, k: int, renormalize: bool, **variants: Any) -> tuple[Tensor, Tensor]:
+    """Any variant, with every step in the dtype of its operands, and the highest id first among equals."""
+    bias, cap, groups = variants.get("bias"), variants.get("softcap"), variants.get("groups", 1)
+    on_logits = variants.get("bias_on") == "logits"
+    x = cap * (gating / cap).tanh() if cap else gating
+    if bias is not None and on_logits:
+        x = x + bias
+    scoring = {"softmax": lambda: x.softmax(1), "sigmoid": x.sigmoid, "sqrtsoftplus": lambda: F.softplus(x).sqrt()}
+    scores = scoring[variants.get("scoring", "softmax")]()
+    merit = (scores if bias is None or on_logits else scores + bias).detach().unflatten(1, (groups, -1))
+    of_groups = merit.topk(variants.get("group_top", 1 if bias is None else 2)).values.sum(2)
+    lost = of_groups.argsort(dim=1, stable=True)[:, : groups - variants.get("top_groups", 1)]
+    merit = merit.scatter(1, lost[..., None].expand(-1, -1, merit.shape[2]), -torch.inf)
+    ids = merit.flatten(1).argsort(dim=1, stable=True)[:, -k:]
+    weights = scores.gather(1, ids)
+    return variants.get("scale", 1) * (weights / weights.sum(1, keepdim=True) if renormalize else weights), ids

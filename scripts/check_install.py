@@ -24,6 +24,8 @@ SMALL = {
     "ks": "2",
     "dtypes": "float32",
     "draws": "20",
+    "pruned_lengths": "8",
+    "tokens": "256",
 }
 
 

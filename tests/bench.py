@@ -127,3 +127,8 @@ def run_script(report, finding, kernel, folder=None):
     text = re.sub(r"(?m)^kernel = .*", "", script(report._record, finding, "case.npz").text)
     assert "import lossprobe" not in text and text.count("\n") < 50
     exec(text, {"kernel": kernel, "__file__": f"{folder}/repro.py"})
+
+
+def supports_lines(report):
+    """The values of `supports` that the headline offers."""
+    return [eval(text) for text in re.findall(r"supports=(\{.*?\})", report.headline)]

@@ -147,7 +147,6 @@ def check_arguments(op: Operation, setups: Sequence[Setup], device: object) -> N
         tied = ", ".join(f"{setup.backend.name} runs on {setup.backend.device}" for setup in setups)
         warnings.warn(f"nothing runs on device {str(device)!r}: {tied}", stacklevel=3)
     known = {name for backend in built_in(op) for name in options_of(op, parameters_of(backend.kernel)).names}
-    known -= {each.name for each in op.case.declared()}  # a variant is set in the case
     unknown = set(setups[0].options) - known
     if not unknown:
         return

@@ -30,8 +30,12 @@ def variants_given(subject: Subject) -> Domain:
     parameters = subject.parameters
     given = {name: value for name, value in subject.asked.items() if subject.takes(name)}
     given = {name: value for name, value in parameters.attributes.items() if name in parameters.bound} | given
-    found = {}
+    tensors = [name for name, value in given.items() if hasattr(value, "shape")]
+    tensors += [each.name for each in parameters.listed if each.default in ("Tensor", "Parameter", "ndarray")]
+    found: dict[str, Any] = {}
     for each in subject.op.case.declared():
+        if each.variant and each.kind is not Kind.SETTING and any(map(each.is_called, tensors)):
+            found[each.name] = True
         values = [value for name, value in given.items() if each.is_called(name)]
         if each.name in parameters.attributes and not each.vague:
             values.append(parameters.attributes[each.name])

@@ -10,6 +10,7 @@ from ..backend.subject import Subject
 from ..checking.discover import Discovery, Doubt
 from ..checking.outcome import walk
 from ..checking.record import Record
+from ..core.case import Case, Kind
 from ..core.domain import Domain
 from ..core.trial import Trial, first_line
 from ..core.verdict import Cause
@@ -75,6 +76,8 @@ def variants_assumed(record: Record) -> Iterator[str]:
     """Those that came from the kernel, and those that the user's batch got from `supports`."""
     if record.given:
         yield f"It was judged with {_domain_words(record.subject, record.given)}, as it was set up."
+    if replaced := [name for name in _tensor_variants(record.subject) if name in record.given]:
+        yield f"The {joined(replaced)} that it was set up with was replaced by that of each input."
     for own in record.own[:1]:
         added = Domain.at(own.ran.variant_settings).without(own.case.variants)
         ours = [name for name in added.allowed if name in own.ran.dtypes]
@@ -83,6 +86,24 @@ def variants_assumed(record: Record) -> Iterator[str]:
             yield f"Your batch ran with {_domain_words(record.subject, added)}, as `supports` asks.{made}"
         if own.ran.variants and not own.change and not np.array_equal(own.ran.values, own.case.values, equal_nan=True):
             yield "Its scores were changed to suit that."
+
+
+def _tensor_variants(subject: Subject) -> list[str]:
+    return [each.name for each in subject.op.case.declared() if each.variant and each.kind is not Kind.SETTING]
+
+
+def lacking_tensor(subject: Subject, case: Case) -> str:
+    """What to do if the kernel has no parameter for one of the case's; or "" if it has."""
+    lacking = [name for name in _tensor_variants(subject) if name in case.variants and not subject.takes(name)]
+    if not lacking or subject.backend.library:
+        return ""
+    name, arguments = lacking[0], (*subject.signature.arguments, lacking[0])
+    stated = f"lp.adapt({subject.op.name!r}, kernel, arguments={arguments!r})".replace("'", '"')
+    return (
+        f"{subject.backend.name} takes no {name}, and none can be built in, since it is part of the input. If it keeps "
+        f"its own, wrap it in a function that takes `{name}` and stores that there. If it has another name for it, "
+        f"give its position, as in {stated}."
+    )
 
 
 def is_unknown(record: Record) -> bool:

@@ -11,7 +11,7 @@ from ..core.result import Status
 from ..core.trial import first_line
 from ..core.verdict import Cause, Obstacle
 from ..core.words import joined
-from .calling import called, is_unknown, unknown_sentence, variants_assumed, was_worked_out
+from .calling import called, is_unknown, lacking_tensor, unknown_sentence, variants_assumed, was_worked_out
 from .wording import advice, cause_label, changes, own_name, tally
 
 _SHORTFALLS = {
@@ -114,6 +114,8 @@ def _silence(record: Record) -> str:
     """Why a probe that had to be answered was not. The user's own comes first."""
     outcome = min(unanswered(record.outcomes), key=lambda each: each.role is not Role.OWN).final
     detail = first_line(outcome.detail)
+    if outcome.call and (lacking := lacking_tensor(record.subject, outcome.call.case)):
+        return lacking
     if outcome.role is Role.BASIC:
         return f'The basic probe "{outcome.probe.name}" got no verdict ({outcome.verdict}): {detail}.'
     batch = own_name(record, outcome)

@@ -32,10 +32,11 @@ def heatmap(
 
     A `value` such as "grad_ratio" is drawn against the budget at 1; one such as "grad_error" in its own units.
     A row of panels in which nothing ran is named under the picture instead of being drawn.
+    Any other table of numbers will do too. It has no verdicts, and a cell that it lacks gets a dash.
     """
     if missing := [name for name in (value, x, y, col, row) if name is not None and name not in table]:
         raise ValueError(f"the table has no column {missing[0]!r}; it has {', '.join(map(str, table.columns))}")
-    idle = _idle_rows(table, row) if row else []
+    idle = _idle_rows(table, row) if row and "verdict" in table else []
     if idle:
         table = table[~table[row].isin(idle)]
     xs, ys, cols, rows = (_levels(table, column) for column in (x, y, col, row))
@@ -91,7 +92,7 @@ class _Painter:
     """Draws the cells of one picture, and remembers which marks its key must explain."""
 
     value: str
-    verdict: str  # the column that goes with it
+    verdict: str | None  # the column that goes with it
     ratio: bool
     label: str
     colours: ScalarMappable
@@ -105,7 +106,7 @@ class _Painter:
             return [number for number in table[column] if 1e-200 < number < np.inf]
 
         part, _, measure = value.partition("_")
-        verdict = f"{part}_verdict" if f"{part}_verdict" in table else "verdict"
+        verdict = next((name for name in (f"{part}_verdict", "verdict") if name in table), None)
         if measure == "ratio":
             colours = ScalarMappable(LogNorm(*RATIO_SCALE), RATIO_COLOURS)
             return _Painter(value, verdict, True, f"{part} error ÷ budget", colours, [], set(), set())
@@ -117,6 +118,9 @@ class _Painter:
     def draw(self, axes: Axes, x: int, y: int, rows: pd.DataFrame | None) -> None:
         worst, number = self._worst(rows)
         corner, centre = (x + 0.02, y + 0.04), (x + 0.5, y + 0.52)
+        if np.isnan(number) and not self.verdict:
+            axes.text(*centre, "–", ha="center", va="center", size=7.5).set_in_layout(False)
+            return
         if np.isnan(number) or worst in (Verdict.INCONCLUSIVE, Verdict.CRASH):
             self.hatched.add(worst := worst if worst in _BLANKS else Verdict.INCONCLUSIVE)
             label, hatch = _BLANKS[worst]
@@ -134,6 +138,8 @@ class _Painter:
     def _worst(self, rows: pd.DataFrame | None) -> tuple[Verdict, float]:
         if rows is None:
             return Verdict.NOT_RUN, np.nan
+        if not self.verdict:
+            return Verdict.MATCH, rows[self.value].max()
         worst, number = max(map(Verdict, rows[self.verdict]), key=list(Verdict).index), rows[self.value].max()
         if worst in RIGHT and number == 0 and (rows.verdict == Verdict.INCONCLUSIVE).all():
             return Verdict.INCONCLUSIVE, number  # an empty comparison is no agreement

@@ -23,7 +23,7 @@ from . import html, script_call
 from .source import function_source, kernel_source, literal
 
 _TEMPLATE_LINE = "kernel = None  # TEMPLATE: define or import the kernel here"
-_LONGEST_LITERAL = 4000  # characters
+_LONGEST_LITERAL, _LONGEST_VARIANT = 4000, 600  # characters
 _KNOWN_DEVICES = "cpu", "cuda", "mps", "xpu"
 
 
@@ -124,24 +124,29 @@ def _inputs(subject: Subject, case: Case, case_file: str, with_graph: bool) -> I
     """Remade from a seed, spelt out, or read from the case's file; then put on the device."""
     names, given = script_call.variables(case), case.arguments | case.variants
     device, dtypes = subject.device, subject.dtypes(case)
+    load = f"saved = np.load(os.path.join(os.path.dirname(__file__), {case_file!r}))  # too large to spell out"
+    extras = [name for name in case.variants if name in case.dtypes]
+    long_extras = [name for name in extras if len(literal(given[name])) > _LONGEST_VARIANT]
     if case.plain_seed is not None and case.values.size > 100:
         defaults = {each.name: each.default for each in case.declared() if not each.variant}
         settings = {name: value for name, value in case.settings.items() if defaults.get(name, value) != value}
         sizes = ", ".join(f"{name}={size}" for name, size in (case.sizes | settings).items())
         yield function_source(case.operation.require_checks().plain, "inputs")
         yield f"{', '.join(names[name] for name in case.arguments)} = inputs({sizes}, seed={case.plain_seed})"
+        if long_extras:
+            yield load
         for name, value in case.variants.items():
-            yield _wrapped(f"{name} = {literal(value) if name in case.dtypes else repr(value)}")
-    elif case.values.size > LITERAL or len(literal(case.values)) > _LONGEST_LITERAL:
-        yield f"saved = np.load(os.path.join(os.path.dirname(__file__), {case_file!r}))  # too large to spell out"
+            spelt_out = literal(value) if name in extras else repr(value)
+            yield f"{name} = saved[{name!r}]" if name in long_extras else _wrapped(f"{name} = {spelt_out}")
+    elif long_extras or case.values.size > LITERAL or len(literal(case.values)) > _LONGEST_LITERAL:
+        yield load
         for name, value in given.items():
             yield f"{names[name]} = saved[{name!r}]" if name in case.dtypes else f"{name} = {value!r}"
     else:
         values = f"x = {literal(case.values)}" if case.values.size else f"x = np.zeros({case.values.shape})"
         yield _wrapped(values)
-        tensors = [name for name in case.variants if name in case.dtypes]
-        yield from (_wrapped(f"{name} = {literal(given[name])}") for name in tensors)
-        _, *others = (name for name in given if name not in tensors)
+        yield from (_wrapped(f"{name} = {literal(given[name])}") for name in extras)
+        _, *others = (name for name in given if name not in extras)
         spelt = [literal(given[name]) if name in case.dtypes else repr(given[name]) for name in others]
         if others:
             yield f"{', '.join(others)} = {', '.join(spelt)}"

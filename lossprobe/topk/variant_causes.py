@@ -152,7 +152,9 @@ def _masks_with_zero(experiments: Experimenter, answers: Answers) -> bool:
     """A group score that starts from 0 has the same cure, but it does not care whether the winners are negative."""
     trial = answers.trials[0]
     raised = NEGATIVE_BIAS.without(trial.call)
-    if raised is None or not comparison_of(trial).stray.any() or not experiments.cures(trial, raised):
+    if raised is None or not comparison_of(trial).stray.any():
+        return False
+    if not (parts := experiments.run(raised).parts) or parts["id"].outside:  # the weights may have a fault of their own
         return False
     for each in answers.comparisons:
         case, scores = each.exact.case, each.exact.scores

@@ -1,0 +1,62 @@
+"""The routing reference against the routers of transformers and megatron-core, at each model's own shape."""
+
+import bench
+import pytest
+
+import lossprobe as lp
+from examples.real_routers import megatron_router, transformers_router
+
+MODELS = lp.topk.MODELS
+NOT_IN_MEGATRON = "Grok-1", "DeepSeek-V2", "DeepSeek-V4", "ERNIE 4.5", "LongCat-Flash"
+
+
+def cases(model):
+    kinds = "randn", "randn:10", "ties", "negative:8"
+    biases = ("small", "offset", "negative") if MODELS[model].get("bias") else (False,)
+    return [
+        lp.topk.generate(32, distribution=kind, dtype=dtype, **MODELS[model] | {"bias": bias})
+        for kind in kinds
+        for bias in biases
+        for dtype in ("float32", "float16", "bfloat16")
+    ]
+
+
+def assert_right(table):
+    assert table.verdict.isin(["match", "convention"]).all(), table[table.detail != ""].detail.tolist()
+    assert table.grad_ratio.count() > len(table) / 2
+
+
+@pytest.mark.parametrize("model", [name for name in MODELS if name != "Grok-1"])
+def test_transformers(model, transformers):
+    assert_right(lp.compare(cases(model), transformers_router, options={"model": model}, isolate=False))
+
+
+@pytest.mark.parametrize("model", [name for name in MODELS if name not in NOT_IN_MEGATRON])
+def test_megatron(model, transformers):
+    pytest.importorskip("megatron.core")
+    assert_right(lp.compare(cases(model), megatron_router, isolate=False))
+
+
+def test_megatron_scores_a_group_by_k_over_the_kept_groups(transformers):
+    pytest.importorskip("megatron.core")
+    case = lp.topk.generate(64, **MODELS["DeepSeek-V2"])
+    assert lp.run(case, megatron_router, isolate=False).verdict == "refused"
+    assert lp.run(case.changed(group_top=2), megatron_router, isolate=False).verdict == "match"
+
+
+@pytest.mark.parametrize("model", ["DeepSeek-V2", "DeepSeek-V3", "DeepSeek-V4", "ERNIE 4.5", "Llama 4 Scout"])
+def test_a_check_clears_them(model, transformers):
+    report = bench.report(bench.subject("topk", transformers_router, options={"model": model}), supports=model)
+    assert report.headline.startswith("OK") and not report.findings
+
+
+def test_deepseeks_module_is_recognised_as_it_is(transformers):
+    import torch
+    from transformers.models.deepseek_v3.modeling_deepseek_v3 import DeepseekV3TopkRouter
+
+    router = DeepseekV3TopkRouter(transformers.DeepseekV3Config(hidden_size=256))
+    router.weight.data = torch.eye(256)
+    report = bench.check("topk", router)
+    meant = bench.supports_lines(report)[0]
+    assert meant == {"scoring": "sigmoid", "scale": 2.5, "groups": 8, "top_groups": 4, "group_top": 2}
+    assert not report.checked and bench.report(bench.subject("topk", router), supports=meant).ok

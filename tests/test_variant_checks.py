@@ -1,0 +1,209 @@
+"""Checking a kernel as a variant: its causes, its scripts, its signature, and recognising one that was not declared."""
+
+from functools import partial
+
+import bench
+import pytest
+import torch
+
+import lossprobe as lp
+from benchmarks.zoo import VARIANTS, routers
+from benchmarks.zoo.rnnt_options import every_option
+from lossprobe import cli
+from lossprobe.backend.libraries.from_torch import torch_topk
+
+V3 = lp.topk.MODELS["DeepSeek-V3"]
+FEW = bench.probes_of("topk", "ties")
+
+
+def check(kernel, probes=FEW, **settings):
+    return bench.report(bench.subject("topk", kernel), probes, **settings)
+
+
+def mended(finding):
+    """A right kernel that has the variant built in, whatever it is passed."""
+    built_in = {name: value for name, value in finding.case.variants.items() if name not in finding.case.dtypes}
+    right = torch_topk if finding.case.op == "topk" else every_option
+    return lambda *arguments, **keywords: right(*arguments, **built_in | keywords)
+
+
+@pytest.mark.parametrize("entry", VARIANTS, ids=lambda entry: entry.name)
+def test_a_variant_of_the_zoo_gets_its_cause_and_a_script_that_fails_until_it_is_mended(entry, tmp_path):
+    probes = bench.probes_of(entry.op, "ties", "upstream gradient", "hazard: non-finite input")
+    report = bench.report(bench.subject(entry.op, entry.kernel), probes, (), entry.dtype, entry.hazard, entry.supports)
+    assert report.checked and report.ok == (entry.cause is None)
+    if entry.cause:
+        (finding,) = [each for each in report.findings if each.verdict == "wrong" and each.hazard == entry.hazard]
+        assert finding.cause == entry.cause
+        with pytest.raises(AssertionError, match="observed"):
+            bench.run_script(report, finding, entry.kernel, tmp_path)
+        bench.run_script(report, finding, mended(finding), tmp_path)
+
+
+@pytest.mark.parametrize(
+    "model", [name for name in lp.topk.MODELS if len(lp.topk.generate(**lp.topk.MODELS[name]).variants)]
+)
+def test_an_undeclared_model_is_recognised_and_the_line_checks_it(model):
+    settings = lp.topk.generate(**lp.topk.MODELS[model]).variant_settings
+    built_in = {name: value for name, value in settings.items() if name != "bias"}
+
+    def with_bias(gating, k, renormalize, bias):
+        return torch_topk(gating, k, renormalize, bias=bias + 0, **built_in)
+
+    kernel = (
+        with_bias
+        if "bias" in settings
+        else lambda gating, k, renormalize: torch_topk(gating, k, renormalize, **built_in)
+    )
+    report = check(kernel)
+    meant, plain = bench.supports_lines(report)
+    assert not report.checked and meant == settings
+    assert check(kernel, supports=meant).headline.startswith("OK")
+
+
+def test_a_router_that_runs_only_at_its_models_size_is_recognised_too():
+    def kernel(gating, k, renormalize, bias):
+        return routers.grouped_sigmoid(gating.view(len(gating), 256), k, renormalize, bias + 0)
+
+    assert bench.supports_lines(check(kernel))[0] == {name: V3[name] for name in V3 if name != "renormalize"}
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"group_top": 4},
+        {"scoring": "sqrtsoftplus"},
+        {"softcap": 30.0},
+        {"scale": 2.827},
+        {"groups": 4, "top_groups": 2},
+    ],
+)
+def test_a_declared_router_that_is_another_fails_with_the_line_that_checks_it(changes):
+    def kernel(gating, k, renormalize, bias):
+        return torch_topk(
+            gating,
+            k,
+            renormalize,
+            bias=bias,
+            **{"scoring": "sigmoid", "groups": 8, "top_groups": 4, "scale": 2.5} | changes,
+        )
+
+    report = check(kernel, supports=V3)
+    assert report.checked and not report.ok and bench.supports_lines(report) == [V3 | changes]
+    assert check(kernel, supports=V3 | changes).ok
+
+
+def like_vllm(scores, num_expert_group, topk_group, topk, renormalize, routed_scaling_factor, bias):
+    return torch_topk(
+        scores, topk, renormalize, "sigmoid", bias, "scores", num_expert_group, topk_group, None, routed_scaling_factor
+    )
+
+
+def bias_second(logits, e_score_correction_bias, top_k):
+    return routers.grouped_sigmoid(logits, top_k, True, e_score_correction_bias)[::-1]
+
+
+def only_by_position(a, b, c, /):
+    return routers.grouped_sigmoid(a, c, True, b)
+
+
+def bias_like_logits(gating, k, renormalize, bias):
+    if bias.dtype != gating.dtype:
+        raise TypeError("one dtype, please")
+    return routers.grouped_sigmoid(gating, k, renormalize, bias)
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [like_vllm, bias_second, lp.adapt("topk", only_by_position, arguments=("gating", "bias", "k")), bias_like_logits],
+)
+def test_a_variant_goes_where_the_kernel_has_it(kernel):
+    assert check(kernel, supports="deepseek v3", dtype="bfloat16").headline.startswith("OK")
+
+
+def test_a_variant_that_a_kernel_requires_is_plain_unless_it_is_declared():
+    assert check(like_vllm, supports={"scoring": "sigmoid"}).ok
+
+
+def test_a_script_passes_the_variants_in_the_kernels_own_way(tmp_path):
+    def planted(a, b, c, /):
+        return routers.zero_mask(a, c, True, b)
+
+    report = check(lp.adapt("topk", planted, arguments=("gating", "bias", "k")), supports=V3)
+    with pytest.raises(AssertionError, match="observed"):
+        bench.run_script(report, report.findings[0], planted, tmp_path)
+    bench.run_script(report, report.findings[0], only_by_position, tmp_path)
+
+
+def test_a_kernel_that_takes_no_bias_is_told_how_to_get_one():
+    report = check(lambda gating, k, renormalize: torch_topk(gating, k, renormalize), supports=V3)
+    assert not report.checked and "takes no bias" in report.headline
+
+
+@pytest.mark.parametrize("as_option", [False, True])
+def test_a_bias_that_it_was_set_up_with_is_replaced_and_that_is_stated(as_option):
+    given, rest = {"bias": torch.rand(256)}, {name: value for name, value in V3.items() if name != "bias"}
+    kernel = routers.grouped_sigmoid if as_option else partial(routers.grouped_sigmoid, **given)
+    report = bench.report(bench.subject("topk", kernel, options=given if as_option else {}), FEW, supports=rest)
+    assert report.ok and "was replaced by that of each input" in report.headline
+
+
+def test_each_of_several_declared_variants_is_probed():
+    def planted(gating, k, renormalize, scoring="softmax", bias=None):
+        coarse = bias is not None and scoring == "sigmoid"
+        return torch_topk(gating, k, renormalize, scoring, bias.bfloat16() if coarse else bias)
+
+    supports = {"scoring": ["softmax", "sigmoid", "sqrtsoftplus"], "bias": [False, True]}
+    assert check(torch_topk, supports=supports).ok and bench.causes(check(planted, supports=supports)) == [
+        "bias-precision"
+    ]
+
+
+def test_two_faults_are_two_findings():
+    def planted(gating, k, renormalize, bias):
+        weights, ids = routers.zero_mask(gating, k, renormalize, bias)
+        return weights / 2.5, ids
+
+    assert sorted(bench.causes(check(planted, supports=V3))) == ["group-mask", "scale"]
+
+
+def test_a_size_threshold_is_given_in_whole_groups():
+    def planted(gating, k, renormalize, bias):
+        weights, ids = routers.grouped_sigmoid(gating, k, renormalize, bias)
+        return weights, ids % 256
+
+    report = check(planted, bench.probes_of("topk", "sizes: experts"), supports=routers.ANY_SIZE)
+    assert bench.first_sentence(report).startswith("FAILED: The ids are right at 256 experts and wrong at 264")
+
+
+def test_your_own_batch_brings_its_variant():
+    case, basic = lp.topk.generate(64, dtype="bfloat16", **V3 | {"bias": "offset"}), bench.probes_of("topk")
+    assert check(routers.grouped_sigmoid, basic, cases=[case]).headline.startswith("OK")
+    assert bench.causes(check(routers.bias_in_dtype_of_logits, basic, cases=[case])) == ["bias-precision"]
+
+
+def test_what_supports_adds_to_your_batch_is_stated():
+    report = check(
+        routers.grouped_sigmoid,
+        bench.probes_of("topk"),
+        cases=[lp.topk.generate(4, 256, renormalize=True)],
+        supports=V3,
+    )
+    assert report.ok and "It has no bias of its own, so that was made up" in report.headline
+
+
+def test_a_partial_is_judged_as_it_was_set_up():
+    assert "scale = 2.5, as it was set up" in check(partial(torch_topk, scoring="sigmoid", scale=2.5)).headline
+
+
+@pytest.mark.parametrize(
+    "words", [["--model", "GLM-4.5-Air", "rows=1..8"], ["--supports", "model=glm-4.5-air", "rows=1..8"]]
+)
+def test_the_command_takes_a_model(words, capsys):
+    assert cli.main(["check", "topk", "torch-cpu", *words]) == 0
+    assert "128 experts, k = 8, scoring = sigmoid, renormalize = True, a bias and rows" in capsys.readouterr().out
+
+
+def test_an_unknown_model_is_answered_with_the_known_ones():
+    with pytest.raises(ValueError, match="unknown model 'DeepSeek'; those of topk are Mixtral"):
+        lp.check("topk", "torch-cpu", supports="DeepSeek")
