@@ -49,12 +49,13 @@ def plain(op: str) -> pd.DataFrame:
 
 
 def routers_of_models() -> pd.DataFrame:
+    biases: list[dict[str, Any]] = [{"bias": kind} for kind in ("small", "offset", "negative")]
     cases = [
-        partial(lp.topk.generate, 64, distribution=kind, dtype=dtype, **settings | {"bias": bias})
+        partial(lp.topk.generate, 64, distribution=kind, dtype=dtype, **settings | bias)
         for dtype in ("float32", "float16", "bfloat16")
         for settings in lp.topk.MODELS.values()
         for kind in ("randn", "randn:10", "ties", "peaked", "negative:8")
-        for bias in (("small", "offset", "negative") if settings.get("bias") else (None,))
+        for bias in (biases if settings.get("bias") else [{}])
     ]
     routers: dict[str, Any] = {"torch-cpu": "torch-cpu", "in its own dtype": router_in_its_own_dtype}
     return lp.compare(cases, routers, isolate=False).assign(op="topk, models")
@@ -63,8 +64,8 @@ def routers_of_models() -> pd.DataFrame:
 def transducer_options() -> pd.DataFrame:
     options: list[dict[str, Any]] = [{"clamp": 0.1}, {"fused_log_softmax": False}, {"fastemit_lambda": 0.01}]
     cases = [
-        lp.rnnt.generate(*shape, kind, ragged=True).with_settings(each)
-        for shape, kind, each in itertools.product(SHAPES, DISTRIBUTIONS, options)
+        lp.rnnt.generate(batch, frames, classes, labels, kind, ragged=True).with_settings(each)
+        for (batch, frames, classes, labels), kind, each in itertools.product(SHAPES, DISTRIBUTIONS, options)
     ]
     kernels: dict[str, Any] = {"torchaudio-cpu": "torchaudio-cpu", "every option": every_option}
     return lp.compare(cases, kernels).assign(op="rnnt, options")

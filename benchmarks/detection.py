@@ -3,7 +3,7 @@
     python -m benchmarks.detection [--seeds N] [NAME ...]
 
 Beside it stand the two usual tests, on ordinary random input: `torch.testing.assert_close` against the float64
-answer, and `gradcheck`.
+answer, and `gradcheck`. Those are run on the plain kernels only.
 """
 
 import argparse
@@ -20,7 +20,7 @@ import torch
 import lossprobe as lp
 from lossprobe.core.progress import progress
 
-from .zoo import HONEST, PLANTED, Entry
+from .zoo import HONEST, PLANTED, VARIANTS, Entry
 
 RELEASED = json.loads((Path(__file__).parents[1] / "tests" / "data" / "release" / "zoo.json").read_text())
 
@@ -96,7 +96,9 @@ def gradcheck_rejects(entry: Entry, seed: int) -> bool | None:
 
 def measure(entry: Entry, seed: int) -> dict[str, Any]:
     started = time.perf_counter()
-    report = lp.check(entry.op, entry.kernel, dtype=entry.dtype, strict=entry.hazard, seed=seed)
+    report = lp.check(
+        entry.op, entry.kernel, dtype=entry.dtype, strict=entry.hazard, seed=seed, supports=entry.supports
+    )
     seconds = time.perf_counter() - started
     causes = [str(f.cause) for f in report.findings if f.verdict != "convention" and f.hazard <= entry.hazard]
     found = {"ok": report.ok, "findings": [[f.verdict, f.cause, f.hazard] for f in report.findings]}
@@ -111,8 +113,8 @@ def measure(entry: Entry, seed: int) -> dict[str, Any]:
         "extra": 0 if entry.hazard else max(len(causes) - 1, 0),
         "changed": not seed and RELEASED.get(entry.name, found) != found,
         "worst_passing": passed.ratio.max(),
-        "assert_close": assert_close_rejects(entry, seed),
-        "gradcheck": gradcheck_rejects(entry, seed),
+        "assert_close": None if entry.supports else assert_close_rejects(entry, seed),
+        "gradcheck": None if entry.supports else gradcheck_rejects(entry, seed),
         "seconds": seconds,
     }
 
@@ -122,7 +124,8 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help="only the kernels whose name holds one of these")
     parser.add_argument("--seeds", type=int, default=3, help="for each honest kernel")
     arguments = parser.parse_args()
-    runs = [(entry, 0) for entry in PLANTED] + [(entry, seed) for entry in HONEST for seed in range(arguments.seeds)]
+    entries = *PLANTED, *HONEST, *VARIANTS
+    runs = [(entry, seed) for entry in entries for seed in range(1 if entry.cause else arguments.seeds)]
     runs = [run for run in runs if any(name in run[0].name for name in arguments.names or [""])]
     table = pd.DataFrame([measure(*run) for run in progress(runs, "kernels")])
     planted, honest = table[table.planted != ""], table[table.planted == ""]

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import lossprobe as lp
+from benchmarks import unseen_variants
 from benchmarks.zoo import VARIANTS, routers
 from benchmarks.zoo.rnnt_options import every_option
 from lossprobe import cli
@@ -157,6 +158,26 @@ def test_each_of_several_declared_variants_is_probed():
     assert check(torch_topk, supports=supports).ok and bench.causes(check(planted, supports=supports)) == [
         "bias-precision"
     ]
+
+
+SAID = {
+    "planted-decode-path-biased-weights": "The bias leaks into the weights",
+    "planted-logit-bias-selects-only": "leaves the bias out of the weights",
+    "planted-groups-kept-by-threshold": "where several tie for the last place",
+    "planted-backward-omits-scale": "lacks the scale of 2.5",
+    "planted-backward-skips-unselected": "is 0 for the experts that were not chosen",
+    "planted-clamp-before-softmax": "before the softmax",
+    "planted-fastemit-misses-last-frame": "reaches only some of the gradient",
+}
+
+
+@pytest.mark.parametrize("name", SAID)
+def test_a_fault_of_another_author_makes_one_finding_that_says_what_it_is(name):
+    entry = next(each for each in unseen_variants.ENTRIES if each.name == name)
+    probes = bench.probes_of(entry.op, "ties")
+    report = bench.report(bench.subject(entry.op, entry.kernel), probes, (), entry.dtype, False, entry.supports)
+    (finding,) = [each for each in report.findings if each.verdict == "wrong"]
+    assert SAID[name] in finding.summary
 
 
 def test_two_faults_are_two_findings():

@@ -22,6 +22,8 @@ class Entry:
     causes: tuple[str, ...]
     when: str
     source: str = ""
+    dtype: str = "float32"
+    supports: dict[str, Any] | None = None
 
 
 def entry(

@@ -207,6 +207,13 @@ def backward_without_scale(gating: Tensor, k: int, renormalize: bool, bias: Tens
     return weights.detach() + (weights - weights.detach()) / 2.5, ids
 
 
+@entry("missing-term", supports=MODELS["Grok-1"])
+def backward_without_cap(gating: Tensor, k: int, renormalize: bool) -> Pair:
+    """Planted: backward passes straight through the soft cap."""
+    capped = 30 * (gating.detach() / 30).tanh() + (gating - gating.detach())
+    return _weigh(capped.softmax(1), capped, k, renormalize, scale=1)
+
+
 @entry("non-finite-input", hazard=True, supports=V3)
 def nan_never_wins(gating: Tensor, k: int, renormalize: bool, bias: Tensor) -> Pair:
     """Planted: in a padding row of NaN no comparison holds, so every id keeps its start value of -1."""

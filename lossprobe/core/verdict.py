@@ -55,6 +55,7 @@ class Cause(StrEnum):
     GROUP_MASK = "group-mask", "Groups are consecutive experts. Set those of the groups that lose to -inf."
     GROUP_SCORE = "group-score", "A group's score is the sum of its best few scores, bias included."
     SCALE = "scale", "Multiply by the scale once, last, whether or not the weights are renormalised."
+    MISSING_TERM = "missing-term", "Backward must pass through every step of the forward pass, for every element."
     CLAMP = "clamp", "Clip each element of the gradient from both sides."
     FASTEMIT = "fastemit", "Multiply the label's occupancy by 1 + lambda in the softmax term too."
     OTHER_VARIANT = "other-variant", "Look for a setting that is ignored or built in, or declare the one that is meant."

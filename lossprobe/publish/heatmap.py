@@ -160,6 +160,6 @@ class _Painter:
 def _number(value: float, ratio: bool) -> str:
     if value == 0 or np.isinf(value):
         return f"{value:g}"
-    if 0.01 <= value < 1000 and (ratio or value >= 0.1):
-        return f"{value:.2f}" if value < 1 else f"{value:.3g}" if value >= 100 else f"{value:.2g}"
+    if 0.01 <= value < 999.5 and (ratio or value >= 0.1):
+        return f"{value:.2f}" if value < 1 else f"{value:.3g}" if value >= 99.5 else f"{value:.2g}"
     return f"{value:.0e}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")

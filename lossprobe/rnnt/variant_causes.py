@@ -5,7 +5,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from ..core.arrays import Array
+from ..core.arrays import Array, log_softmax
 from ..core.call import Call
 from ..core.checks import Experimenter, Explanation, Rank, Reach
 from ..core.measure import measure
@@ -18,7 +18,7 @@ _MOST_VALUES = 2**23  # each model costs a whole gradient in float64
 
 
 def wrong_clamp(experiments: Experimenter, trial: Trial) -> str:
-    """The gradient is clipped on one side, or on neither."""
+    """The gradient is clipped on one side or on neither, in places, or before the softmax."""
     case = cast(Case, trial.call.case)
     if case.clamp == NO_CLAMP or not trial.failure.in_gradient:
         return ""
@@ -28,22 +28,35 @@ def wrong_clamp(experiments: Experimenter, trial: Trial) -> str:
         late = np.nan_to_num((free * scale).clip(-limit, None) / scale)  # as a kernel that clips last would have it
     below, above = (_fits(trial, each) for each in (free.clip(-limit, None), free.clip(None, limit)))
     if not (below or above or _fits(trial, free) or _fits(trial, late)):
-        return ""
-    control = _with_both_signs(experiments, case)
-    if control is not None:  # the failing input may reach only one bound
-        free = reference(cast(Case, control.call.case).changed(clamp=NO_CLAMP)).grad
-        below, above = (_fits(control, each) for each in (free.clip(-limit, None), free.clip(None, limit)))
-    if _fits(control or trial, free):
+        return _clamped_elsewhere(trial, case, free)
+    control = _control(experiments, case)
+    if control.right:
+        return _clamped_elsewhere(trial, case, free)
+    if control.failure.in_gradient:  # the failing input may reach only one bound
+        trial, free = control, reference(cast(Case, control.call.case).changed(clamp=NO_CLAMP)).grad
+        below, above = (_fits(trial, each) for each in (free.clip(-limit, None), free.clip(None, limit)))
+    if _fits(trial, free):
         return f"It ignores clamp = {limit:g}: the gradient is right for none."
     if below:
         return f"It clamps the gradient from below only: values above {limit:g} are left as they are."
     return f"It clamps the gradient from above only: values below {-limit:g} are left as they are." if above else ""
 
 
-def _with_both_signs(experiments: Experimenter, case: Case) -> Trial | None:
+def _clamped_elsewhere(trial: Trial, case: Case, free: Array) -> str:
+    limit = case.clamp
+    if _fits_one_or_other(trial, free, free.clip(-limit, limit)):
+        return f"It clamps only some elements of the gradient: others beyond ±{limit:g} are left as they are."
+    blank, label = reference(case).occupancy()
+    arcs = np.minimum(blank + (1 + case.fastemit_lambda) * label, limit)
+    with np.errstate(all="ignore"):
+        if case.fused_log_softmax and _fits(trial, np.exp(log_softmax(case.logits)) * arcs.sum(-1)[..., None] - arcs):
+            return "It clamps the gradient of the log-probabilities, before the softmax, and not that of the logits."
+    return ""
+
+
+def _control(experiments: Experimenter, case: Case) -> Trial:
     """A sure and wrong model has a gradient of -1 where it should be sure, and of +1 where it is."""
-    trial = experiments.run(Call(Case.operation.generate(2, 6, 5, 3, "randn:8").with_settings(case.variant_settings)))
-    return trial if trial.failure.in_gradient else None
+    return experiments.run(Call(Case.operation.generate(2, 6, 5, 3, "randn:8").with_settings(case.variant_settings)))
 
 
 def wrong_fastemit(experiments: Experimenter, trial: Trial) -> str:
@@ -55,7 +68,6 @@ def wrong_fastemit(experiments: Experimenter, trial: Trial) -> str:
     plain = reference(unclamped.changed(fastemit_lambda=0.0))
     blank, label = plain.occupancy()
     models = {
-        f"It ignores fastemit_lambda = {boost:g}: the gradient is the plain one.": plain.grad,
         "Its FastEmit gradient leaves out the softmax term: the label's occupancy is raised by lambda, and the "
         "softmax that it multiplies is not, so the gradient at a node no longer sums to 0.": plain.grad - boost * label,
         "Its FastEmit gradient has no softmax term at all, as if the input were log-probabilities.": (
@@ -66,7 +78,18 @@ def wrong_fastemit(experiments: Experimenter, trial: Trial) -> str:
         ),
     }
     limit = np.inf if case.clamp == NO_CLAMP else case.clamp
-    return next((said for said, model in models.items() if _fits(trial, model.clip(-limit, limit))), "")
+    if _is_without_fastemit(trial) and _is_without_fastemit(_control(experiments, case)):
+        return f"It ignores fastemit_lambda = {boost:g}: the gradient is the plain one."
+    if said := next((said for said, model in models.items() if _fits(trial, model.clip(-limit, limit))), ""):
+        return said
+    if _fits_one_or_other(trial, plain.grad.clip(-limit, limit), trial.parts["grad"].exact):
+        return "Its FastEmit reaches only some of the gradient, and the rest is the plain one."
+    return ""
+
+
+def _is_without_fastemit(trial: Trial) -> bool:
+    plain = trial.call.on(trial.call.case.changed(fastemit_lambda=0.0))
+    return "grad" in trial.parts and not trial.as_answer_to(plain).parts["grad"].outside
 
 
 def another_variant(experiments: Experimenter, trial: Trial) -> str:
@@ -110,6 +133,14 @@ def _candidates(trial: Trial) -> Iterator[dict[str, Any]]:
 def _fits(trial: Trial, model: Array) -> bool:
     part = trial.parts["grad"]
     return not measure(part.observed, np.nan_to_num(model), 2 * part.allowed, part.spacing, part.scale).outside
+
+
+@np.errstate(all="ignore")
+def _fits_one_or_other(trial: Trial, one: Array, other: Array) -> bool:
+    """Element by element."""
+    part = trial.parts["grad"]
+    observed = part.observed / part.scale
+    return _fits(trial, np.where(np.abs(observed - one) < np.abs(observed - other), one, other))
 
 
 def _explanation(cause: Cause, model: Callable[[Experimenter, Trial], str]) -> Explanation:

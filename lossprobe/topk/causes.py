@@ -13,8 +13,8 @@ from ..core.trial import Trial
 from ..core.verdict import Cause
 from .case import Case
 from .comparison import IDS, WEIGHTS, RoutingComparison
-from .gradient import factors, gradient
-from .scoring import Scores
+from .gradient import factors, gradient, spread
+from .scoring import Scores, pick
 
 
 def _on_scores(remove: Callable[[Array], Array | None]) -> Callable[[Call], Call | None]:
@@ -130,13 +130,15 @@ def gradient_scale(experiments: Experimenter, trial: Trial) -> str:
     """One factor, fitted by least squares, brings the whole gradient inside twice its budget."""
     if not trial.failure.in_gradient:
         return ""
-    part = trial.parts["grad"]
+    part, scale = trial.parts["grad"], cast(Case, trial.call.case).scale
+    if _gradient_fits(part, part.exact / scale, part.allowed):
+        return f"The gradient lacks the scale of {scale:g}; the weights are right."
     counted = ~np.isnan(part.scale[:, 0])
     expected, observed = part.exact[counted], part.observed[counted]
     if np.count_nonzero(np.abs(expected) > 4 * part.allowed[counted]) < 2:
         return ""
     factor = (expected * observed).sum() / (expected**2).sum()
-    if not np.isfinite(factor) or not _gradient_fits(part, part.exact * factor, max(abs(factor), 1)):
+    if not np.isfinite(factor) or not _gradient_fits(part, part.exact * factor, 2 * max(abs(factor), 1) * part.allowed):
         return ""
     size = f"{factor:.4g} times the true one" if factor else "zero"
     return f"The whole gradient is {size}; the weights are right."
@@ -153,18 +155,37 @@ def constant_sum(experiments: Experimenter, trial: Trial) -> str:
     )
     with np.errstate(all="ignore"):
         upstream = factors(np.arange(len(ids)), ids) / scores.at(ids).sum(1, keepdims=True)
-    if not _gradient_fits(trial.parts["grad"], gradient(scores, ids, upstream, trial.unit, "")[0]):
+    part = trial.parts["grad"]
+    if not _gradient_fits(part, gradient(scores, ids, upstream, trial.unit, "")[0], 2 * part.allowed):
         return ""
     return "The gradient treats the sum that the weights are divided by as a constant; the weights are right."
 
 
-def _gradient_fits(part: Part, model: Array, room: float = 1) -> bool:
-    return not measure(part.observed, model, 2 * room * part.allowed, part.spacing, part.scale).outside
+def missing_term(experiments: Experimenter, trial: Trial) -> str:
+    """The gradient is that of the chosen experts alone, or that of the logits after the cap."""
+    if not trial.failure.in_gradient:
+        return ""
+    case, part = cast(Case, trial.call.case), trial.parts["grad"]
+    ids = cast(RoutingComparison, trial.judgement.comparison).ordered
+    if _gradient_fits(part, spread(pick(part.exact, ids), ids, case.experts), part.allowed):
+        return "The gradient is 0 for the experts that were not chosen, though the softmax gives each of them one."
+    if case.softcap:
+        capped = case.softcap * np.tanh(case.gating.astype(float) / case.softcap)
+        scores = Scores.of(case.cast("float64").changed(gating=capped, softcap=0.0))
+        model, budget = gradient(scores, ids, factors(np.arange(len(ids)), ids), trial.unit, trial.result.dtypes[0])
+        if _gradient_fits(part, model, np.maximum(budget, part.allowed)):
+            return "The gradient passes straight through the soft cap, without the slope of its tanh."
+    return ""
+
+
+def _gradient_fits(part: Part, model: Array, budget: Array) -> bool:
+    return not measure(part.observed, model, budget, part.spacing, part.scale).outside
 
 
 EXPLANATIONS = (
     Explanation(Cause.RENORMALIZATION, constant_sum, Rank.FIRST, Reach.WHERE_IT_FITS),
-    Explanation(Cause.GRADIENT_SCALE, gradient_scale, Rank.AFTER_SIZES, Reach.ALWAYS),
+    Explanation(Cause.MISSING_TERM, missing_term, Rank.FIRST, Reach.WHERE_IT_FITS),
+    Explanation(Cause.GRADIENT_SCALE, gradient_scale, Rank.FIRST, Reach.WHERE_IT_FITS),
     Explanation(Cause.LOW_PRECISION, ranks_rounded_scores, Rank.BEFORE_FEATURES, Reach.ANY_INPUT),
     Explanation(Cause.RENORMALIZATION, always_renormalises),
 )

@@ -37,9 +37,9 @@ class Answers:
         worst = max(trials, key=lambda trial: len(trial.judgement.samples))
         case, further = case_of(worst), []
         if len(worst.judgement.samples) < 8:
-            further.append(run(_more_like(worst)))
+            further += _in_batches_that_fail(run, _more_like(worst), len(case.gating))
         if case.gating.size <= _MOST_VALUES:
-            further.append(run(_random_like(case, max(len(case.gating), _FEW))))
+            further += _in_batches_that_fail(run, _random_like(case, max(len(case.gating), _FEW)), len(case.gating))
         wide = run(generate(_FEW, 96, 8, renormalize=case.renormalize).cast(case.dtype))
         if wide and wide.failure.numerical and not wide.failure.in_gradient:
             further.append(wide)
@@ -161,6 +161,15 @@ def _some_rows(trial: Trial) -> Trial:
     rows = np.union1d(spread, np.array(trial.judgement.samples[:_FEW], int))
     result = replace(trial.result, outputs=tuple(output[rows] for output in trial.outputs), gradient=None)
     return Trial.of(trial.call.take(rows.tolist()), result, trial.terms)
+
+
+def _in_batches_that_fail(run: Run, case: Case, rows: int) -> list[Trial | None]:
+    """In one call; or if that is right, as a path for decoding may need few rows, in some calls of so many."""
+    whole = run(case)
+    if not (whole and whole.right and rows < case.batch_size):
+        return [whole]
+    starts = range(0, case.batch_size - rows + 1, rows)[:8]
+    return [run(case.take(list(range(start, start + rows)))) for start in starts]
 
 
 def _random_like(case: Case, rows: int) -> Case:

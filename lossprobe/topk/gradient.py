@@ -35,8 +35,8 @@ def gradient(scores: Scores, ids: Array, upstream: Array, unit: float, returned:
         grad, budget = _through_softmax(scores, ids, h, bound, h_error, unit)
     else:
         slope, slope_error = _slope(scores, ids, chosen, unit)
-        grad = _spread(h * slope, ids, case.experts)
-        budget = _spread(h_error * slope + (bound + h_error) * slope_error, ids, case.experts)
+        grad = spread(h * slope, ids, case.experts)
+        budget = spread(h_error * slope + (bound + h_error) * slope_error, ids, case.experts)
     if case.softcap:
         tanh, shift = np.tanh(scores.x.astype(np.float64) / case.softcap), scores.logit_error(unit)
         assert shift is not None
@@ -100,7 +100,7 @@ def _slope(scores: Scores, ids: Array, chosen: Rounded, unit: float) -> tuple[Ar
     return rise / (2 * s), (rise + rise_error) / (2 * (s - error)) - rise / (2 * s)
 
 
-def _spread(values: Array, ids: Array, experts: int) -> Array:
+def spread(values: Array, ids: Array, experts: int) -> Array:
     """[rows, experts], with 0 for those that were not chosen."""
     dense = np.zeros((len(ids), experts))
     np.put_along_axis(dense, ids, values, 1)

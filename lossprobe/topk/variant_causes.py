@@ -18,7 +18,7 @@ from .causes import NEGATIVE_BIAS
 from .comparison import IDS, WEIGHTS
 from .fitting import Answers, Changes, case_of, comparison_of, group_tops, most_groups_used, other_variant, without_bias
 from .scoring import pick
-from .selection import best_groups, merit, merit_error
+from .selection import best_groups, group_scores, merit, merit_error
 
 Model = Callable[[Experimenter, Answers], str]
 
@@ -42,8 +42,8 @@ def rounded_bias(experiments: Experimenter, answers: Answers) -> str:
     for dtype in HALVES:
         if all(_fits(trial, case_of(trial).with_bias_in(dtype).cast(dtype), "id") for trial in answers.trials):
             return (
-                f"It rounds the sum of score and bias to {dtype}, though the bias is {kept}: the ids are right only "
-                "within that rounding, and go wrong far more often when every bias is raised by the same amount."
+                f"It rounds the sum of score and bias to half precision, though the bias is {kept}: the ids are right "
+                "only within that, and go wrong far more often when every bias is raised by the same amount."
             )
     return ""
 
@@ -80,6 +80,15 @@ def _weighs_by_merit(trial: Trial) -> bool:
         weights, error = weights / total, (error + np.abs(weights / total) * doubt) / np.abs(total)
     budget = np.nan_to_num(2 * error + 16 * trial.unit * np.abs(weights))
     return not measure(part.observed, np.nan_to_num(weights), budget, part.spacing, case.scale * part.scale).outside
+
+
+def bias_only_chooses(experiments: Experimenter, answers: Answers) -> str:
+    """The weights are those of no bias, though it is one on the logits."""
+    case = answers.case
+    if case.bias is None or case.bias_on != "logits" or not answers.fit(without_bias(case), "weight"):
+        return ""
+    said = "It leaves the bias out of the weights, though a bias on the logits belongs in them."
+    return said + _if_meant(experiments, answers, {"bias_on": "scores"})
 
 
 def misplaced_bias(experiments: Experimenter, answers: Answers) -> str:
@@ -136,6 +145,8 @@ def group_mask(experiments: Experimenter, answers: Answers) -> str:
             "It masks the groups that lose with 0, not -inf: their experts are chosen wherever score plus bias is "
             "negative, and with every bias raised by the same amount the ids are right."
         )
+    if _keeps_tied_groups(answers):
+        return f"It keeps more than {case.top_groups} groups where several tie for the last place."
     kept = max(most_groups_used(each, case.groups) for each in answers.comparisons)
     models = {
         "It ignores the groups: the ids are the best of all experts.": {"groups": 1, "top_groups": 1},
@@ -163,6 +174,18 @@ def _masks_with_zero(experiments: Experimenter, answers: Answers) -> bool:
         negative = pick(kept & (c < -error), each.ordered).sum(1)
         unexplained = negative > np.maximum(case.k - (~kept).sum(1), 0)  # the zeros come first, while they last
         if (each.valid < case.k).any() or unexplained.mean() > 0.2:  # a few rows have other groups, for a near-tie
+            return False
+    return True
+
+
+def _keeps_tied_groups(answers: Answers) -> bool:
+    """Each wrong row uses groups beyond those that are kept, but none whose score is below theirs."""
+    for each in answers.comparisons:
+        case, groups, wrong = each.exact.case, each.exact.case.grouping, (each.parts["id"].ratios > 1).any(1)
+        scores = group_scores(merit(each.exact.scores), groups)
+        lowest_used = pick(scores, each.ordered // (case.experts // groups.count)).min(1)
+        tied = lowest_used >= np.sort(scores)[:, -groups.kept] - 2 * each.group_doubt
+        if not (tied & each.stray.any(1) & (each.valid == case.k))[wrong].all():
             return False
     return True
 
@@ -259,6 +282,7 @@ EXPLANATIONS = (
     _explanation(Cause.BIAS_IN_WEIGHTS, leaking_bias, WEIGHTS, IDS),
     _explanation(Cause.GROUP_MASK, group_mask, IDS),
     _explanation(Cause.SELECTION_BIAS, misplaced_bias, IDS),
+    _explanation(Cause.SELECTION_BIAS, bias_only_chooses, WEIGHTS),
     _explanation(Cause.GROUP_SCORE, group_score, IDS),
     _explanation(Cause.BIAS_PRECISION, rounded_bias, IDS, WEIGHTS),
     Explanation(Cause.OTHER_VARIANT, partial(another_variant, any_scale=False), Rank.FIRST, Reach.WHERE_IT_FITS),
