@@ -44,9 +44,8 @@ def lower_sizes(trial: Trial) -> Iterator[Call]:
     case = trial.call.case
     if case.plain_seed is None:
         return
-    settings = {
-        name: value for name, value in case.settings.items() if name in case.arguments
-    }  # the domain has the rest
+    # Variants at their plain value are left out, since the domain supplies those.
+    settings = {name: value for name, value in case.settings.items() if name in case.arguments}
     for axis, size in case.sizes.items():
         for lower in sorted({1, 2, size // 2, size - 1}):
             if 0 < lower < size:
