@@ -11,6 +11,7 @@ from functools import partial
 
 import pandas as pd
 
+from .backend.given import as_set_up
 from .backend.resolve import Given, Several, resolve, resolve_all
 from .backend.setup import Setup, check_arguments, set_up
 from .backend.subject import Subject
@@ -23,6 +24,7 @@ from .core.operation import Operation
 from .core.progress import progress
 from .core.trial import Trial
 from .core.verdict import Obstacle
+from .core.words import joined
 from .operations import operation, operation_names
 from .running.worker import release
 from .table import Row, pair_row, reference_row
@@ -61,9 +63,7 @@ def run(
     try:
         check_arguments(case.operation, [setup], device)
         subject = setup.start()
-        return _in_either_integers(
-            subject, Call(subject.with_variants_asked(case), weights=upstream, label=invalid_label)
-        )
+        return _as_set_up(subject, Call(case, weights=upstream, label=invalid_label), _in_either_integers)
     finally:
         setup.close()
 
@@ -144,7 +144,7 @@ class _Task:
             params = {**case.params, "dtype": case.dtype, "hazard": bool(case.hazard)}
             case.require_memory()
             exact = None if all(subject.problem for subject in subjects) else self.op.reference(case)
-            trials = [_trial(subject, case, exact) for subject in subjects]
+            trials = [_as_set_up(subject, Call(case), _trial, exact) for subject in subjects]
         except TooLarge as error:
             trials = [Trial.not_run(Call(self.op.generate()), Obstacle.TOO_LARGE, str(error))] * len(subjects)
         judged = list(zip(subjects, trials))
@@ -173,11 +173,25 @@ def _operation_and_source(given: Source) -> tuple[Operation, Source]:
     return case.operation, case
 
 
-def _trial(subject: Subject, case: Case, exact: Exact | None) -> Trial:
-    if (asked := subject.with_variants_asked(case)) is not case:
-        case, exact = asked, None
+def _as_set_up(
+    subject: Subject, call: Call, judged: Callable[[Subject, Call, Exact | None], Trial], exact: Exact | None = None
+) -> Trial:
+    """A variant in the kernel's options or in a partial, such as a clamp, changes the right answer too."""
+    try:
+        case = as_set_up(subject, call.case)
+    except ValueError as error:
+        return Trial.not_run(call, Obstacle.OUTSIDE, f"as it was set up, {error}")
+    if case is call.case:
+        return judged(subject, call, exact)
+    added = [f"{name} = {value}" for name, value in case.variant_settings.items() if name not in call.case.variants]
+    trial = judged(subject, call.on(case), None)
+    return trial.remarked(f"judged with {joined(added)}, as it was set up") if trial.parts else trial
+
+
+def _trial(subject: Subject, call: Call, exact: Exact | None) -> Trial:
+    case = call.case
     frameless = case.hazard is Hazard.NO_FRAMES  # a kernel may then read stray memory, which can look right once
-    trial = _in_either_integers(subject, Call(case, repeats=8 if frameless else 1), exact)
+    trial = _in_either_integers(subject, replace(call, repeats=8 if frameless else 1), exact)
     if trial.obstacle is Obstacle.REFUSED and (trimmed := case.trim()) is not case:
         again = _in_either_integers(subject, Call(trimmed))
         if again.obstacle is not Obstacle.REFUSED:

@@ -104,10 +104,10 @@ def test_any_dlpack_output_is_read_by_the_judge_and_by_a_reproducer(op, export):
         return kernel
 
     assert bench.check(op, exporting(1), bench.probes_of(op)).ok
-    report = bench.check(op, exporting(1.5), bench.probes_of(op))
+    report = bench.check(op, exporting(0.5), bench.probes_of(op))
     bench.run_script(report, report.findings[0], exporting(1))
     with pytest.raises(AssertionError):
-        bench.run_script(report, report.findings[0], exporting(1.5))
+        bench.run_script(report, report.findings[0], exporting(0.5))
 
 
 @pytest.mark.parametrize("export", [DeviceArray, to_dlpack])
@@ -143,6 +143,8 @@ def test_every_call_on_an_accelerator_finds_dirty_memory():
         """Planted: it writes its weights only on the first call, and the allocator hands the same block back."""
         toy = sys.modules["torch_toy"]
         weights, ids = kernels.topk(gating, k, renormalize)
+        if gating.requires_grad:
+            return weights, ids
         if not hasattr(toy, "block"):
             toy.block = weights
         elif toy.filled_with_nan:

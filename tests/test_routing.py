@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from functools import partial
 
 import mpmath
 import numpy as np
@@ -247,4 +248,76 @@ def test_a_kernel_that_was_never_meant_for_backward_is_judged_forward_only():
         return torch_topk(torch.from_numpy(gating.numpy()), k, renormalize)
 
     table = lp.compare(lp.topk.generate(), [strikes_out_in_place, through_numpy], isolate=False)
-    assert (table.verdict == "match").all() and (table.grad_verdict == "not-run").all() and not table.detail.any()
+    assert (table.verdict == "match").all() and (table.grad_verdict == "not-run").all()
+    assert "modified by an inplace operation" in table.detail[0] and not table.detail[1]
+
+
+@pytest.mark.parametrize("order", [(False, True), (True, False)])
+def test_a_backward_pass_that_raises_at_one_setting_costs_no_verdict_in_either_order(order):
+    def divides_in_place(gating, k, renormalize):
+        logs, ids = gating.log_softmax(1).topk(k)
+        weights = logs.exp()
+        if renormalize:
+            weights /= weights.sum(1, keepdim=True)
+        return weights, ids
+
+    table = lp.compare([lp.topk.generate(renormalize=each) for each in order], [divides_in_place], isolate=False)
+    assert (table.verdict == "match").all()
+    assert dict(zip(order, table.grad_verdict)) == {False: "match", True: "not-run"}
+
+
+def test_a_training_path_with_no_graph_is_still_judged():
+    def planted(gating, k, renormalize):
+        weights, ids = torch_topk(gating, k, renormalize)
+        return weights.detach() * (3 if gating.requires_grad else 1), ids
+
+    assert run(lp.topk.generate(), planted).verdict == "wrong"
+
+
+def test_a_kernel_with_no_graph_is_asked_for_one_once_at_each_setting():
+    asked = []
+
+    def fused(gating, k, renormalize):
+        asked.append((renormalize, gating.requires_grad))
+        return torch_topk(gating.detach(), k, renormalize)
+
+    lp.compare([lp.topk.generate(renormalize=each) for each in (False, False, True)], [fused], isolate=False)
+    assert asked == [(False, False), (False, True), (False, False), (True, False), (True, True)]
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {"scale": 65536.0},
+        {"scale": torch.tensor(1024.0)},
+        {"config": {"rope_scaling": {"scaling_factor": 4.0}}},
+        {"bias": False},
+        {"bias": np.array(True)},
+        {"n_group": 0, "topk_group": 0},
+        {"n_group": None},
+    ],
+)
+def test_an_entry_that_is_off_or_only_shares_a_name_leaves_a_batch_plain(extra):
+    assert lp.load({"gating": X, "k": 2} | extra, "topk").variants == {}
+
+
+def test_a_routers_own_scale_is_read():
+    for key, scale in ("scale", 16), ("scaling_factor", 2.5), ("routed_scaling_factor", 128):
+        assert lp.load({"gating": X, "k": 2, key: scale}, "topk").scale == scale
+    assert lp.load({"gating": X, "k": 2}, "topk", scale=128).scale == 128
+
+
+def test_a_sweep_judges_a_partial_as_it_was_set_up():
+    kernels = {"scaled": partial(torch_topk, scale=2.5), "grouped": partial(torch_topk, groups=7)}
+    table = lp.compare(lp.topk.generate(4, 8), kernels, isolate=False)
+    assert list(table.verdict) == ["match", "not-run"]
+    assert "scale = 2.5, as it was set up" in table.detail[0] and "cut into 7 equal groups" in table.detail[1]
+    assert run(lp.topk.generate(), kernels["scaled"]).verdict == "match"
+
+
+@pytest.mark.parametrize("options", [{"scoring_func": 0}, {"num_expert_group": 0}, {"scoring_func": "fast"}])
+def test_an_option_that_is_off_or_means_something_else_leaves_the_case_plain(options):
+    def kernel(gating, k, renormalize, scoring_func=0, num_expert_group=0):
+        return torch_topk(gating, k, renormalize)
+
+    assert lp.run(lp.topk.generate(), kernel, options=options, isolate=False).verdict == "match"

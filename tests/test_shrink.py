@@ -32,7 +32,8 @@ def test_effort_is_counted_in_calls_and_no_call_is_made_twice():
     seen = []
 
     def planted(gating, k, renormalize):
-        seen.append((gating.numpy().tobytes(), gating.shape, k))
+        if not gating.requires_grad:  # the other half of a call, which is for the gradient
+            seen.append((gating.numpy().tobytes(), gating.shape, k))
         return kernels.spoilt(lambda x, *_: x.shape[1] > 20)(gating, k, renormalize)
 
     case = lp.topk.generate()

@@ -20,7 +20,8 @@ def interrupted_at(call, kernel):
     calls = []
 
     def counting(*given):
-        calls.append(1)
+        if not given[0].requires_grad:  # a router's call for the gradient is part of the one before
+            calls.append(1)
         if len(calls) == call:
             raise KeyboardInterrupt
         return kernel(*given)
@@ -56,8 +57,10 @@ def test_an_interrupt_at_any_call_keeps_a_failure_on_the_users_batch():
     batch, seen = lp.topk.generate(renormalize=False), []
 
     def wrong_on_it(x, k, renormalize):  # planted
-        seen.append(x.shape[1] == 64 and len(x) == 8)
-        return kernels.topk(x * (1 + seen[-1]), k, renormalize)
+        is_it = x.shape[1] == 64 and len(x) == 8
+        if not x.requires_grad:
+            seen.append(is_it)
+        return kernels.topk(x * (1 + is_it), k, renormalize)
 
     assert not lp.check("topk", wrong_on_it, cases=batch, isolate=False).ok
     first = seen.index(True) + 1

@@ -213,6 +213,70 @@ def test_what_supports_adds_to_your_batch_is_stated():
     assert report.ok and "It has no bias of its own, so that was made up" in report.headline
 
 
+def test_your_batch_is_never_resized_to_suit_the_groups():
+    case = lp.topk.generate(4, 60, k=8)
+    report = check(torch_topk, bench.probes_of("topk"), cases=[case], supports={"groups": 8, "top_groups": 1})
+    assert not report.checked and 'experts = 60) do not go with supports={"groups": 8' in report.headline
+
+
+class Backward(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, weights, error):
+        ctx.error = error
+        return weights.clone()
+
+    @staticmethod
+    def backward(ctx, upstream):
+        raise ctx.error("planted")
+
+
+def raising(error):
+    def planted(gating, k, renormalize):
+        weights, ids = torch_topk(gating, k, renormalize)
+        return Backward.apply(weights, error), ids
+
+    return planted
+
+
+def test_a_backward_pass_that_refuses_is_quoted():
+    report = check(raising(NotImplementedError), supports={"k": [1, 2]})
+    assert report.ok and "since asking for one raises NotImplementedError: planted" in report.headline
+
+
+def test_a_graph_that_vanishes_at_one_setting_is_stated():
+    def kernel(gating, k, renormalize):
+        return torch_topk(gating.detach() if renormalize else gating, k, renormalize)
+
+    report = check(kernel)
+    assert report.ok and "It gives a gradient on some inputs only" in report.headline
+    assert "Forward only" not in report.headline and "gradient" not in check(torch_topk).headline
+
+
+def test_a_gradient_is_judged_under_a_signature_that_was_worked_out():
+    def planted(gating, k, renormalize):
+        weights, ids = torch_topk(gating, k, renormalize)
+        return ids, 2 * weights - weights.detach()
+
+    assert bench.causes(check(planted)) == ["gradient-scale"]
+
+
+def test_a_fault_of_the_training_path_alone_gets_a_script(tmp_path):
+    def planted(gating, k, renormalize):
+        weights, ids = torch_topk(gating, k, renormalize)
+        return weights.detach() * (3 if gating.requires_grad else 1), ids
+
+    def breaks_on_wide_rows(gating, k, renormalize):
+        return (raising(IndexError) if gating.shape[1] > 8 else torch_topk)(gating, k, renormalize)
+
+    for kernel, error in (planted, AssertionError), (breaks_on_wide_rows, IndexError):
+        report = check(kernel, supports={"experts": [8, 16]})
+        assert report.checked and not report.ok
+        assert ("only when its input requires a gradient" in report.headline) == (kernel is planted)
+        with pytest.raises(error, match=r"observed|planted"):
+            bench.run_script(report, report.findings[0], kernel, tmp_path)
+        bench.run_script(report, report.findings[0], torch_topk, tmp_path)
+
+
 def test_a_partial_is_judged_as_it_was_set_up():
     assert "scale = 2.5, as it was set up" in check(partial(torch_topk, scoring="sigmoid", scale=2.5)).headline
 

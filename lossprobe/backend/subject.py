@@ -16,7 +16,7 @@ from ..core.judge import Exact, Terms
 from ..core.operation import Operation
 from ..core.result import Result, Status
 from ..core.signature import Signature
-from ..core.trial import Trial
+from ..core.trial import Trial, first_line
 from ..core.usage import Usage
 from ..core.verdict import Obstacle
 from ..running.copies import Copies
@@ -52,7 +52,8 @@ class Subject:
     rejected: set[str] = field(default_factory=set)  # options that its open-ended signature turned out not to take
     unheeded: set[str] = field(default_factory=set)  # those that it took in that way, and did not act on
     has_answered: bool = False
-    has_graph: bool | None = None  # for the operation's objective; its first answer settles that
+    has_graph: bool = False  # it has given a gradient of the operation's objective
+    _graphless: list[dict[str, Any]] = field(default_factory=list)  # the settings at which a second call adds nothing
     _begun: dict[Call, Request] = field(default_factory=dict)  # the call that the runner is at work on, if any
 
     @property
@@ -73,13 +74,6 @@ class Subject:
     def variants(self, case: Case) -> dict[str, Any]:
         """Those that the kernel gets. A setting that it does not take is built into it."""
         return {name: value for name, value in case.variants.items() if self.takes(name) or name in case.dtypes}
-
-    def with_variants_asked(self, case: Case) -> Case:
-        """An option that the kernel takes and that names a variant, as `clamp` does, changes the right answer too."""
-        variants = [each for each in case.declared() if each.variant and each.name not in case.variants]
-        asked = {each.name: self.asked[name] for each in variants for name in self.asked if each.is_called(name)}
-        taken = {name: value for name, value in asked.items() if self.takes(name)}
-        return case.changed(**taken) if taken else case
 
     def dtypes(self, case: Case) -> dict[str, str]:
         """Of each tensor that the kernel gets. Integers are as the user held them, unless `adapt` states others."""
@@ -189,7 +183,7 @@ class Subject:
             copies=copies_of(call) if call.copies > 1 else None,
             usage=call.usage,
             batch_axes={} if call.usage is Usage.ALONE else copies_of(call).input_axes,
-            objective=self.op.objective if self.has_graph is not False and call.copies == 1 else None,
+            objective=self.op.objective if call.copies == 1 and case.settings not in self._graphless else None,
         )
 
     def _send(self, runner: Runner, request: Request, timeout: float) -> Result:
@@ -224,18 +218,24 @@ class Subject:
         return trial.remarked(f"Once, and not again: {result.earlier.message}") if result.earlier else trial
 
     def _with_training(self, call: Call, result: Result, terms: Terms, exact: Exact | None) -> Trial:
-        """The plain call is judged first. The one for the gradient counts only if the kernel is known to give one."""
-        training = result.training
+        """The plain call is judged first, and then the one for the gradient, which a kernel is free to refuse."""
+        training, plain = result.training, replace(result, training=None)
         if training is None:
-            return Trial.of(call, result, terms, exact)
-        if self.has_graph is None:
-            self.has_graph = training.gradient is not None
-        result = replace(result, training=None)
-        if _is_same(replace(training, gradient=None), result):
-            return Trial.of(call, replace(result, gradient=training.gradient), terms, exact)
-        trial = Trial.of(call, result, terms, exact)
-        counts = training.gradient is not None or (self.has_graph and training.status is not Status.ANSWERED)
-        return trial.with_result(training) if counts and not trial.failed else trial
+            return Trial.of(call, plain, terms, exact)
+        if training.declined:
+            reason = f"asking for one raises {first_line(training.message)}"
+            trial = Trial.of(call, replace(plain, no_gradient=reason), terms, exact)
+            return trial.remarked(f"no gradient, since {reason}") if trial.right else trial
+        self.has_graph |= training.gradient is not None
+        if not _is_same(replace(training, gradient=None), plain):
+            trial = Trial.of(call, plain, terms, exact)
+            return trial if trial.failed else trial.with_result(training)
+        trial = Trial.of(
+            call, replace(plain, gradient=training.gradient, no_gradient=training.no_gradient), terms, exact
+        )
+        if trial.parts and training.gradient is None:
+            self._graphless.append(call.case.settings)
+        return trial
 
     def _without_unheeded_options(self, failed: Trial) -> Trial:
         """**kwargs may swallow an option. A kernel that is right without it has not got that option, and no fault."""

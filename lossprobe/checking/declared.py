@@ -1,6 +1,5 @@
 """The domain that the user declares: probing all of it, and holding the kernel to it."""
 
-import contextlib
 import itertools
 import math
 import random
@@ -9,10 +8,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from ..backend.given import given_settings, given_tensors
 from ..backend.subject import Subject
 from ..core.arrays import TooLarge
 from ..core.call import Call
-from ..core.case import Case, Kind
+from ..core.case import Case
 from ..core.checks import Probe
 from ..core.domain import Domain, Outside
 from ..core.operation import Operation
@@ -26,23 +26,8 @@ _LARGEST = 2**25  # product of a probe's sizes
 
 
 def variants_given(subject: Subject) -> Domain:
-    """Those that the user has set elsewhere: in `options`, in a partial, or in a module under the field's own name."""
-    parameters = subject.parameters
-    given = {name: value for name, value in subject.asked.items() if subject.takes(name)}
-    given = {name: value for name, value in parameters.attributes.items() if name in parameters.bound} | given
-    tensors = [name for name, value in given.items() if hasattr(value, "shape")]
-    tensors += [each.name for each in parameters.listed if each.default in ("Tensor", "Parameter", "ndarray")]
-    found: dict[str, Any] = {}
-    for each in subject.op.case.declared():
-        if each.variant and each.kind is not Kind.SETTING and any(map(each.is_called, tensors)):
-            found[each.name] = True
-        values = [value for name, value in given.items() if each.is_called(name)]
-        if each.name in parameters.attributes and not each.vague:
-            values.append(parameters.attributes[each.name])
-        with contextlib.suppress(ValueError):  # then the name means something else there
-            if each.variant and each.kind is Kind.SETTING and values and each.read(values[0]) != each.default:
-                found[each.name] = each.read(values[0])
-    return Domain.at(found)
+    """Those that the kernel or its options hold."""
+    return Domain.at(given_settings(subject) | dict.fromkeys(given_tensors(subject), True))
 
 
 def ask_for_plain_variants(subject: Subject, declared: Domain) -> None:

@@ -207,16 +207,22 @@ class _Search:
 
         needs: the sizes and variants without which it gave none.
         """
-        op = self.tryout.subject.op
-        fit, variants = op.require_checks().other_variant, {each.name for each in op.case.declared() if each.variant}
+        variants = {each.name for each in self.tryout.subject.op.case.declared() if each.variant}
         for attempt in [self.best] if self.best else self.attempts:
-            if not (fit and attempt.measured and (attempt.wrong_trials or needs)):
-                continue
-            changes = fit(attempt.measured, partial(self.tryout.run, attempt.guess)) if attempt.wrong_trials else {}
-            fits = bool(changes) or not attempt.wrong_trials
-            if fits and variants & {*changes, *needs} and not any(name in self.declared for name in changes):
+            changes = self._changes_that_fit(attempt)
+            if changes is not None and variants & {*changes, *needs}:
                 return self._adopt(attempt, Doubt.OTHER_VARIANT, {**changes, **needs})
         return None
+
+    def _changes_that_fit(self, attempt: Attempt) -> Mapping[str, Any] | None:
+        """The undeclared settings with which all its answers are right. None if there are no such settings."""
+        fit = self.tryout.subject.op.require_checks().other_variant
+        if not (fit and attempt.measured):
+            return None
+        if not attempt.wrong_trials:
+            return {}
+        changes = fit(attempt.measured, partial(self.tryout.run, attempt.guess))
+        return changes if changes and not any(name in self.declared for name in changes) else None
 
     def _as_held(self, best: Attempt, own: Sequence[Case]) -> Attempt:
         """A kernel that takes the user's targets in the form that they had gets them so. It may run other code then."""

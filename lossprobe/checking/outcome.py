@@ -28,6 +28,7 @@ class Outcome:
     form: str = ""
     conventions: dict[Cause, str] = field(default_factory=dict)
     forward_only: bool = False
+    no_gradient: str = ""  # why, if a second call asked for one
     weighted: bool = False  # the kernel's own backward pass got upstream weights
     detached: bool = False
     stray: str = ""  # a death or a timeout that a fresh process did not repeat, and that was not held against it
@@ -56,6 +57,7 @@ class Outcome:
             form=trial.form if trial.right else "",
             conventions=trial.conventions,
             forward_only=trial.forward_only,
+            no_gradient=scrub(result.no_gradient),
             weighted=bool(result.weights),
             detached=result.detached and trial.call.label is None,
             stray=scrub(result.earlier.message) if result.earlier else "",

@@ -1,10 +1,12 @@
 """The user's own cases: the dtype that each runs in, and its low-loss twin."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import partial
 
+from ..core.arrays import TooLarge
 from ..core.call import Call
 from ..core.case import Case, Hazard
 from ..core.checks import Advice, Feature, Habits, Probe, Role
@@ -108,7 +110,12 @@ def _screen_one(screen: Screen, name: str, given: Case, choice: DtypeChoice, bui
     caller, checks, damaging = screen.caller, screen.caller.checks, given.hazard is Hazard.NO_FRAMES
     habits = Habits(caller.subject.signature.choices)
     case, change = given.for_kernel(habits.choices)
-    case, differing = _at_settings_of_kernel(case, caller, built_in)
+    try:
+        case, differing = _at_settings_of_kernel(case, caller, built_in)
+    except Outside as misfit:
+        probe = Probe("your cases", name, lambda: Call(case), Role.OWN)
+        screen.log.append(Outcome(probe, Verdict.NOT_RUN, str(misfit), Obstacle.OUTSIDE, case.sizes))
+        return OwnCase(given, case, change, {}, choice, screen.log[-1], ())
     advice = checks.advice(case, habits) if checks.advice else []
     repairs = [feature for feature in checks.features if any(each.cause is feature.cause for each in advice)]
     widening = [] if choice.reason is DtypeReason.REQUESTED else [_OWN_DTYPE]
@@ -135,14 +142,20 @@ def _judged(outcome: Outcome, caller: Caller) -> Trial | None:
 
 
 def _at_settings_of_kernel(case: Case, caller: Caller, built_in: Domain) -> tuple[Case, dict[str, object]]:
-    """A kernel cannot be told a setting that is built into it. A variant that the case leaves plain is as declared."""
+    """A kernel cannot be told a setting that is built into it. A variant that the case leaves plain is as declared.
+
+    It raises `Outside` if that would take other sizes.
+    """
     plain = [each.name for each in case.declared() if each.variant and each.name not in case.variants]
     declared = {name: caller.declared.allowed[name] for name in plain if name in caller.declared}
     differing = {name: built_in.allowed[name][0] for name in built_in.strays(case) if name in case.settings}
-    try:
-        return (Domain(declared) | Domain.at(differing)).moved(Call(case)).case, differing
-    except Outside:
-        return case, differing
+    wanted = Domain(declared) | Domain.at(differing)
+    with contextlib.suppress(Outside, TooLarge):
+        moved = wanted.moved(Call(case)).case
+        if moved.sizes == case.sizes | {name: size for name, size in differing.items() if name in case.sizes}:
+            return moved, differing
+    sizes = ", ".join(f"{axis} = {size}" for axis, size in case.sizes.items())
+    raise Outside(f"its sizes ({sizes}) do not go with {wanted.as_supports}")
 
 
 def _twin(make: Callable[[Case, int], Case], case: Case, seed: int) -> Call:

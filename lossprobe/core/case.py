@@ -61,7 +61,7 @@ class Field:
     last_resorts: tuple[str, ...] = ()  # entries of a saved batch that give it, if nothing else does
     lookalikes: tuple[str, ...] = ()  # entries that may or may not be it
     implied: bool = False  # other fields show it, so that its default is no guess
-    vague: bool = False  # inside a nested dict its own name usually means something else, as `scaler.scale` does
+    vague: tuple[str, ...] = ()  # its names that inside a nested dict mean something else, as `scaler.scale` does
 
     @property
     def is_setting(self) -> bool:
@@ -71,6 +71,13 @@ class Field:
     def is_called(self, name: str) -> bool:
         """Whether a key or a parameter of this name usually holds it."""
         return plain_name(name) in map(plain_name, (self.name, *self.aliases))
+
+    def is_set_by(self, given: Any) -> bool:
+        """A variant stays plain for the 0 that libraries turn it off with, and for a flag that only shares its name."""
+        if not self.variant or isinstance(self.default, bool):
+            return True
+        value = given.item() if getattr(given, "shape", None) == () else given
+        return not (isinstance(value, int | float) and (value == 0 or value is True))
 
     def read(self, given: Any) -> Any:
         """The value of a setting."""

@@ -67,8 +67,15 @@ class Result:
     copy: int = 0  # which copy of a repeated batch these outputs are of
     other_copies: tuple[Result, ...] = ()  # those that are judged beside this first one
     gradient: tuple[Array, str] | None = None  # of the operation's objective, with its dtype
+    no_gradient: str = ""  # why there is none, although it was asked for
+    trained: bool = False  # this is the `training` of another result
     training: Result | None = None  # of the same call on an input that requires a gradient, for that objective
     earlier: Result | None = None  # a fatal end of this same call, which a fresh process did not repeat
+
+    @property
+    def declined(self) -> bool:
+        """Whether it ended in an error that accuses nobody."""
+        return self.status in (Status.REFUSED, Status.OUT_OF_MEMORY, Status.UNAVAILABLE)
 
     @property
     def fatal(self) -> bool:

@@ -103,6 +103,16 @@ class Trial:
         return 0 < len(self.parts) < len(self.call.case.operation.outputs)
 
     @property
+    def only_in_training(self) -> bool:
+        """Whether the forward pass failed on an input that requires a gradient, and was right without."""
+        return (
+            self.result.trained
+            and self.result.status is Status.ANSWERED
+            and self.failed
+            and not self.failure.in_gradient
+        )
+
+    @property
     def failed(self) -> bool:
         return self.verdict in FAILURES
 

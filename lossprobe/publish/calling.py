@@ -10,7 +10,7 @@ from ..backend.subject import Subject
 from ..checking.discover import Discovery, Doubt
 from ..checking.outcome import walk
 from ..checking.record import Record
-from ..core.case import Case, Kind
+from ..core.case import Kind
 from ..core.domain import Domain
 from ..core.trial import Trial, first_line
 from ..core.verdict import Cause
@@ -92,9 +92,12 @@ def _tensor_variants(subject: Subject) -> list[str]:
     return [each.name for each in subject.op.case.declared() if each.variant and each.kind is not Kind.SETTING]
 
 
-def lacking_tensor(subject: Subject, case: Case) -> str:
-    """What to do if the kernel has no parameter for one of the case's; or "" if it has."""
-    lacking = [name for name in _tensor_variants(subject) if name in case.variants and not subject.takes(name)]
+def lacking_tensor(record: Record) -> str:
+    """What to do if the kernel has no parameter for one that is declared, or in the user's batch; or "" if it has."""
+    subject = record.subject
+    wanted = {name for name, values in record.declared.allowed.items() if True in values}
+    wanted.update(name for case in record.cases for name in case.variants)
+    lacking = [name for name in _tensor_variants(subject) if name in wanted and not subject.takes(name)]
     if not lacking or subject.backend.library:
         return ""
     name, arguments = lacking[0], (*subject.signature.arguments, lacking[0])

@@ -105,6 +105,8 @@ def _fault(record: Record) -> str:
 def _causes(record: Record) -> Iterator[str]:
     """The next faults in their own words, and the names of all."""
     _, leading = _leading(record)
+    if leading and leading._trial.only_in_training:
+        yield "That happens only when its input requires a gradient."
     yield from [finding.summary for finding in _counting(record) if finding is not leading][:2]
     if labels := [cause_label(finding) for finding in _counting(record)]:
         yield f"{'Causes' if labels[1:] else 'Cause'}: {', '.join(labels)}."
@@ -114,7 +116,7 @@ def _silence(record: Record) -> str:
     """Why a probe that had to be answered was not. The user's own comes first."""
     outcome = min(unanswered(record.outcomes), key=lambda each: each.role is not Role.OWN).final
     detail = first_line(outcome.detail)
-    if outcome.call and (lacking := lacking_tensor(record.subject, outcome.call.case)):
+    if lacking := lacking_tensor(record):
         return lacking
     if outcome.role is Role.BASIC:
         return f'The basic probe "{outcome.probe.name}" got no verdict ({outcome.verdict}): {detail}.'
@@ -180,5 +182,16 @@ def _caveats(record: Record) -> Iterator[str]:
         yield f"It refuses {joined(dispensable)}."
     if not record.strict and (hazards := [finding.cause for finding in record.findings if finding.hazard]):
         yield f"It fails on hazards, which count only under strict: {', '.join(hazards)}."
-    if any(outcome.final.forward_only for outcome in record.outcomes if outcome.role is Role.BASIC):
-        yield "Forward only: no gradient was checked."
+    yield from _gradient_unchecked(record)
+
+
+def _gradient_unchecked(record: Record) -> Iterator[str]:
+    """A router may be for serving alone, or have a fused path with no graph beside one that has. Neither is a fault."""
+    lacking = next((each for each in walk(record.outcomes) if each.right and each.no_gradient), None)
+    since = f", since {lacking.no_gradient}" if lacking else ""
+    if record.subject.has_graph:
+        if lacking:
+            where = f'"{lacking.probe.group}: {lacking.probe.name}"'
+            yield f"It gives a gradient on some inputs only. None was checked on {where}{since}."
+    elif any(outcome.final.forward_only for outcome in record.outcomes if outcome.role is Role.BASIC):
+        yield f"Forward only: no gradient was checked{since}."

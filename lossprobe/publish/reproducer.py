@@ -53,8 +53,7 @@ def script(record: Record, finding: Finding, case_file: str) -> Script:
         definitions.append(function_source(from_dlpack))
     with_graph = op.differentiable and not any(outcome.detached for outcome in walk(record.outcomes))
     with_graph &= call.usage is not Usage.NO_GRADIENT
-    # Where the plain call was right, it was the second one, with a graph, that failed.
-    objective = op.objective if subject.has_graph and (trial.failure.in_gradient or not trial.result.detached) else None
+    objective = op.objective if _needs_backward(subject, trial) else None
     if objective:
         definitions.append(function_source(objective))
     other = script_call.call_text(subject, call.case, script_call.arguments(subject.signature, trial, other=True))
@@ -66,7 +65,7 @@ def script(record: Record, finding: Finding, case_file: str) -> Script:
         definitions=definitions,
         inputs=[
             *_dirt(call.case, subject.device),
-            *_inputs(subject, call.case, case_file, with_graph or bool(objective)),
+            *_inputs(subject, call.case, case_file, with_graph or trial.result.trained or bool(objective)),
         ],
         call=script_call.call_text(subject, call.case, passed | ({mutated: "given"} if mutated else {})),
         before=other if call.usage is Usage.AFTER_ANOTHER else "",
@@ -95,6 +94,13 @@ def script(record: Record, finding: Finding, case_file: str) -> Script:
     )
     summary = f"{subject.backend.name}, {finding.verdict}: {finding.cause}. {finding.summary}"
     return Script("\n".join([*_comment(summary), *_imports(body, subject.device), body, ""]), kernel is None)
+
+
+def _needs_backward(subject: Subject, trial: Trial) -> bool:
+    """A process that died does not say in which of the two calls."""
+    if trial.result.fatal:
+        return trial.result.trained or subject.has_graph
+    return trial.failure.in_gradient or (trial.result.trained and trial.result.status is not Status.ANSWERED)
 
 
 def _comment(text: str) -> list[str]:

@@ -22,28 +22,36 @@ def wrong_clamp(experiments: Experimenter, trial: Trial) -> str:
     case = cast(Case, trial.call.case)
     if case.clamp == NO_CLAMP or not trial.failure.in_gradient:
         return ""
-    limit, free = case.clamp, reference(case.changed(clamp=NO_CLAMP)).grad
-    scale = np.nan_to_num(trial.parts["grad"].scale)
-    with np.errstate(all="ignore"):
-        late = np.nan_to_num((free * scale).clip(-limit, None) / scale)  # as a kernel that clips last would have it
-    below, above = (_fits(trial, each) for each in (free.clip(-limit, None), free.clip(None, limit)))
-    if not (below or above or _fits(trial, free) or _fits(trial, late)):
-        return _clamped_elsewhere(trial, case, free)
-    control = _control(experiments, case)
-    if control.right:
-        return _clamped_elsewhere(trial, case, free)
+    control = _control(experiments, case) if _misses_a_bound(trial) else None
+    if control is None or control.right:
+        return _clamped_elsewhere(trial)
     if control.failure.in_gradient:  # the failing input may reach only one bound
-        trial, free = control, reference(cast(Case, control.call.case).changed(clamp=NO_CLAMP)).grad
-        below, above = (_fits(trial, each) for each in (free.clip(-limit, None), free.clip(None, limit)))
+        trial = control
+    limit, free = case.clamp, _unclamped(trial)
     if _fits(trial, free):
         return f"It ignores clamp = {limit:g}: the gradient is right for none."
-    if below:
+    if _fits(trial, free.clip(-limit, None)):
         return f"It clamps the gradient from below only: values above {limit:g} are left as they are."
-    return f"It clamps the gradient from above only: values below {-limit:g} are left as they are." if above else ""
+    if _fits(trial, free.clip(None, limit)):
+        return f"It clamps the gradient from above only: values below {-limit:g} are left as they are."
+    return ""
 
 
-def _clamped_elsewhere(trial: Trial, case: Case, free: Array) -> str:
-    limit = case.clamp
+def _unclamped(trial: Trial) -> Array:
+    return reference(cast(Case, trial.call.case).changed(clamp=NO_CLAMP)).grad
+
+
+@np.errstate(all="ignore")
+def _misses_a_bound(trial: Trial) -> bool:
+    limit, free = cast(Case, trial.call.case).clamp, _unclamped(trial)
+    scale = np.nan_to_num(trial.parts["grad"].scale)
+    late = np.nan_to_num((free * scale).clip(-limit, None) / scale)  # as a kernel that clips last would have it
+    return any(_fits(trial, model) for model in (free, free.clip(-limit, None), free.clip(None, limit), late))
+
+
+def _clamped_elsewhere(trial: Trial) -> str:
+    case = cast(Case, trial.call.case)
+    limit, free = case.clamp, _unclamped(trial)
     if _fits_one_or_other(trial, free, free.clip(-limit, limit)):
         return f"It clamps only some elements of the gradient: others beyond ±{limit:g} are left as they are."
     blank, label = reference(case).occupancy()
@@ -64,22 +72,22 @@ def wrong_fastemit(experiments: Experimenter, trial: Trial) -> str:
     case = cast(Case, trial.call.case)
     if not (case.fastemit_lambda and trial.failure.in_gradient):
         return ""
-    boost, unclamped = case.fastemit_lambda, case.changed(clamp=NO_CLAMP)
+    lam, unclamped = case.fastemit_lambda, case.changed(clamp=NO_CLAMP)
     plain = reference(unclamped.changed(fastemit_lambda=0.0))
     blank, label = plain.occupancy()
     models = {
         "Its FastEmit gradient leaves out the softmax term: the label's occupancy is raised by lambda, and the "
-        "softmax that it multiplies is not, so the gradient at a node no longer sums to 0.": plain.grad - boost * label,
+        "softmax that it multiplies is not, so the gradient at a node no longer sums to 0.": plain.grad - lam * label,
         "Its FastEmit gradient has no softmax term at all, as if the input were log-probabilities.": (
-            -blank - (1 + boost) * label
+            -blank - (1 + lam) * label
         ),
         "Its FastEmit raises the whole gradient by lambda, the blank's share as well as the label's.": (
-            (1 + boost) * plain.grad
+            (1 + lam) * plain.grad
         ),
     }
     limit = np.inf if case.clamp == NO_CLAMP else case.clamp
     if _is_without_fastemit(trial) and _is_without_fastemit(_control(experiments, case)):
-        return f"It ignores fastemit_lambda = {boost:g}: the gradient is the plain one."
+        return f"It ignores fastemit_lambda = {lam:g}: the gradient is the plain one."
     if said := next((said for said, model in models.items() if _fits(trial, model.clip(-limit, limit))), ""):
         return said
     if _fits_one_or_other(trial, plain.grad.clip(-limit, limit), trial.parts["grad"].exact):
@@ -125,9 +133,9 @@ def _candidates(trial: Trial) -> Iterator[dict[str, Any]]:
     if case.clamp == NO_CLAMP and trial.failure.numerical:
         plain, doubled = (np.nan_to_num(reference(case.changed(fastemit_lambda=each)).grad) for each in (0.0, 1.0))
         step = doubled - plain
-        boost = np.vdot(step, observed - plain) / max(np.vdot(step, step), 1e-300)
-        if 1e-4 <= boost <= 10:
-            yield {"fastemit_lambda": float(f"{boost:.2g}")}
+        lam = np.vdot(step, observed - plain) / max(np.vdot(step, step), 1e-300)
+        if 1e-4 <= lam <= 10:
+            yield {"fastemit_lambda": float(f"{lam:.2g}")}
 
 
 def _fits(trial: Trial, model: Array) -> bool:

@@ -78,9 +78,11 @@ def invoke(kernel: Kernel, request: Request) -> Result:
     if problem := mismatch(kernel, request.signature, [*request.by_keyword.values(), *request.options]):
         return Result(Status.UNAVAILABLE, problem)
     result = _ended(kernel, request)
-    if request.objective is None or result.status is not Status.ANSWERED:
+    if not (request.objective and find_torch() and result.status is Status.ANSWERED):
         return result
-    training = _ended(kernel, replace(request, gradient=True, warmup=0))
+    training = replace(_ended(kernel, replace(request, gradient=True, warmup=0)), trained=True)
+    if training.status is Status.ANSWERED and training.gradient is None:
+        training = replace(training, no_gradient="its outputs have no autograd graph")
     return training if training.fatal else replace(result, training=training)
 
 

@@ -52,7 +52,8 @@ def find_keys(
     found = dict(chosen)
     wanted = [each for each in op.case.declared() if each.name not in (*chosen, *given)]
     for declared in wanted:
-        if key := _key_of(declared, [key for key in entries if key not in chosen.values()]):
+        open_keys = [key for key, value in entries.items() if key not in chosen.values() and declared.is_set_by(value)]
+        if key := _key_of(declared, open_keys):
             found[declared.name] = key
 
     spare = [key for key in entries if key not in found.values()]
@@ -73,8 +74,7 @@ def find_keys(
 
 def _key_of(declared: Field, keys: list[str]) -> str | None:
     name = declared.name
-    if declared.vague:
-        keys = [key for key in keys if "." not in key or plain_name(key) != plain_name(name)]
+    keys = [key for key in keys if "." not in key or plain_name(key) not in map(plain_name, declared.vague)]
     matches = [key for key in keys if plain_name(key) == plain_name(name)] or list(filter(declared.is_called, keys))
     if len(matches) > 1:
         ways = "; or ".join(f"keys={{{name!r}: {key!r}}} or --key {name}={key}" for key in matches)

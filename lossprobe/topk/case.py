@@ -1,5 +1,6 @@
 """The input of a mixture-of-experts router."""
 
+import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,12 +10,13 @@ import numpy as np
 
 from ..core import case
 from ..core.arrays import Array, as_array, rounded
-from ..core.case import Hazard, Params, Sizes, number, scores, setting
+from ..core.case import Hazard, Params, Sizes, number, plain_name, scores, setting
 from ..core.saved import Saved
 from . import names
 from .biases import plain_bias
 
 SCORINGS = "softmax", "sigmoid", "sqrtsoftplus"
+_LARGEST_SCALE = 64  # beyond this, an entry that is just called "scale" is the loss scale of mixed precision
 
 
 @dataclass(frozen=True)
@@ -50,12 +52,12 @@ class Case(case.Case):
     k: int = setting(int, aliases=names.K)
     renormalize: bool = setting(bool, False, aliases=names.RENORMALIZE)
     scoring: str = setting(str, "softmax", aliases=names.SCORING, among=SCORINGS, variant=True)
-    bias: Array | None = scores("experts", aliases=names.BIAS, vague=True, variant=True)
+    bias: Array | None = scores("experts", aliases=names.BIAS, vague=("bias",), variant=True)
     bias_on: str = setting(str, "scores", among=("scores", "logits"), variant=True)
-    groups: int = setting(int, 1, aliases=names.GROUPS, vague=True, variant=True)
+    groups: int = setting(int, 1, aliases=names.GROUPS, vague=("groups",), variant=True)
     top_groups: int = setting(int, 1, aliases=names.TOP_GROUPS, variant=True)
     group_top: int | None = setting(int, None, variant=True)
-    scale: float = setting(number, 1.0, aliases=names.SCALE, vague=True, variant=True)
+    scale: float = setting(number, 1.0, aliases=names.SCALE, vague=("scale", "scaling_factor"), variant=True)
     softcap: float = setting(number, 0.0, aliases=names.SOFTCAP, variant=True)
 
     batch_name = "rows"
@@ -98,6 +100,9 @@ class Case(case.Case):
             raise ValueError("it holds no k; give it as k= or --set k=K")
         if len(np.shape(entries.get("bias", ()))) == 2 and len(entries["bias"]) == 1:
             entries["bias"] = entries["bias"][0]
+        with contextlib.suppress(ValueError):  # the constructor words that better
+            if plain_name(saved.keys.get("scale", "")) == "scale" and number(entries["scale"]) > _LARGEST_SCALE:
+                del entries["scale"]
         values, dtype = as_array("gating", entries["gating"])
         rows = values.reshape(-1, *values.shape[-1:])
         return cls(**{**entries, "gating": rows, "dtype": dtype if "float" in dtype else ""})

@@ -81,6 +81,8 @@ def comparison_of(trial: Trial) -> RoutingComparison:
 
 def other_variant(trials: Sequence[Trial], run: Run) -> Changes:
     """The fewest changes with which all are right, if any."""
+    if any(trial.only_in_training for trial in trials):
+        return {}
     if any((comparison_of(trial).valid < case_of(trial).k).any() for trial in trials):
         return {}
     if next(_for_weights(Answers(tuple(map(_some_rows, trials)))), None) is None:  # then spare the further calls
