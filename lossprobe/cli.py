@@ -111,10 +111,11 @@ def _check(arguments: argparse.Namespace) -> int:
         kernel = adapted(kernel, adapter)
     if arguments.out:
         arguments.out.mkdir(parents=True, exist_ok=True)  # find out now if it cannot be written
-    case = None
+    case, supports = None, {name: values for pairs in arguments.supports for name, values in pairs}
     if arguments.case:
         values = {name: read_value(text) for name, text in arguments.set}
-        case = load(arguments.case, arguments.op, layout=arguments.layout, keys=dict(arguments.key), **values)
+        keys = dict(arguments.key)
+        case = load(arguments.case, arguments.op, layout=arguments.layout, keys=keys, supports=supports, **values)
     report = check(
         arguments.op,
         kernel,
@@ -126,7 +127,7 @@ def _check(arguments: argparse.Namespace) -> int:
         seconds=arguments.seconds,
         seed=arguments.seed,
         huge=arguments.huge,
-        supports={name: values for pairs in arguments.supports for name, values in pairs},
+        supports=supports,
     )
     try:
         folder = arguments.out and report.save(arguments.out)

@@ -301,6 +301,31 @@ def test_an_entry_that_is_off_or_only_shares_a_name_leaves_a_batch_plain(extra):
     assert lp.load({"gating": X, "k": 2} | extra, "topk").variants == {}
 
 
+@pytest.mark.parametrize(
+    ("key", "more", "supports"), [("gate_bias", {"scoring": "sigmoid"}, None), ("b", {}, {"bias": True})]
+)
+def test_an_entry_that_may_be_the_bias_is_asked_about(key, more, supports):
+    saved = {"gating": torch.eye(3, 8), "k": 2, key: torch.arange(8.0), "weights": torch.ones(3, 2)} | more
+    with pytest.raises(ValueError, match=f"it holds no bias, unless that is {key}. .* --key bias={key}"):
+        lp.load(saved, "topk", supports=supports)
+    assert lp.load(saved, "topk", supports=supports, keys={"bias": key}).bias[7] == 7
+    assert lp.load(saved, "topk", supports=supports, bias=None).bias is None
+
+
+def test_a_tuple_with_a_bias_is_told_how_tuples_are_read():
+    with pytest.raises(ValueError, match=r"a tuple is read as \(gating, k, renormalize\)"):
+        lp.load((torch.eye(3, 8), torch.ones(8)), "topk")
+
+
+def test_a_plain_batch_is_not_asked_for_a_bias():
+    assert not lp.load({"gating": torch.eye(3, 8), "k": 2, "gate_bias": torch.ones(8)}, "topk").variants
+
+
+def test_a_batch_takes_from_supports_only_the_settings_that_it_lacks():
+    lacking, full = (lp.load({"gating": torch.eye(256)} | more, "topk", supports=V3) for more in ({}, {"k": 2}))
+    assert (lacking.k, lacking.renormalize, full.k) == (8, True, 2)
+
+
 def test_a_routers_own_scale_is_read():
     for key, scale in ("scale", 16), ("scaling_factor", 2.5), ("routed_scaling_factor", 128):
         assert lp.load({"gating": X, "k": 2, key: scale}, "topk").scale == scale

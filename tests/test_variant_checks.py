@@ -57,9 +57,12 @@ def test_an_undeclared_model_is_recognised_and_the_line_checks_it(model):
         else lambda gating, k, renormalize: torch_topk(gating, k, renormalize, **built_in)
     )
     report = check(kernel)
-    meant, plain = bench.supports_lines(report)
+    meant, *unmeant = bench.supports_lines(report)
     assert not report.checked and meant == settings
     assert check(kernel, supports=meant).headline.startswith("OK")
+    assert len(unmeant) == bool(built_in)
+    for line in unmeant:
+        assert check(kernel, bench.probes_of("topk"), supports=line).headline.startswith("FAILED")
 
 
 def test_a_router_that_runs_only_at_its_models_size_is_recognised_too():
@@ -210,7 +213,58 @@ def test_what_supports_adds_to_your_batch_is_stated():
         cases=[lp.topk.generate(4, 256, renormalize=True)],
         supports=V3,
     )
-    assert report.ok and "It has no bias of its own, so that was made up" in report.headline
+    assert report.ok and report.headline.startswith("CHECK YOUR CALL: Your batch holds no bias, so one was made up")
+    assert "Your batch ran with scoring = sigmoid" in report.headline
+
+
+def test_a_batch_that_is_silent_on_a_setting_accuses_no_router_that_has_it_built_in():
+    case, basic = lp.topk.generate(4, 256, k=8, bias="small"), bench.probes_of("topk")
+    report = check(routers.grouped_sigmoid, basic, cases=[case])
+    assert not report.checked
+    meant = bench.supports_lines(report)[0]
+    assert check(routers.grouped_sigmoid, basic, cases=[case], supports=meant).headline.startswith("OK")
+
+
+@pytest.mark.parametrize("planted", [{"scale": 1.0}, {"group_top": 1}, {"bias_on": "logits"}, {"scoring": "softmax"}])
+def test_a_router_that_departs_from_what_a_batch_does_say_fails(planted):
+    def kernel(*arguments, **variants):
+        return torch_topk(*arguments, **variants | planted)
+
+    report = check(kernel, bench.probes_of("topk"), cases=[lp.topk.generate(32, **V3 | {"bias": "large"})])
+    assert report.headline.startswith("FAILED")
+
+
+def test_a_batch_outside_a_declared_setting_is_told_how_to_load_it():
+    report = check(torch_topk, bench.probes_of("topk"), cases=[lp.topk.generate()], supports={"renormalize": True})
+    assert "load it with renormalize=True" in report.headline
+
+
+def test_the_command_takes_from_the_model_what_a_batch_lacks(tmp_path, capsys):
+    torch.save({"router_logits": 3 * torch.eye(4, 128), "expert_bias": torch.arange(128) / 999}, tmp_path / "batch.pt")
+    assert cli.main(["check", "topk", "torch-cpu", "--case", f"{tmp_path}/batch.pt", "--model", "GLM-4.5-Air"]) == 0
+    assert capsys.readouterr().out.startswith("OK")
+
+
+class KeepsItsBias(torch.nn.Module):
+    def __init__(self, spread):
+        super().__init__()
+        self.register_buffer("expert_bias", spread * torch.arange(8.0))
+
+    def forward(self, gating, k, renormalize):
+        return torch_topk(gating, k, renormalize, bias=self.expert_bias)
+
+
+def test_a_module_with_a_trained_bias_is_neither_accused_nor_cleared():
+    report = check(KeepsItsBias(1e-3), supports={"experts": 8})
+    assert not report.checked and "keeps a bias of its own, in `expert_bias`" in str(report)
+    assert check(KeepsItsBias(0), supports={"experts": 8}).ok
+
+
+def test_the_report_names_the_variants_that_were_passed():
+    def kernel(gating, k, renormalize, bias, n_group=8, topk_group=4):
+        return torch_topk(gating, k, renormalize, "sigmoid", bias, groups=n_group, top_groups=topk_group, scale=2.5)
+
+    assert "(gating, k, renormalize) and, by name, bias, n_group and topk_group" in str(check(kernel, supports=V3))
 
 
 def test_your_batch_is_never_resized_to_suit_the_groups():

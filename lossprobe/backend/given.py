@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from ..core.case import Case, Field, Kind
+from ..core.case import Case, Field, Kind, plain_name
 from .subject import Subject
 
 _TENSOR_TYPES = "Tensor", "Parameter", "ndarray"
@@ -26,6 +26,16 @@ def given_tensors(subject: Subject) -> list[str]:
     names = [name for name, value in subject.options.items() if hasattr(value, "shape")]
     names += [each.name for each in subject.parameters.listed if each.default in _TENSOR_TYPES]
     return [each.name for each in _variants(subject, Kind.SCORES) if any(map(each.is_called, names))]
+
+
+def hidden_tensors(subject: Subject) -> dict[str, str]:
+    """Those that a module keeps and cannot be passed, with its name for each. Its answers depend on them."""
+    return {
+        each.name: kept
+        for each in _variants(subject, Kind.SCORES)
+        for kept in subject.parameters.vectors
+        if each.is_called(kept) and plain_name(kept) not in map(plain_name, each.vague) and not subject.takes(each.name)
+    }
 
 
 def as_set_up(subject: Subject, case: Case) -> Case:

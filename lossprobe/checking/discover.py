@@ -8,6 +8,7 @@ from functools import partial
 from operator import attrgetter
 from typing import Any
 
+from ..backend.given import hidden_tensors
 from ..backend.subject import Subject
 from ..core.case import Case
 from ..core.domain import Domain
@@ -31,6 +32,7 @@ class Doubt(Enum):
     RAISES = auto()  # under every one, and other input would be passed by a guess
     FITS_NONE = auto()  # it answers only under guesses, and is wrong under all of them
     OTHER_VARIANT = auto()  # it is right for a variant that was not asked for
+    HIDDEN_INPUT = auto()  # it keeps a tensor that belongs to the input
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +46,7 @@ class Discovery:
     first_guess: bool = True  # so the calls were fair ones, and their failures count
     misread: tuple[str, ...] = ()  # the forms without which it gave wrong numbers and no error, in words
     variant: Mapping[str, Any] = field(default_factory=dict)  # the settings that it is right for, if OTHER_VARIANT
+    needs: Mapping[str, Any] = field(default_factory=dict)  # further ones, without which it gave no answer
     domain: Domain = field(default_factory=Domain)  # of the trials
 
     @property
@@ -68,17 +71,20 @@ def discover(
 ) -> Discovery:
     """Try each domain in each dtype, until the kernel answers in one.
 
-    given: the variants that the kernel holds. Only where the user names none may it turn out to be another.
+    given: the variants that the kernel holds. Only where `declared` names none may it turn out to be another.
     """
+    if hidden_tensors(subject):
+        return Discovery(subject.signature, doubt=Doubt.HIDDEN_INPUT)
     named = [each.name for each in subject.op.case.declared() if each.variant and each.name in declared]
-    is_open, declared = not (named or any(case.variants for case in own)), declared | given
+    of_own, declared = {name for case in own for name in case.variants}, declared | given
     inputs, domains = subject.op.choices.inputs, _domains(declared, own)
     if inputs is None:
         return Discovery(subject.signature, domain=domains[0])
     candidates, unanswered = guesses(subject, declared, domains[0]), []
 
     def searched(domain: Domain, dtype: str) -> _Search:
-        search = _Search(Tryout(subject, [case.cast(dtype) for case in inputs(seed)], domain, terms), declared, is_open)
+        tryout = Tryout(subject, [case.cast(dtype) for case in inputs(seed)], domain, terms)
+        search = _Search(tryout, declared, of_own, may_be_other_variant=not named)
         search.run(candidates)
         return search
 
@@ -87,8 +93,8 @@ def discover(
         if search.answered or search.tryout.deaths:
             return replace(search.conclusion(own), domain=domain)
         unanswered.append(search.attempts)
-    for needs in subject.op.choices.last_resorts:
-        if is_open and (found := searched(Domain.at(needs) | declared, dtypes[0]).as_other_variant(needs)):
+    for needs in () if named or of_own else subject.op.choices.last_resorts:
+        if found := searched(Domain.at(needs) | declared, dtypes[0]).as_other_variant(needs):
             return found
     return replace(_never_answered(subject, unanswered[0]), domain=domains[0])
 
@@ -119,6 +125,7 @@ def _never_answered(subject: Subject, attempts: list[Attempt]) -> Discovery:
 class _Search:
     tryout: Tryout
     declared: Domain
+    of_own: set[str]  # the variants that the user's cases set
     may_be_other_variant: bool
     attempts: list[Attempt] = field(default_factory=list)
     best: Attempt | None = None  # the one to beat, which is right on some input
@@ -207,11 +214,12 @@ class _Search:
 
         needs: the sizes and variants without which it gave none.
         """
-        variants = {each.name for each in self.tryout.subject.op.case.declared() if each.variant}
+        fields = self.tryout.subject.op.case.declared()
+        variants = {each.name for each in fields if each.variant and not (each.implied and self.of_own)}
         for attempt in [self.best] if self.best else self.attempts:
             changes = self._changes_that_fit(attempt)
             if changes is not None and variants & {*changes, *needs}:
-                return self._adopt(attempt, Doubt.OTHER_VARIANT, {**changes, **needs})
+                return replace(self._adopt(attempt, Doubt.OTHER_VARIANT), variant=changes, needs=needs)
         return None
 
     def _changes_that_fit(self, attempt: Attempt) -> Mapping[str, Any] | None:
@@ -222,7 +230,7 @@ class _Search:
         if not attempt.wrong_trials:
             return {}
         changes = fit(attempt.measured, partial(self.tryout.run, attempt.guess))
-        return changes if changes and not any(name in self.declared for name in changes) else None
+        return changes if changes and changes.keys().isdisjoint({*self.declared.allowed, *self.of_own}) else None
 
     def _as_held(self, best: Attempt, own: Sequence[Case]) -> Attempt:
         """A kernel that takes the user's targets in the form that they had gets them so. It may run other code then."""
@@ -238,9 +246,7 @@ class _Search:
                 best = attempt if attempt.right_count == len(self.tryout.cases) else best
         return best
 
-    def _adopt(
-        self, attempt: Attempt, doubt: Doubt = Doubt.NONE, variant: Mapping[str, Any] | None = None
-    ) -> Discovery:
+    def _adopt(self, attempt: Attempt, doubt: Doubt = Doubt.NONE) -> Discovery:
         first, guess = self.attempts[0], attempt.guess
         if doubt is Doubt.NONE:
             if any(_may_have_done_harm(each, guess) for each in self.attempts):
@@ -259,7 +265,6 @@ class _Search:
             trials=attempt.trials,
             first_guess=attempt is first,
             misread=tuple(choice.words for choice in needed if silently_wrong),
-            variant=variant or {},
         )
 
     def _as_kept(self, guess: Guess) -> Domain:

@@ -56,6 +56,11 @@ class Domain:
     def fixes(self, name: str) -> bool:
         return len(self.allowed.get(name, ())) == 1
 
+    @property
+    def fixed(self) -> dict[str, Any]:
+        """The value of each that has only one."""
+        return {name: values[0] for name, values in self.allowed.items() if self.fixes(name)}
+
     def strays(self, case: Case) -> list[str]:
         """The sizes and settings in which a case is outside."""
         return [name for name, values in self.allowed.items() if not case.keeps_to(name, values)]
@@ -111,4 +116,4 @@ class Domain:
 def may_grow(case: Case, factor: float) -> None:
     """Sizes multiply: unchecked, more frames and more classes make gigabytes of a lattice of 1,000 labels."""
     if factor > 2 and case.values.size * factor > 2**23:
-        raise TooLarge("at those sizes it would be far larger than it was meant to be")
+        raise TooLarge("this probe would grow too large at the sizes that the kernel takes")

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..backend.adapt import INTEGER_TYPES, keywords_of, signature_of
+from ..backend.given import hidden_tensors
 from ..backend.subject import Subject
 from ..checking.discover import Discovery, Doubt
 from ..checking.outcome import walk
@@ -25,6 +26,8 @@ def called(record: Record) -> str:
     if signature.integers:
         forms.append(integer_words(signature.integers))
     said = f"It was called with ({', '.join(signature.arguments)})"
+    if keywords := _variant_keywords(record):
+        said += f" and, by name, {joined(keywords)}"
     if forms:
         said += f": {', '.join(forms)}"
     if record.discovery and (built_in := record.discovery.built_in):
@@ -34,6 +37,22 @@ def called(record: Record) -> str:
     elif any(Cause.REDUCTION in outcome.conventions for outcome in walk(record.outcomes)):
         said += "; it reduces its loss"
     return f"{said}."
+
+
+def _variant_keywords(record: Record) -> list[str]:
+    """The kernel's own names for the variants that it was passed."""
+    subject, signature = record.subject, record.subject.signature
+    wanted = _variants_wanted(record).union(record.discovery.needs if record.discovery else ())
+    passed = [each.name for each in subject.op.case.declared() if each.variant and each.name in wanted]
+    return [signature.keyword(name) for name in passed if subject.takes(name) and name not in signature.arguments]
+
+
+def _variants_wanted(record: Record) -> set[str]:
+    """Those that are not plain, in `supports` or in the user's cases."""
+    plain = record.subject.op.plain_case()
+    declared = [each.name for each in plain.declared() if each.variant and each.name in record.declared]
+    wanted = {name for name in declared if set(record.declared.allowed[name]) != {plain.settings[name]}}
+    return wanted.union(*(case.variants for case in record.cases))
 
 
 def was_worked_out(record: Record) -> bool:
@@ -80,10 +99,8 @@ def variants_assumed(record: Record) -> Iterator[str]:
         yield f"The {joined(replaced)} that it was set up with was replaced by that of each input."
     for own in record.own[:1]:
         added = Domain.at(own.ran.variant_settings).without(own.case.variants)
-        ours = [name for name in added.allowed if name in own.ran.dtypes]
         if added := added.without(record.given.allowed):
-            made = f" It has no {joined(ours)} of its own, so that was made up." if ours else ""
-            yield f"Your batch ran with {_domain_words(record.subject, added)}, as `supports` asks.{made}"
+            yield f"Your batch ran with {_domain_words(record.subject, added)}, as `supports` asks."
         if own.ran.variants and not own.change and not np.array_equal(own.ran.values, own.case.values, equal_nan=True):
             yield "Its scores were changed to suit that."
 
@@ -94,9 +111,7 @@ def _tensor_variants(subject: Subject) -> list[str]:
 
 def lacking_tensor(record: Record) -> str:
     """What to do if the kernel has no parameter for one that is declared, or in the user's batch; or "" if it has."""
-    subject = record.subject
-    wanted = {name for name, values in record.declared.allowed.items() if True in values}
-    wanted.update(name for case in record.cases for name in case.variants)
+    subject, wanted = record.subject, _variants_wanted(record)
     lacking = [name for name in _tensor_variants(subject) if name in wanted and not subject.takes(name)]
     if not lacking or subject.backend.library:
         return ""
@@ -120,13 +135,12 @@ def unknown_sentence(record: Record) -> str:
     found, name = record.discovery, record.subject.backend.name
     assert found
     if found.doubt is Doubt.OTHER_VARIANT:
-        op = record.subject.op
-        plain = op.plain_case().settings
-        variant = next(each.name for each in op.case.declared() if each.variant and each.name in found.variant)
+        return _other_variant_sentences(record, found)
+    if found.doubt is Doubt.HIDDEN_INPUT:
+        ours, theirs = next(iter(hidden_tensors(record.subject).items()))
         return (
-            f"{name} is right for {_domain_words(record.subject, Domain.at(found.variant))}, and was checked as a "
-            f"plain {op.title}. If that is meant, check it with {_supports_line(record, found.variant)}. If not, "
-            f"that is its fault, and {_supports_line(record, {variant: plain[variant]})} gives the bug report."
+            f"{name} keeps a {ours} of its own, in `{theirs}`, but that is part of the input. Wrap it in a function "
+            f"that takes `{ours}` and stores that there, and name its model or its settings in `supports`."
         )
     detail = first_line(found.trials[0].detail) if found.trials else "no input fits its settings"
     if found.doubt is Doubt.FITS_NONE:
@@ -137,7 +151,22 @@ def unknown_sentence(record: Record) -> str:
     return f"{name} could not be called with any usual signature. With the likeliest: {detail}."
 
 
+def _other_variant_sentences(record: Record, found: Discovery) -> str:
+    """With a line for either reading, unless it gives no answer at all as a plain kernel."""
+    subject, meant, plain = record.subject, {**found.variant, **found.needs}, record.subject.op.plain_case()
+    said = (
+        f"{subject.backend.name} is right for {_domain_words(subject, Domain.at(meant))}, which you did not name. "
+        f"If that is meant, check it with {_supports_line(record, meant)}."
+    )
+    if changed := [each.name for each in plain.declared() if each.variant and each.name in found.variant]:
+        unmeant = _supports_line(record, {changed[0]: plain.settings[changed[0]], **found.needs})
+        said += f" If not, that is its fault, and {unmeant} gives the bug report."
+    return said
+
+
 def _help(record: Record, found: Discovery) -> Iterator[str]:
+    if found.doubt is Doubt.HIDDEN_INPUT:
+        return
     if found.doubt is Doubt.OTHER_VARIANT:
         yield called(record)
         return
@@ -150,6 +179,7 @@ def _help(record: Record, found: Discovery) -> Iterator[str]:
     plain = record.subject.op.plain_case()
     fixed = {axis: plain.sizes[axis] for axis in record.subject.op.require_checks().model_sizes}
     example = fixed | {name: value for name, value in plain.settings.items() if name in plain.arguments}
+    example |= found.built_in.fixed
     yield f"If it is built for certain sizes or settings, declare them, as in {_supports_line(record, example)}."
 
 

@@ -92,7 +92,8 @@ def _fault(record: Record) -> str:
         changed = f" with {changes(outcome)}" if outcome.dropped else ""
         if outcome.result and outcome.result.status is Status.RENEGED:
             return f"{summary}. It refuses {own_name(record, outcome)} for that."
-        return f"{summary}; on {own_name(record, outcome)}{changed}, {first_line(outcome.detail)}."
+        then = ". On" if ". " in summary else "; on"
+        return f"{summary}{then} {own_name(record, outcome)}{changed}, {first_line(outcome.detail)}."
     if outcome.role is Role.TWIN:
         return f"{summary}. Only the low-loss twin of {own_name(record, outcome)} shows it."
     if finding is None:

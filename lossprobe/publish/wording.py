@@ -45,8 +45,17 @@ def advice(record: Record) -> Iterator[str]:
                 f"The kernel has {theirs} built in, but {own_name(record, own.outcome)} has {name} = {mine}. It was "
                 f"changed to match, for this check. Mend the kernel's setting, or load the batch with its true {name}."
             )
+        batch = own_name(record, own.outcome).capitalize()
+        for name in own.ran.dtypes.keys() - own.case.dtypes.keys():
+            yield (
+                f"{batch} holds no {name}, so one was made up, and the verdict may not hold for yours. If it was saved "
+                f"under another name, load it with keys={{{name!r}: KEY}} or --key {name}=KEY."
+            )
         if strays := record.declared.strays(own.ran):
-            yield f"{own_name(record, own.outcome).capitalize()} is outside `supports` in its {joined(strays)}."
+            unset = [name for name in strays if name in own.ran.settings and record.declared.fixes(name)]
+            how = ", ".join(f"{name}={record.declared.fixed[name]!r}" for name in unset)
+            remedy = f" If that is not meant, load it with {how}." if how else ""
+            yield f"{batch} is outside `supports` in its {joined(strays)}.{remedy}"
         yield from (each.text for each in own.advice if each.amiss)
 
 

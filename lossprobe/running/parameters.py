@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 from dataclasses import dataclass, field
+from typing import Any
 
 from ..core.kernel import Kernel
 from ..core.signature import Signature
@@ -29,6 +31,7 @@ class Parameters:
     more_by_name: bool = True
     attributes: dict[str, object] = field(default_factory=dict)  # a module's numbers, flags and words, or a partial's
     bound: tuple[str, ...] = ()  # the keywords of a partial
+    vectors: tuple[str, ...] = ()  # a module's parameters and buffers that have one long axis, and are not all 0
 
     @property
     def positional(self) -> list[Parameter]:
@@ -65,14 +68,23 @@ def parameters_of(kernel: Kernel) -> Parameters:
         if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
     ]
     bound = kernel.keywords if isinstance(kernel, functools.partial) else {}
-    kept = {**getattr(getattr(kernel, "__self__", kernel), "__dict__", {}), **bound}
+    owner = getattr(kernel, "__self__", kernel)
+    kept = {**getattr(owner, "__dict__", {}), **bound}
     return Parameters(
         tuple(listed),
         more_by_position=any(each.kind is each.VAR_POSITIONAL for each in found),
         more_by_name=any(each.kind is each.VAR_KEYWORD for each in found),
         attributes={name: value for name, value in kept.items() if type(value) in (int, bool, float, str)},
         bound=tuple(bound),
+        vectors=_vectors(owner),
     )
+
+
+def _vectors(module: Any) -> tuple[str, ...]:
+    with contextlib.suppress(AttributeError, RuntimeError, ValueError):  # no module, or its tensors have no values yet
+        held = [*module.named_parameters(), *module.named_buffers()]
+        return tuple(name for name, tensor in held if tensor.numel() in tensor.shape and tensor.any())
+    return ()
 
 
 def mismatch(kernel: Kernel, signature: Signature, keywords: list[str]) -> str:

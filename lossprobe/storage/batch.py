@@ -25,14 +25,20 @@ class Batch:
     layout: str | None
     keys: dict[str, str]  # the entry for each argument that has one
     values: dict[str, Any]  # arguments that go before those; None asks for the default
+    declared: Mapping[str, Any]  # the sizes and settings that `supports` fixes
 
     @staticmethod
     def of(
-        op: Operation, saved: object, layout: str | None, keys: Mapping[str, str], values: dict[str, Any]
+        op: Operation,
+        saved: object,
+        layout: str | None,
+        keys: Mapping[str, str],
+        values: dict[str, Any],
+        declared: Mapping[str, Any],
     ) -> "Batch":
         check_names(op, [*keys, *values])
         entries = entries_of(op, saved)
-        return Batch(op, entries, layout, find_keys(op, entries, keys, values), values)
+        return Batch(op, entries, layout, find_keys(op, entries, keys, values), values, declared)
 
     def case(self) -> Case:
         """An argument that no entry gives takes its default, unless an entry that is left over may be it."""
@@ -48,7 +54,7 @@ class Batch:
     def _built(self) -> Case:
         given = {name: self.entries[key] for name, key in self.keys.items()} | self.values
         arguments = {name: value for name, value in given.items() if value is not None}
-        case = self.op.case.from_saved(Saved(arguments, self.keys, self.entries, self.layout))
+        case = self.op.case.from_saved(Saved(arguments, self.keys, self.entries, self.layout, self.declared))
         case.assign(typed=has_float_dtype(arguments[case.declared()[0].name]))
         return case
 
@@ -69,8 +75,8 @@ class Batch:
         return [(each.name, key) for each in missing for key, value in spare.items() if self._may_be(each, key, value)]
 
     def _may_be(self, field: Field, key: str, value: Any) -> bool:
-        if field.variant:  # it counts only under one of its names, as `loss_scale` is no router's scale
-            return False
+        if field.variant:  # a setting counts only under one of its names, as `loss_scale` is no router's scale
+            return field.kind is Kind.SCORES and has_float_dtype(value) and self._calls_for(field, key)
         if field.kind is Kind.SETTING:
             if plain_name(key) in map(plain_name, field.lookalikes):
                 return hasattr(value, "__index__") and value > 0
@@ -80,6 +86,13 @@ class Batch:
         if hasattr(value, "shape") and len(value.shape) > 1:  # a mask, if it has only two values
             return "float" not in str(value.dtype) and len(np.unique(value.tolist())) <= 2
         return not isinstance(value, str | int | float) or "len" in key.lower()
+
+    def _calls_for(self, tensor: Field, key: str) -> bool:
+        """Whether it is declared, or else the key speaks of it in a batch that is some variant already."""
+        if tensor.name in self.declared:
+            return bool(self.declared[tensor.name])
+        variants = {each.name for each in self.op.case.declared() if each.variant} & {*self.keys, *self.values}
+        return bool(variants) and tensor.name in plain_name(key) and not tensor.is_called(key)
 
     def _question(self, suspects: list[tuple[str, str]], offer_keys: bool) -> str:
         names, keys = (list(dict.fromkeys(column)) for column in zip(*suspects))

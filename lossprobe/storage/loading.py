@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..core.case import Case
+from ..core.supports import read_supports
 from ..operations import operation, operation_names
 from .batch import Batch
 from .files import read_file
@@ -23,6 +24,7 @@ def load(
     *,
     layout: str | None = None,
     keys: Mapping[str, str] | None = None,
+    supports: Mapping[str, object] | str | None = None,
     max_bytes: int = MAX_BYTES,
     **values: object,
 ) -> Case:
@@ -31,6 +33,7 @@ def load(
     path: the dict or tuple itself, or a file from `save`, `torch.save`, `numpy.savez` or safetensors.
     layout: "batch-first", "time-first" or "time-last" ([N, C, T]), where the shapes cannot tell.
     keys: the batch's name for an argument, as in {"log_probs": "ctc_out"}.
+    supports: as for `check`. A router's batch takes `k` and `renormalize` from it, if it holds none.
     values: arguments that the batch lacks or has wrong, as in blank=28 or k=8.
     """
     if layout not in (None, *LAYOUTS):
@@ -42,6 +45,7 @@ def load(
             return restore(dict(saved), op, values)
         if op is None:
             raise ValueError(f"say what it is for with op=, one of {', '.join(operation_names())}")
-        return Batch.of(operation(op), saved, layout, keys or {}, values).case()
+        chosen = operation(op)
+        return Batch.of(chosen, saved, layout, keys or {}, values, read_supports(chosen, supports).fixed).case()
     except ValueError as error:
         raise ValueError(f"{file.name if file else 'the batch'}: {error}") from None

@@ -1,5 +1,6 @@
 """Which entry of a saved batch is which argument, going by their names."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -26,10 +27,14 @@ def entries_of(op: Operation, saved: object) -> dict[str, Any]:
     """By key. The items of a tuple get the names of the arguments, in order."""
     if isinstance(saved, Mapping):
         return dict(leaves(saved))
-    names = [declared.name for declared in op.case.declared() if not declared.variant]
+    fields = [declared for declared in op.case.declared() if not declared.variant]
+    names = [declared.name for declared in fields]
     items = saved if isinstance(saved, list | tuple) else [saved]
     if len(items) > len(names):
         raise ValueError(f"it holds {len(items)} items, expected at most ({', '.join(names)})")
+    for declared, item in zip(fields, items):
+        if declared.kind is Kind.SETTING and math.prod(getattr(item, "shape", ())) > 1:
+            raise ValueError(f"a tuple is read as ({', '.join(names)}), but {declared.name} is no tensor; use a dict")
     return dict(leaves(dict(zip(names, items))))
 
 

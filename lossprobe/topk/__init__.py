@@ -14,7 +14,7 @@ __all__ = ["MODELS", "Case", "generate"]
 
 OPERATION = Operation(
     name="topk",
-    title="top-k softmax",
+    title="top-k routing",
     definition=(
         "The weights are the softmax over all experts, taken at the k most probable ones, and divided by their sum if "
         "renormalize is set. Ids must be distinct; ties may break either way, in any order. The expected values come "

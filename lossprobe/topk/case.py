@@ -53,10 +53,10 @@ class Case(case.Case):
     renormalize: bool = setting(bool, False, aliases=names.RENORMALIZE)
     scoring: str = setting(str, "softmax", aliases=names.SCORING, among=SCORINGS, variant=True)
     bias: Array | None = scores("experts", aliases=names.BIAS, vague=("bias",), variant=True)
-    bias_on: str = setting(str, "scores", among=("scores", "logits"), variant=True)
+    bias_on: str = setting(str, "scores", among=("scores", "logits"), variant=True, implied=True)
     groups: int = setting(int, 1, aliases=names.GROUPS, vague=("groups",), variant=True)
     top_groups: int = setting(int, 1, aliases=names.TOP_GROUPS, variant=True)
-    group_top: int | None = setting(int, None, variant=True)
+    group_top: int | None = setting(int, None, variant=True, implied=True)
     scale: float = setting(number, 1.0, aliases=names.SCALE, vague=("scale", "scaling_factor"), variant=True)
     softcap: float = setting(number, 0.0, aliases=names.SOFTCAP, variant=True)
 
@@ -93,7 +93,8 @@ class Case(case.Case):
     @classmethod
     def from_saved(cls, saved: Saved) -> Self:
         """[batch, tokens, experts] is as good as [rows, experts], and a bias of [1, experts] as one of [experts]."""
-        entries = dict(saved.arguments)
+        entries = {name: saved.declared[name] for name in ("k", "renormalize") if name in saved.declared}
+        entries |= saved.arguments
         if "gating" not in entries:
             raise ValueError(saved.lacking("gating"))
         if "k" not in entries:

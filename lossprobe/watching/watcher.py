@@ -101,7 +101,7 @@ def watch(folder: str | os.PathLike[str]) -> Watcher:
 def _read(seen: Seen) -> tuple[Case | None, list[str]]:
     """The case; or if the arguments make none, as with a label that is out of range, why not."""
     try:
-        case = Batch.of(operation(seen.op), seen.arguments | seen.options, seen.layout, {}, {}).case()
+        case = Batch.of(operation(seen.op), seen.arguments | seen.options, seen.layout, {}, {}, declared={}).case()
     except ValueError as error:
         text = str(error)
         return None, [f"{text[0].upper()}{text[1:]}."]
