@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from ..core.case import Case, Field, Kind, plain_name
+from ..core.case import Case, Field, Kind
 from .subject import Subject
 
 _TENSOR_TYPES = "Tensor", "Parameter", "ndarray"
@@ -34,7 +34,7 @@ def hidden_tensors(subject: Subject) -> dict[str, str]:
         each.name: kept
         for each in _variants(subject, Kind.SCORES)
         for kept in subject.parameters.vectors
-        if each.is_called(kept) and plain_name(kept) not in map(plain_name, each.vague) and not subject.takes(each.name)
+        if each.is_called(kept) and not each.is_vague(kept) and not subject.takes(each.name)
     }
 
 
@@ -58,5 +58,5 @@ def _values(subject: Subject, field: Field) -> Iterator[Any]:
     kept, bound = subject.parameters.attributes, subject.parameters.bound
     yield from (value for name, value in subject.asked.items() if field.is_called(name) and subject.takes(name))
     yield from (value for name, value in kept.items() if field.is_called(name) and name in bound)
-    if field.name in kept and field.name not in field.vague:
+    if field.name in kept and not field.is_vague(field.name):
         yield kept[field.name]

@@ -67,7 +67,7 @@ def declared_probes(op: Operation, declared: Domain, seed: int) -> Iterator[Prob
 def variant_probes(op: Operation, domain: Domain, seed: int) -> Iterator[Probe]:
     """The operation's own probes for each variant in the domain. Of several values, the last come first."""
     make = op.require_checks().variant_probes
-    names = [each.name for each in op.case.declared() if each.variant and each.name in domain]
+    names = [name for name in op.case.variant_names() if name in domain]
     columns = {name: _telling(domain.allowed[name]) for name in names}
     if not (make and columns):
         return

@@ -75,8 +75,8 @@ def discover(
     """
     if hidden_tensors(subject):
         return Discovery(subject.signature, doubt=Doubt.HIDDEN_INPUT)
-    named = [each.name for each in subject.op.case.declared() if each.variant and each.name in declared]
-    of_own, declared = {name for case in own for name in case.variants}, declared | given
+    is_open = not any(name in declared for name in subject.op.case.variant_names())
+    set_by_cases, declared = {name for case in own for name in case.variants}, declared | given
     inputs, domains = subject.op.choices.inputs, _domains(declared, own)
     if inputs is None:
         return Discovery(subject.signature, domain=domains[0])
@@ -84,7 +84,7 @@ def discover(
 
     def searched(domain: Domain, dtype: str) -> _Search:
         tryout = Tryout(subject, [case.cast(dtype) for case in inputs(seed)], domain, terms)
-        search = _Search(tryout, declared, of_own, may_be_other_variant=not named)
+        search = _Search(tryout, declared, set_by_cases, is_open)
         search.run(candidates)
         return search
 
@@ -93,9 +93,10 @@ def discover(
         if search.answered or search.tryout.deaths:
             return replace(search.conclusion(own), domain=domain)
         unanswered.append(search.attempts)
-    for needs in () if named or of_own else subject.op.choices.last_resorts:
-        if found := searched(Domain.at(needs) | declared, dtypes[0]).as_other_variant(needs):
-            return found
+    if is_open and not set_by_cases:
+        for needs in subject.op.choices.last_resorts:
+            if found := searched(Domain.at(needs) | declared, dtypes[0]).as_other_variant(needs):
+                return found
     return replace(_never_answered(subject, unanswered[0]), domain=domains[0])
 
 
@@ -125,7 +126,7 @@ def _never_answered(subject: Subject, attempts: list[Attempt]) -> Discovery:
 class _Search:
     tryout: Tryout
     declared: Domain
-    of_own: set[str]  # the variants that the user's cases set
+    set_by_cases: set[str]  # the variants that the user's cases set
     may_be_other_variant: bool
     attempts: list[Attempt] = field(default_factory=list)
     best: Attempt | None = None  # the one to beat, which is right on some input
@@ -215,7 +216,7 @@ class _Search:
         needs: the sizes and variants without which it gave none.
         """
         fields = self.tryout.subject.op.case.declared()
-        variants = {each.name for each in fields if each.variant and not (each.implied and self.of_own)}
+        variants = {each.name for each in fields if each.variant and not (each.implied and self.set_by_cases)}
         for attempt in [self.best] if self.best else self.attempts:
             changes = self._changes_that_fit(attempt)
             if changes is not None and variants & {*changes, *needs}:
@@ -230,7 +231,8 @@ class _Search:
         if not attempt.wrong_trials:
             return {}
         changes = fit(attempt.measured, partial(self.tryout.run, attempt.guess))
-        return changes if changes and changes.keys().isdisjoint({*self.declared.allowed, *self.of_own}) else None
+        named = {*self.declared.allowed, *self.set_by_cases}
+        return changes if changes and changes.keys().isdisjoint(named) else None
 
     def _as_held(self, best: Attempt, own: Sequence[Case]) -> Attempt:
         """A kernel that takes the user's targets in the form that they had gets them so. It may run other code then."""

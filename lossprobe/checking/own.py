@@ -146,7 +146,7 @@ def _at_settings_of_kernel(case: Case, caller: Caller, built_in: Domain) -> tupl
 
     It raises `Outside` if that would take other sizes.
     """
-    plain = [each.name for each in case.declared() if each.variant and each.name not in case.variants]
+    plain = [name for name in case.variant_names() if name not in case.variants]
     declared = {name: caller.declared.allowed[name] for name in plain if name in caller.declared}
     differing = {name: built_in.allowed[name][0] for name in built_in.strays(case) if name in case.settings}
     wanted = Domain(declared) | Domain.at(differing)

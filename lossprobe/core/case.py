@@ -72,6 +72,10 @@ class Field:
         """Whether a key or a parameter of this name usually holds it."""
         return plain_name(name) in map(plain_name, (self.name, *self.aliases))
 
+    def is_vague(self, name: str) -> bool:
+        """Whether this name for it may mean something else."""
+        return plain_name(name) in map(plain_name, self.vague)
+
     def is_set_by(self, given: Any) -> bool:
         """A variant stays plain for the 0 that libraries turn it off with, and for a flag that only shares its name."""
         if not self.variant or isinstance(self.default, bool):
@@ -228,6 +232,11 @@ class Case:
         """The kernel's arguments, in order."""
         fields = [each for each in dataclasses.fields(cls) if "declared" in each.metadata]
         return tuple(replace(each.metadata["declared"], name=each.name) for each in fields)
+
+    @classmethod
+    def variant_names(cls) -> list[str]:
+        """Of all its variant fields, in order."""
+        return [each.name for each in cls.declared() if each.variant]
 
     @classmethod
     def from_saved(cls, saved: "Saved") -> Self:

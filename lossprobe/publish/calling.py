@@ -43,14 +43,14 @@ def _variant_keywords(record: Record) -> list[str]:
     """The kernel's own names for the variants that it was passed."""
     subject, signature = record.subject, record.subject.signature
     wanted = _variants_wanted(record).union(record.discovery.needs if record.discovery else ())
-    passed = [each.name for each in subject.op.case.declared() if each.variant and each.name in wanted]
+    passed = [name for name in subject.op.case.variant_names() if name in wanted]
     return [signature.keyword(name) for name in passed if subject.takes(name) and name not in signature.arguments]
 
 
 def _variants_wanted(record: Record) -> set[str]:
     """Those that are not plain, in `supports` or in the user's cases."""
     plain = record.subject.op.plain_case()
-    declared = [each.name for each in plain.declared() if each.variant and each.name in record.declared]
+    declared = [name for name in plain.variant_names() if name in record.declared]
     wanted = {name for name in declared if set(record.declared.allowed[name]) != {plain.settings[name]}}
     return wanted.union(*(case.variants for case in record.cases))
 
@@ -158,7 +158,7 @@ def _other_variant_sentences(record: Record, found: Discovery) -> str:
         f"{subject.backend.name} is right for {_domain_words(subject, Domain.at(meant))}, which you did not name. "
         f"If that is meant, check it with {_supports_line(record, meant)}."
     )
-    if changed := [each.name for each in plain.declared() if each.variant and each.name in found.variant]:
+    if changed := [name for name in plain.variant_names() if name in found.variant]:
         unmeant = _supports_line(record, {changed[0]: plain.settings[changed[0]], **found.needs})
         said += f" If not, that is its fault, and {unmeant} gives the bug report."
     return said

@@ -52,8 +52,8 @@ def advice(record: Record) -> Iterator[str]:
                 f"under another name, load it with keys={{{name!r}: KEY}} or --key {name}=KEY."
             )
         if strays := record.declared.strays(own.ran):
-            unset = [name for name in strays if name in own.ran.settings and record.declared.fixes(name)]
-            how = ", ".join(f"{name}={record.declared.fixed[name]!r}" for name in unset)
+            fixed = record.declared.fixed
+            how = ", ".join(f"{name}={fixed[name]!r}" for name in strays if name in fixed and name in own.ran.settings)
             remedy = f" If that is not meant, load it with {how}." if how else ""
             yield f"{batch} is outside `supports` in its {joined(strays)}.{remedy}"
         yield from (each.text for each in own.advice if each.amiss)

@@ -91,7 +91,7 @@ class Batch:
         """Whether it is declared, or else the key speaks of it in a batch that is some variant already."""
         if tensor.name in self.declared:
             return bool(self.declared[tensor.name])
-        variants = {each.name for each in self.op.case.declared() if each.variant} & {*self.keys, *self.values}
+        variants = {*self.keys, *self.values}.intersection(self.op.case.variant_names())
         return bool(variants) and tensor.name in plain_name(key) and not tensor.is_called(key)
 
     def _question(self, suspects: list[tuple[str, str]], offer_keys: bool) -> str:

@@ -79,7 +79,7 @@ def find_keys(
 
 def _key_of(declared: Field, keys: list[str]) -> str | None:
     name = declared.name
-    keys = [key for key in keys if "." not in key or plain_name(key) not in map(plain_name, declared.vague)]
+    keys = [key for key in keys if "." not in key or not declared.is_vague(key)]
     matches = [key for key in keys if plain_name(key) == plain_name(name)] or list(filter(declared.is_called, keys))
     if len(matches) > 1:
         ways = "; or ".join(f"keys={{{name!r}: {key!r}}} or --key {name}={key}" for key in matches)
