@@ -326,6 +326,11 @@ def test_a_batch_takes_from_supports_only_the_settings_that_it_lacks():
     assert (lacking.k, lacking.renormalize, full.k) == (8, True, 2)
 
 
+def test_an_unknown_model_is_not_blamed_on_the_batch():
+    with pytest.raises(ValueError, match=r"^unknown model 'DeepSeek'"):
+        lp.load({"gating": X, "k": 2}, "topk", supports="DeepSeek")
+
+
 def test_a_routers_own_scale_is_read():
     for key, scale in ("scale", 16), ("scaling_factor", 2.5), ("routed_scaling_factor", 128):
         assert lp.load({"gating": X, "k": 2, key: scale}, "topk").scale == scale

@@ -139,8 +139,8 @@ def unknown_sentence(record: Record) -> str:
     if found.doubt is Doubt.HIDDEN_INPUT:
         ours, theirs = next(iter(hidden_tensors(record.subject).items()))
         return (
-            f"{name} keeps a {ours} of its own, in `{theirs}`, but that is part of the input. Wrap it in a function "
-            f"that takes `{ours}` and stores that there, and name its model or its settings in `supports`."
+            f"{name} keeps a {ours} of its own, in `{theirs}`, so its right answers cannot be worked out. Wrap it "
+            f"in a function that takes `{ours}` and stores that there, and name its model or settings in `supports`."
         )
     detail = first_line(found.trials[0].detail) if found.trials else "no input fits its settings"
     if found.doubt is Doubt.FITS_NONE:

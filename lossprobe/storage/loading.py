@@ -38,6 +38,7 @@ def load(
     """
     if layout not in (None, *LAYOUTS):
         raise ValueError(f"layout must be one of {', '.join(LAYOUTS)}, not {layout!r}")
+    declared = read_supports(operation(op), supports).fixed if op and supports else {}
     file = Path(path).expanduser() if isinstance(path, str | os.PathLike) else None
     try:
         saved = read_file(file, max_bytes) if file else path
@@ -45,7 +46,6 @@ def load(
             return restore(dict(saved), op, values)
         if op is None:
             raise ValueError(f"say what it is for with op=, one of {', '.join(operation_names())}")
-        chosen = operation(op)
-        return Batch.of(chosen, saved, layout, keys or {}, values, read_supports(chosen, supports).fixed).case()
+        return Batch.of(operation(op), saved, layout, keys or {}, values, declared).case()
     except ValueError as error:
         raise ValueError(f"{file.name if file else 'the batch'}: {error}") from None
