@@ -7,7 +7,7 @@ import numpy as np
 
 from ..core.call import Call
 from ..core.case import Case, Hazard
-from ..core.checks import Role
+from ..core.checks import Feature, Role
 from ..core.trial import Trial
 from ..core.verdict import Cause, Verdict
 from ..core.words import joined
@@ -48,12 +48,14 @@ def fault_findings(ledger: Ledger, faults: Sequence[Fault]) -> list[Finding]:
 
 
 def _of_fault(ledger: Ledger, fault: Fault, other_causes: set[Cause]) -> Finding:
-    found, needed = fault.diagnosis, []
+    found, needed, onsets = fault.diagnosis, [], []
     if found.shrinkable:
         found = minimise(ledger.about(found.trial, SHRINKING), found, other_causes)
         needed = _also_needed(ledger.about(found.trial, SHRINKING), found)
+        onsets = _onsets(ledger.about(found.trial, SHRINKING), found)
     if needed:
         found = replace(found, summary=f"{found.summary.removesuffix('.')}; it also needs {joined(needed)}.")
+    found = replace(found, summary=" ".join([found.summary, *onsets]))
     if found.trial.call.hazard is Hazard.NO_FRAMES:  # the experiments may have damaged the process
         ledger.caller.subject.runner.restart()
     trial, evidence = found.trial, tuple(dict.fromkeys(_evidence(fault, found)))
@@ -100,8 +102,24 @@ def _also_needed(experiments: Experiments, found: Diagnosis) -> list[str]:
     features = experiments.checks.all_features
     if found.trial.result.fatal or found.conditions or not any(feature.cause is found.cause for feature in features):
         return []
-    others = [feature for feature in features if feature.cause is not found.cause]
+    call = found.trial.call
+    own = [feature for feature in features if feature.cause is found.cause and feature.shows_in(call)]
+
+    def is_separable(feature: Feature) -> bool:
+        """To take it out must leave the named feature in, or the cure says nothing of it."""
+        without = feature.without(call)
+        return without is not None and (not own or any(each.shows_in(without) for each in own))
+
+    others = [feature for feature in features if feature.cause is not found.cause and is_separable(feature)]
     return [feature.present for feature in others if feature_explanation(feature).test(experiments, found.trial)]
+
+
+def _onsets(experiments: Experiments, found: Diagnosis) -> list[str]:
+    """How much it takes of the feature that the failure is named for."""
+    if not found.trial.failure.numerical or found.conditions or found.varies:
+        return []
+    measures = [each.onset for each in experiments.checks.all_features if each.cause is found.cause and each.onset]
+    return [sentence for measure in measures if (sentence := measure(experiments, found.trial))]
 
 
 def _evidence(fault: Fault, found: Diagnosis) -> Iterator[str]:

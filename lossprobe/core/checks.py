@@ -60,6 +60,7 @@ class Feature:
     dispensable: bool = False  # a kernel may refuse it, and lose nothing that a caller needs
     cosmetic: bool = False  # the call is the same problem without it
     setting: str = ""  # the one that it is a value of
+    onset: Callable[["Experimenter", Trial], str] | None = None  # a sentence on how much of it a failure takes, or ""
 
     def shows_in(self, call: Call) -> bool:
         try:

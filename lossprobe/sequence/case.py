@@ -259,6 +259,12 @@ class SequenceCase(Case):
         targets = np.where(invented, (self.blank + 1) % self.classes, targets)
         return self.edit(scores, frames=frames, targets=targets, target_lengths=labels)
 
+    def padded(self, frames: int, columns: int) -> Self:
+        """With this many more spare frames and spare label positions."""
+        spare = (0, frames, columns, 0) if self.has_columns else (0, frames, 0)
+        targets = np.pad(self.targets, ((0, 0), (0, columns)), constant_values=(self.blank + 1) % self.classes)
+        return self.edit(np.pad(self.scores, [(0, count) for count in spare], "wrap"), targets=targets)
+
     def trim(self) -> Self:
         frames, labels = max(self.frames.max(), 1), self.target_lengths.max()
         needed = (frames, labels + 1) if self.has_columns else (frames,)

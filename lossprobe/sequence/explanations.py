@@ -57,6 +57,26 @@ def blank_is_last(experiments: Experimenter, trial: Trial) -> str:
     return f"It is wrong with blank {blank}, and right with the classes rotated so that the blank is the last."
 
 
+def no_columns(experiments: Experimenter, trial: Trial) -> str:
+    """An empty target is right as long as the tensor of targets is not empty too."""
+    case = cast(SequenceCase, trial.call.case)
+    if case.targets.shape[1] or not experiments.cures(trial, trial.call.on(case.padded(0, 1))):
+        return ""
+    wrong, right = trial.failure.complaint, trial.failure.relief
+    return f"{wrong} when every target is empty and their tensor has width 0, and {right} with a column of padding."
+
+
+def non_finite_padding(experiments: Experimenter, trial: Trial) -> str:
+    """All that is not finite lies in the padding."""
+    case = cast(SequenceCase, trial.call.case)
+    spoilt = ~np.isfinite(case.scores)
+    if not spoilt.any() or spoilt[case.live].any():
+        return ""
+    if not experiments.cures(trial, trial.call.on(case.edit(np.where(spoilt, 0, case.scores)))):
+        return ""
+    return f"{trial.failure.complaint} with -inf or NaN in the padding, and {trial.failure.relief} with zeros there."
+
+
 def padding(experiments: Experimenter, trial: Trial) -> str:
     """Only the gradient in the padding is wrong, or the output follows the padding in either order of the batch."""
     case, even = cast(SequenceCase, trial.call.case), UNEQUAL_LENGTHS.without(trial.call)
@@ -122,6 +142,8 @@ def _gaps(experiments: Experimenter, trial: Trial, distribution: str) -> dict[in
 EXPLANATIONS = (
     Explanation(Cause.GRADIENT_SCALE, loss_reduced_alone, Rank.BEFORE_FEATURES, Reach.ALWAYS),
     Explanation(Cause.PRUNING, pruning, Rank.BEFORE_FEATURES, Reach.ANY_INPUT),
+    Explanation(Cause.EMPTY_TARGET, no_columns, Rank.BEFORE_FEATURES),
+    Explanation(Cause.NON_FINITE_INPUT, non_finite_padding, Rank.BEFORE_FEATURES),
     Explanation(Cause.PADDING, padding),
     Explanation(Cause.BLANK_INDEX, blank_is_last),
     # A gradient of 0 beyond some size fits one factor too.

@@ -11,6 +11,7 @@ from ..core.domain import may_grow
 from ..core.usage import Usage
 from ..core.verdict import Cause
 from .case import SequenceCase
+from .onset import spread_at_onset
 
 
 def _finite(case: SequenceCase) -> SequenceCase | None:
@@ -211,5 +212,11 @@ FEATURES = (
         cosmetic=True,
     ),
     UNEQUAL_LENGTHS,
-    Feature(Cause.RANGE, "large or unnormalised scores", "the scores rescaled to within 8 of zero", on_case(_moderate)),
+    Feature(
+        Cause.RANGE,
+        "large or unnormalised scores",
+        "the scores rescaled to within 8 of zero",
+        on_case(_moderate),
+        onset=spread_at_onset,
+    ),
 )

@@ -114,10 +114,10 @@ def _padding(draw: _Draw) -> Iterator[Probe]:
         "only the middle is short": draw.lengths([8, 5, 8], [3, 2, 3]),
         "only frames differ": draw.lengths([6, 9], [2, 2]),
         "only labels differ": draw.lengths([9, 9], [2, 4]),
-        "spare frames": _padded(draw(), 3, 0),
-        "spare columns": _padded(draw(2), 0, 2),
+        "spare frames": draw().padded(3, 0),
+        "spare columns": draw(2).padded(0, 2),
         "finite junk": _junk(draw.ragged(), 10.0),
-        "targets padded with -1": _junk(_padded(draw.ragged(), 1, 1), 1.0, -1),
+        "targets padded with -1": _junk(draw.ragged().padded(1, 1), 1.0, -1),
     }
     return group("padding", inputs)
 
@@ -127,7 +127,7 @@ def _short_samples(draw: _Draw) -> Iterator[Probe]:
         "alone": draw(labels=0),
         "mixed": draw.lengths([6, 8, 7], [2, 0, 3]),
         "a whole batch": draw.lengths([6, 4], [0, 0]),
-        "a whole batch, padded": _padded(draw(2, labels=0), 0, 2),
+        "a whole batch, padded": draw(2, labels=0).padded(0, 2),
     }
     yield from group("empty targets", empty, about=("labels",))
     short = {
@@ -148,12 +148,16 @@ def _short_samples(draw: _Draw) -> Iterator[Probe]:
 
 
 def _range(draw: _Draw) -> Iterator[Probe]:
-    plain = draw(2)
+    plain, short = draw(2), draw(1, 5).edit(targets=[[1, 2, 3]])
     shifts = (3, 30, -30) if plain.takes_log_probs else (30, 300, -300)  # log-probs near 88 would be a hazard
     cases = {
         **{f"logits scaled by {scale}": draw(2, kind=f"softmax:{scale}") for scale in (5, 15, 40, 100)},
         "sharp on the wrong alignment": draw(kind="misaligned:300"),
         "sharp on the right alignment": draw(kind="peaked:300"),
+        "the first label all but ruled out": _ruled_out(short, short.targets[0, 0]),
+        "a middle label all but ruled out": _ruled_out(short, short.targets[0, 1]),
+        "the last label all but ruled out": _ruled_out(short, short.targets[0, 2]),
+        "the blank all but ruled out": _ruled_out(draw(1, 4, labels=2, repeats=1), short.blank),
         "unnormalised": draw(2, kind="randn"),
         **{f"shifted by {shift}": plain.edit(plain.scores + shift) for shift in shifts},
     }
@@ -165,7 +169,7 @@ def _combined(draw: _Draw) -> Iterator[Probe]:
     inputs: dict[str, SequenceCase | Call] = {
         "ragged, empty, short, repeats": mixed,
         "the same, with another blank": mixed.with_blank(3),
-        "the same, with junk and weights": Call(_junk(_padded(mixed, 2, 1), 5.0), weights=(1.0, 2.0, -1.0, 0.5, 0.0)),
+        "the same, with junk and weights": Call(_junk(mixed.padded(2, 1), 5.0), weights=(1.0, 2.0, -1.0, 0.5, 0.0)),
         "the same, transposed": Call(mixed, Layout.TRANSPOSED),
         "ragged and sharp, blank last": draw.lengths([11, 6], [3, 4], kind="softmax:20").with_blank(5),
     }
@@ -252,11 +256,12 @@ def _hazards(draw: _Draw) -> Iterator[Probe]:
     yield from group("hazard: invalid labels", beyond, Role.HAZARD, damaging=True)
 
 
-def _padded(case: SequenceCase, frames: int, columns: int) -> SequenceCase:
-    """With this many spare frames and spare label positions."""
-    spare = (0, frames, columns, 0) if case.has_columns else (0, frames, 0)
-    targets = np.pad(case.targets, ((0, 0), (0, columns)), constant_values=(case.blank + 1) % case.classes)
-    return case.edit(np.pad(case.scores, [(0, count) for count in spare], "wrap"), targets=targets)
+def _ruled_out(case: SequenceCase, which: int) -> SequenceCase:
+    """With this class 2,000 lower in every frame, though every path needs it.
+
+    A path that cheats then wins, if all that forbids it is a finite stand-in for log 0, such as ln 1e-307 or -1,000.
+    """
+    return case.edit(case.scores - 2000 * (np.arange(case.classes) == which), renormalise=case.takes_log_probs)
 
 
 def _junk(case: SequenceCase, scale: float, label: int | None = None) -> SequenceCase:

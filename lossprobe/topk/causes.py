@@ -5,7 +5,7 @@ from typing import cast
 
 import numpy as np
 
-from ..core.arrays import HALVES, Array, rounded
+from ..core.arrays import HALVES, SPACING, Array, rounded
 from ..core.call import Call
 from ..core.checks import Experimenter, Explanation, Feature, Rank, Reach, on_case
 from ..core.measure import Part, measure
@@ -126,6 +126,33 @@ def _ids_fit_rounded_scores(trial: Trial, dtype: str) -> bool:
     return not trial.as_answer_to(Call(case.with_values(rounded(case.gating, dtype)))).parts["id"].outside
 
 
+def rounded_logsumexp(experiments: Experimenter, trial: Trial) -> str:
+    """Each weight is exp(score - L), for a half-precision L next to the logsumexp: here, and on scores near 100."""
+    case = cast(Case, trial.call.case)
+    if trial.failure.output is not WEIGHTS or case.renormalize or case.variants:
+        return ""
+    for dtype in HALVES:
+        if _fits_rounded_logsumexp(trial, dtype):
+            control = experiments.run(Call(Case(100 + np.random.default_rng(0).standard_normal((8, 8)), 3)))
+            if control.failure.output is WEIGHTS and _fits_rounded_logsumexp(control, dtype):
+                said = f"The weights are wrong, and are exp(score - logsumexp) with the logsumexp rounded to {dtype}"
+                return f"{said}, so their error grows with the size of the scores."
+    return ""
+
+
+@np.errstate(all="ignore")
+def _fits_rounded_logsumexp(trial: Trial, dtype: str) -> bool:
+    """A logsumexp that is itself computed in that dtype may land on either neighbour of the true one."""
+    part, scores = trial.parts["weight"], Scores.of(cast(Case, trial.call.case))
+    true = scores.top + scores.log_sum
+    implied = true + np.log(part.exact.sum(1, keepdims=True) / part.observed.sum(1, keepdims=True))
+    used = rounded(implied, dtype)
+    if not (np.abs(used - true) <= SPACING[dtype][0] * np.abs(true).clip(1)).all():
+        return False
+    factor = np.exp(true - used)
+    return not measure(part.observed, part.exact * factor, part.allowed * factor, part.spacing, part.scale).outside
+
+
 def gradient_scale(experiments: Experimenter, trial: Trial) -> str:
     """One factor, fitted by least squares, brings the whole gradient inside twice its budget."""
     if not trial.failure.in_gradient:
@@ -186,6 +213,7 @@ EXPLANATIONS = (
     Explanation(Cause.RENORMALIZATION, constant_sum, Rank.FIRST, Reach.WHERE_IT_FITS),
     Explanation(Cause.MISSING_TERM, missing_term, Rank.FIRST, Reach.WHERE_IT_FITS),
     Explanation(Cause.GRADIENT_SCALE, gradient_scale, Rank.FIRST, Reach.WHERE_IT_FITS),
+    Explanation(Cause.LOW_PRECISION, rounded_logsumexp, Rank.FIRST, Reach.WHERE_IT_FITS),
     Explanation(Cause.LOW_PRECISION, ranks_rounded_scores, Rank.BEFORE_FEATURES, Reach.ANY_INPUT),
     Explanation(Cause.RENORMALIZATION, always_renormalises),
 )
