@@ -21,7 +21,10 @@ def _parser() -> argparse.ArgumentParser:
     report = commands.add_parser("report", help="run notebooks, and write their pages and tables")
     report.set_defaults(command=_report)
     report.add_argument(
-        "notebooks", nargs="*", metavar="NOTEBOOK", help="a shipped notebook's stem, or a path; default: all"
+        "notebooks",
+        nargs="*",
+        metavar="NOTEBOOK",
+        help="a shipped notebook's stem, or a path; default: all but the atlas",
     )
     report.add_argument("-p", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"), help="set a parameter")
     report.add_argument("--out", type=_path, default=Path("outputs"), metavar="DIR", help="default: outputs")
@@ -144,7 +147,7 @@ def _backends(arguments: argparse.Namespace) -> int:
     from .backend.listing import backends
 
     for row in backends().itertuples():
-        print(f"{row.op:6}{row.backend:17}{row.version if row.available else f'unavailable: {row.reason}'}")
+        print(f"{row.op:6}{row.backend:19}{row.version if row.available else f'unavailable: {row.reason}'}")
     return 0
 
 

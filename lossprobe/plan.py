@@ -44,12 +44,13 @@ class Plan:
     seed: int
     huge: bool
     declared: Domain
+    model: str  # whose sizes and settings those are, if any's
     seconds: float | None
 
     def run(self, kernel: Given, earlier: Record | None = None) -> Report:
         """The whole check, or what failed in an earlier one."""
         with clock.limit(self.seconds):
-            setup = self.setting_up(self.op, resolve(self.op, kernel))
+            setup = self.setting_up(self.op, resolve(self.op, kernel)).for_model(self.model)
             try:
                 return Report(self._record(setup, earlier), self.run)
             finally:

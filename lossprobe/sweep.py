@@ -31,6 +31,7 @@ from .table import Row, pair_row, reference_row
 
 Source = Case | Callable[[], Case]
 _IN_FLIGHT = 256  # cases submitted to an executor and not yet collected
+_SLOW = 10  # seconds that a backend may take on one case, unless it was asked for by name
 
 
 def run(
@@ -189,7 +190,9 @@ def _as_set_up(
 
 
 def _trial(subject: Subject, call: Call, exact: Exact | None) -> Trial:
-    case = call.case
+    case, backend = call.case, subject.backend
+    if not (backend.named or subject.problem) and backend.seconds_for(case, subject.device) > _SLOW:
+        return Trial.not_run(call, Obstacle.SKIPPED, "it is slow on a case of this size; name it to run it anyway")
     frameless = case.hazard is Hazard.NO_FRAMES  # a kernel may then read stray memory, which can look right once
     trial = _in_either_integers(subject, replace(call, repeats=8 if frameless else 1), exact)
     if trial.obstacle is Obstacle.REFUSED and (trimmed := case.trim()) is not case:

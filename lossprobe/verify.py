@@ -57,7 +57,7 @@ def check(
     # Only now, since numba and the rest load while another process imports torch.
     from .backend.setup import set_up
     from .core.arrays import dtype_name
-    from .core.supports import read_supports
+    from .core.supports import model_in, read_supports
     from .operations import operation
     from .plan import Plan, own_cases
 
@@ -73,6 +73,7 @@ def check(
         seed=seed,
         huge=huge,
         declared=read_supports(chosen, supports),
+        model=model_in(chosen, supports),
         seconds=seconds,
     )
     return plan.run(kernel)

@@ -4,8 +4,9 @@ import bench
 import pytest
 
 import lossprobe as lp
-from examples.real_routers import megatron_router, transformers_router
+from lossprobe.shipped import ROOT
 
+MEGATRON = f"{ROOT}/examples/libraries/from_megatron.py:router"
 MODELS = lp.topk.MODELS
 NOT_IN_MEGATRON = "Grok-1", "DeepSeek-V2", "DeepSeek-V4", "ERNIE 4.5", "LongCat-Flash"
 
@@ -28,25 +29,25 @@ def assert_right(table):
 
 @pytest.mark.parametrize("model", [name for name in MODELS if name != "Grok-1"])
 def test_transformers(model, transformers):
-    assert_right(lp.compare(cases(model), transformers_router, options={"model": model}, isolate=False))
+    assert_right(lp.compare(cases(model), "transformers", options={"model": model}, isolate=False))
 
 
 @pytest.mark.parametrize("model", [name for name in MODELS if name not in NOT_IN_MEGATRON])
-def test_megatron(model, transformers):
-    pytest.importorskip("megatron.core")
-    assert_right(lp.compare(cases(model), megatron_router, isolate=False))
+def test_megatron(model):
+    pytest.importorskip("megatron")
+    assert_right(lp.compare(cases(model), MEGATRON, isolate=False))
 
 
-def test_megatron_scores_a_group_by_k_over_the_kept_groups(transformers):
-    pytest.importorskip("megatron.core")
+def test_megatron_scores_a_group_by_k_over_the_kept_groups():
+    pytest.importorskip("megatron")
     case = lp.topk.generate(64, **MODELS["DeepSeek-V2"])
-    assert lp.run(case, megatron_router, isolate=False).verdict == "refused"
-    assert lp.run(case.changed(group_top=2), megatron_router, isolate=False).verdict == "match"
+    assert lp.run(case, MEGATRON, isolate=False).verdict == "refused"
+    assert lp.run(case.changed(group_top=2), MEGATRON, isolate=False).verdict == "match"
 
 
 @pytest.mark.parametrize("model", ["DeepSeek-V2", "DeepSeek-V3", "DeepSeek-V4", "ERNIE 4.5", "Llama 4 Scout"])
 def test_a_check_clears_them(model, transformers):
-    report = bench.report(bench.subject("topk", transformers_router, options={"model": model}), supports=model)
+    report = bench.report(bench.subject("topk", "transformers", options={"model": model}), supports=model)
     assert report.headline.startswith("OK") and not report.findings
 
 

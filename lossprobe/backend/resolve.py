@@ -43,7 +43,7 @@ def resolve(op: Operation, given: Given) -> Backend:
 def resolve_all(op: Operation, given: Several) -> list[Backend]:
     """A list of backends, or a dict from label to backend; None means every built-in one. Labels come out distinct."""
     if given is None:
-        given = [backend.name for backend in built_in(op)]
+        given = [replace(resolve(op, backend.name), named=False) for backend in built_in(op)]
     if isinstance(given, Mapping):
         backends = [replace(resolve(op, item), name=label) for label, item in given.items()]
     elif isinstance(given, str | Backend) or callable(given):

@@ -48,6 +48,11 @@ class Setup:
             return replace(self, child=None, notice=_in_place_notice(backend, loaded.problem)).start()
         return self._subject(runner, environment, loaded)
 
+    def for_model(self, model: str) -> "Setup":
+        """A built-in backend that has code for each model is told which."""
+        takes_it = self.backend.library and "model" in options_of(self.op, parameters_of(self.backend.kernel)).names
+        return replace(self, options={"model": model, **self.options}) if model and takes_it else self
+
     def prepare(self) -> None:
         """Have its child start, while this process has other things to do."""
         if self.child and not self.trusted:
@@ -62,13 +67,14 @@ class Setup:
         backend = self.backend
         problem = f"the kernel could not be loaded: {loaded.problem}" if loaded.problem else environment.problem
         stated = {**(loaded.stated or {}), **backend.stated}
+        facts = environment.facts | dict(backend.variables if backend.library else loaded.versions)
         return Subject(
             op=self.op,
             backend=backend,
             device=self.device,
             runner=runner,
             hazard_runner=self.child or runner,
-            facts={name: scrub(value) for name, value in environment.facts.items()},
+            facts={name: scrub(value) for name, value in facts.items()},
             problem=scrub(problem),
             notice=self.notice,
             parameters=loaded.parameters,

@@ -23,6 +23,7 @@ from .staging import Staged, in_advance, inside, stage
 
 _SMALL = 10_000  # values. Features that a kernel refuses show on probes up to this size, which come first
 _MOST_ANNOUNCED = 3
+_SLOW = 0.5  # seconds for a probe, of a backend that is known to be slow
 _LOOK_AHEAD = 12  # probes. The next child starts this long before one that will end the current child
 
 
@@ -150,10 +151,14 @@ class Screen:
             self._refused |= {*suspects}
 
     def _reason_to_skip(self, probe: Probe, call: Call) -> str:
-        if probe.damaging and not self.caller.subject.runner.isolated:
+        subject = self.caller.subject
+        if probe.damaging and not subject.runner.isolated:
             return "it could damage the caller's own process"
         if probe.role is Role.OWN:
             return ""
+        optional = probe.role is Role.ORDINARY and not probe.requested
+        if optional and subject.backend.seconds_for(call.case, subject.device) > _SLOW:
+            return "this backend is slow at that size; a case of your own runs at any size"
         if self._deadly and self._deadly.holds(call):
             return "it is like the probes on which the kernel has already died or hung"
         if any(region.holds(call) for region in self._too_large):

@@ -28,7 +28,8 @@ def read_supports(op: Operation, supports: Mapping[str, object] | str | None) ->
     if not isinstance(supports, Mapping):
         raise ValueError(f'supports is a dict, as in {{"k": [1, 2]}}, not {type(supports).__name__}')
     if "model" in supports:
-        supports = {**model_named(op, supports["model"]), **{key: supports[key] for key in supports if key != "model"}}
+        its_own = op.models[_spelt_right(op, supports["model"])]
+        supports = {**its_own, **{key: supports[key] for key in supports if key != "model"}}
     settings = {each.name: each for each in op.case.declared() if each.is_setting}
     known = list(dict.fromkeys([*op.require_checks().smallest, *settings]))
     allowed = {}
@@ -46,15 +47,21 @@ def read_supports(op: Operation, supports: Mapping[str, object] | str | None) ->
     return domain
 
 
-def model_named(op: Operation, name: object) -> Mapping[str, Any]:
-    """Whatever its letter case and punctuation."""
+def model_in(op: Operation, supports: Mapping[str, object] | str | None) -> str:
+    """The model that a valid `supports` names, as the operation spells it; or ""."""
+    name = supports.get("model") if isinstance(supports, Mapping) else supports
+    return _spelt_right(op, name) if name else ""
+
+
+def _spelt_right(op: Operation, name: object) -> str:
+    """A model's name, whatever its letter case and punctuation."""
 
     def bare(text: object) -> str:
         return plain_name(str(text).replace(".", ""))
 
-    for known, settings in op.models.items():
+    for known in op.models:
         if bare(known) == bare(name):
-            return settings
+            return known
     raise ValueError(f"unknown model {name!r}; those of {op.name} are {', '.join(op.models) or 'none'}")
 
 

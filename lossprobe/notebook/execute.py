@@ -20,6 +20,7 @@ from ..publish import html
 from .render import ANSWER, Notebook, answer_of, cleaned, error_of, failure_of, render, title_of
 
 _SUFFIXES = {"html": ".html", "table": ".csv", "notebook": ".ipynb", "failed notebook": ".failed.ipynb"}
+_SLOW = ("08_libraries",)  # it takes minutes for each library that happens to be installed
 
 
 def now() -> str:
@@ -28,12 +29,13 @@ def now() -> str:
 
 
 def find(names: Sequence[str]) -> list[Path]:
-    """The notebooks of these stems or paths; all the shipped ones if there are none."""
+    """The notebooks of these stems or paths; the quick shipped ones if there are none."""
     known = shipped.notebooks()
+    names = names or [name for name in known if name not in _SLOW]
     for name in names:
         if name not in known and not Path(name).is_file():
             raise ValueError(f"there is no notebook {name!r}; give a path, or one of {', '.join(known)}")
-    paths = list(dict.fromkeys(known.get(name) or Path(name) for name in names or known))
+    paths = list(dict.fromkeys(known.get(name) or Path(name) for name in names))
     if len({"index", *(path.stem for path in paths)}) <= len(paths):
         raise ValueError("notebooks must have distinct names, and none can be named index")
     return paths

@@ -11,7 +11,7 @@ from pathlib import Path
 from ..core.privacy import scrub
 from ..storage import own_format
 from . import html
-from .confirm import confirm
+from .confirm import CONFIRMED, confirm
 from .entry import BUDGET, Entry
 from .issue import issue
 from .report import Report
@@ -36,7 +36,9 @@ def save(report: Report, folder: Path) -> Path:
     op, data = report._record.subject.op, report.to_dict()
     names = ["report.html", "issue.md", "findings.json"]
     for record, entry in zip(data["findings"], entries):
-        record.update(script=entry.file, script_is=entry.status, case=entry.case_file)
+        record.update(
+            script=entry.file, script_is=entry.status, confirmed=entry.status == CONFIRMED, case=entry.case_file
+        )
         names += [entry.file, entry.case_file]
     page = {"title": scrub(f"{op.title}: {report.kernel}"), "definition": f"{op.definition} {BUDGET}"}
     html.write(folder / "report.html", html.fill("bug.html", report=report, entries=entries, full=True, **page))

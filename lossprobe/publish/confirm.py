@@ -16,6 +16,8 @@ from ..running.worker import INSIDE_CHILD
 # What destructors print, as when the device is gone.
 _IGNORED = re.compile(r"^Exception ignored.*\n(?:Traceback.*\n)?(?:[ \t].*\n)*.*", re.MULTILINE)
 
+CONFIRMED = "a reproducer: it was run, and fails"
+
 
 def confirm(subject: Subject, trial: Trial, path: Path) -> str:
     """What the script is, in words. It is a reproducer only if it fails, and in the way that the trial did."""
@@ -33,7 +35,7 @@ def confirm(subject: Subject, trial: Trial, path: Path) -> str:
         return "unconfirmed: it did not finish"
     raised = ["", *re.findall(r"^[\w.]*(?:Error|Exception)\b.*", _IGNORED.sub("", done.stderr), re.MULTILINE)][-1]
     if done.returncode and _fails_alike(trial, raised):
-        return "a reproducer: it was run, and fails"
+        return CONFIRMED
     if raised:
         return f"unconfirmed: it failed in another way ({scrub(raised[:200])})"
     return "unconfirmed: it did not fail when it was run"

@@ -79,14 +79,15 @@ class Report:
 
     @property
     def probes(self) -> "pd.DataFrame":
-        """One row per probe, second try and twin."""
+        """One row per probe, second try and twin. `finding` is its place in `findings`, from 1, or else 0."""
         import pandas as pd
 
+        behind = {each: number for number, finding in enumerate(self.findings, 1) for each in finding._outcomes}
         rows = [
-            (group, name, each.verdict, each.detail, each.ratio, each.route)
+            (group, name, each.verdict, each.detail, each.ratio, each.route, behind.get(each, 0))
             for group, name, each in notes.rows(self._record)
         ]
-        return pd.DataFrame(rows, columns=["group", "probe", "verdict", "detail", "ratio", "kernel"])
+        return pd.DataFrame(rows, columns=["group", "probe", "verdict", "detail", "ratio", "kernel", "finding"])
 
     @property
     def environment(self) -> dict[str, str]:

@@ -42,7 +42,8 @@ def literal(values: Array) -> str:
 def kernel_source(backend: Backend) -> list[str] | None:
     """The lines that define `kernel`, before any adapter. None for a function that cannot be imported."""
     if backend.library:
-        return [function_source(backend.kernel, "kernel")]
+        variables = [f"os.environ[{name!r}] = {value!r}" for name, value in backend.variables]
+        return [*variables, function_source(backend.kernel, "kernel")]
     located = _locate(backend.kernel)
     if not located or not all(map(str.isidentifier, located.name.split("."))):
         return None

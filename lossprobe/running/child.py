@@ -13,7 +13,7 @@ import threading
 import time
 import traceback
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..core.kernel import Kernel, Named
@@ -21,6 +21,7 @@ from ..core.signature import Stated
 from .build_locks import give_up_on_abandoned_locks
 from .devices import describe, find_torch
 from .invoke import invoke
+from .libraries import versions_behind
 from .messages import receive, send
 from .parameters import Parameters, parameters_of
 from .shipping import Parcel, unpack
@@ -49,6 +50,7 @@ class Loaded:
     parameters: Parameters = Parameters()
     stated: Mapping[str, Any] | None = None  # the keywords of `adapt`, if its file went through that
     problem: str = ""
+    versions: Mapping[str, str] = field(default_factory=dict)  # of the libraries that it is, or calls
 
 
 def opened(kernel: Kernel, behind_adapter: bool) -> tuple[Kernel, Loaded]:
@@ -60,7 +62,7 @@ def opened(kernel: Kernel, behind_adapter: bool) -> tuple[Kernel, Loaded]:
         return function, replace(loaded, stated=dict(kernel.keywords))
     if not callable(kernel):
         return kernel, Loaded(problem=f"it is a {type(kernel).__name__}, not a function")
-    return kernel, Loaded(parameters_of(kernel))
+    return kernel, Loaded(parameters_of(kernel), versions=versions_behind(kernel))
 
 
 def _die_with_parent(lifeline: int) -> None:

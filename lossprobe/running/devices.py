@@ -6,6 +6,7 @@ import contextlib
 import importlib
 import importlib.util
 import platform
+import sys
 from dataclasses import dataclass, field
 from types import ModuleType
 
@@ -63,6 +64,8 @@ def describe(library: str, device: str) -> Environment:
         except Exception as error:
             return Environment(problem=f"importing {name} failed: {type(error).__name__}: {error}")
         facts[name] = str(getattr(module, "__version__", getattr(module, "__dev_version__", "unknown")))
+    if library not in ("", "torch"):  # what it computes with, as optax does with JAX
+        facts.update({name: sys.modules[name].__version__ for name in ("jax", "tensorflow") if sys.modules.get(name)})
     try:
         return Environment(facts) if device == "cpu" else _with_hardware(facts, device)
     except Exception as error:

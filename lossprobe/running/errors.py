@@ -63,6 +63,7 @@ _GPU_RUNTIME = _any_of(r"\b(cuda|hip) (api |driver |runtime )?error", r"triton e
 _BAD_KEYWORD = _any_of(
     "unexpected keyword", "invalid keyword", "multiple values for", "incompatible function arguments"
 )
+_GRAPH_NODE = re.compile(r"\{\{function_node .*?\}\} ")  # TensorFlow puts this before what it has to say
 _NEEDS_DETACHING = re.compile("(?<!leaf Variable that )requires grad|tensors that require gradient")
 
 
@@ -108,7 +109,7 @@ def rejected_option(error: BaseException, options: list[str]) -> str:
 
 
 def _spelt(error: BaseException) -> str:
-    return f"{type(error).__name__}: {str(error).strip()[:1000]}".rstrip(": ")
+    return f"{type(error).__name__}: {_GRAPH_NODE.sub('', str(error)).strip()[:1000]}".rstrip(": ")
 
 
 def _status(error: BaseException, message: str) -> Status:

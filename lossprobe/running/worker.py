@@ -276,13 +276,13 @@ class Worker:
         self.renew()
 
 
-_POOL: dict[tuple[str, ...], Worker] = {}
+_POOL: dict[tuple[str, str, Variables], Worker] = {}
 os.register_at_fork(after_in_child=_POOL.clear)
 
 
 def pooled(python: str, pool: str, variables: Variables = ()) -> Worker:
-    """One worker for each interpreter and name, kept until `release` or exit."""
-    return _POOL.setdefault((python, pool), Worker(python, variables))
+    """One worker for each interpreter, name and environment, kept until `release` or exit."""
+    return _POOL.setdefault((python, pool, variables), Worker(python, variables))
 
 
 @atexit.register

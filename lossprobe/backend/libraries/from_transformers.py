@@ -1,0 +1,78 @@
+"""The router classes of transformers' models."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+def transformers_router(
+    gating: Tensor,
+    k: int,
+    renormalize: bool,
+    scoring: str = "softmax",
+    bias: Tensor | None = None,
+    groups: int = 1,
+    top_groups: int = 1,
+    scale: float = 1.0,
+    model: str = "",
+) -> tuple[Tensor, Tensor]:
+    """The class of `model`, or else the first that has these settings. It refuses what that class cannot be asked."""
+    import importlib
+    import types
+
+    import torch
+
+    routers = {  # its folder and name, its scoring, and what it can be asked for
+        "Qwen3-MoE": ("qwen3_moe", "Qwen3MoeTopKRouter", "softmax", "renormalised raw"),
+        "Qwen3-Next": ("qwen3_next", "Qwen3NextTopKRouter", "softmax", "renormalised raw"),
+        "Mixtral": ("mixtral", "MixtralTopKRouter", "softmax", "renormalised"),
+        "gpt-oss": ("gpt_oss", "GptOssTopKRouter", "softmax", "renormalised"),
+        "DeepSeek-V2": ("deepseek_v2", "DeepseekV2TopkRouter", "softmax", "raw grouped scaled"),
+        "ERNIE 4.5": ("ernie4_5_moe", "Ernie4_5_MoeTopKRouter", "softmax", "renormalised biased"),
+        "LongCat-Flash": ("longcat_flash", "LongcatFlashTopkRouter", "softmax", "raw biased scaled"),
+        "DeepSeek-V3": ("deepseek_v3", "DeepseekV3TopkRouter", "sigmoid", "renormalised raw biased grouped scaled"),
+        "Kimi K2": ("deepseek_v3", "DeepseekV3TopkRouter", "sigmoid", "renormalised raw biased grouped scaled"),
+        "GLM-4.5": ("glm4_moe", "Glm4MoeTopkRouter", "sigmoid", "renormalised raw biased grouped scaled"),
+        "GLM-4.5-Air": ("glm4_moe", "Glm4MoeTopkRouter", "sigmoid", "renormalised raw biased grouped scaled"),
+        "MiniMax-M2": ("minimax_m2", "MiniMaxM2TopKRouter", "sigmoid", "renormalised biased"),
+        "Llama 4 Scout": ("llama4", "Llama4Router", "sigmoid", "raw"),
+        "DeepSeek-V4": ("deepseek_v4", "DeepseekV4TopKRouter", "sqrtsoftplus", "renormalised biased scaled"),
+    }
+    if model and model not in routers:
+        raise ImportError(f"transformers has no router for {model}; it has {', '.join(routers)}")
+    asked = {"renormalised" if renormalize else "raw": True, "biased": bias is not None}
+    asked.update({"grouped": groups > 1, "scaled": scale != 1})
+    needs = [word for word in asked if asked[word]]
+    able = [name for name, (_, _, own, has) in routers.items() if own == scoring and set(needs) <= set(has.split())]
+    if not able or (model and model not in able):
+        raise ValueError(f"transformers has no {model or 'such'} router: {', '.join([scoring, *needs])}")
+    if scoring == "sigmoid" and groups > 1 and bias is None:
+        raise ValueError("transformers scores a group of sigmoids by its two best, which here takes a bias")
+    model, experts = model or able[0], gating.shape[1]
+    folder, name, *_ = routers[model]
+    module = importlib.import_module(f"transformers.models.{folder}.modeling_{folder}")
+    too_old = ImportError(f"this transformers has no class that routes for {model}; 5.27 has one")
+    if not hasattr(module, name):
+        raise too_old
+
+    class InputIsLogits(torch.overrides.TorchFunctionMode):  # an identity weight would make NaN of a row with -inf
+        def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+            return arguments[0] if function is torch.nn.functional.linear else function(*arguments, **(keywords or {}))
+
+    sizes = dict.fromkeys(("hidden_size", "num_experts", "num_local_experts", "n_routed_experts"), experts)
+    settings = {"num_experts_per_tok": k, "norm_topk_prob": renormalize, "scoring_func": scoring}
+    settings.update({"n_group": groups, "topk_group": top_groups, "routed_scaling_factor": scale})
+    fixed = {"topk_method": "group_limited_greedy", "zero_expert_num": 0, "moe_norm_min": 1e-12}
+    router = getattr(module, name)(types.SimpleNamespace(**sizes, **settings, **fixed))
+    bias = torch.zeros(experts, device=gating.device) if bias is None else bias
+    kept = getattr(getattr(router, "moe_statics", router), "e_score_correction_bias", None)
+    if kept is not None:
+        kept.data = bias.reshape(kept.shape)
+    with InputIsLogits():
+        out = router(gating, bias) if model == "MiniMax-M2" else router(gating)
+    if not isinstance(out, tuple):  # it leaves the routing to its caller
+        raise too_old
+    return tuple(out[0].topk(k)) if model == "Llama 4 Scout" else out[-2:]  # that one has a weight for every expert
