@@ -8,11 +8,16 @@ ARGS ?=
 BIN := .envs/main/bin
 SETUP := @$(PYTHON) scripts/environment.py main
 
-.PHONY: report env test gpu-check lint bench k2 colab colab-check install-check
+.PHONY: report atlas env test gpu-check lint bench k2 colab colab-check install-check
 .NOTPARALLEL:
 
 report: env
 	$(BIN)/lossprobe report $(ARGS)
+
+atlas: env
+	@$(PYTHON) scripts/environment.py atlas
+	@echo "Checking every library; this takes about twenty minutes."
+	.envs/atlas/bin/python -m lossprobe report 08_libraries $(ARGS)
 
 env:
 	$(SETUP)
