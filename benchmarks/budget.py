@@ -36,7 +36,8 @@ def grid(op: str, dtype: str) -> list[Any]:
 
 
 def plain(op: str) -> pd.DataFrame:
-    built_in = {name: name for name in lp.backends().query("op == @op and available").backend}
+    available = lp.backends().query("op == @op and available").backend
+    built_in = {name: name for name in available if name.startswith(("torch", "optax", "k2"))}  # the atlas has the rest
     styles = {entry.name: entry.kernel for entry in HONEST if entry.op == op}
     if op == "ctc":
         styles["ctc-complement"] = ctc_complement

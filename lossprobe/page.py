@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 from . import __version__, plots, shipped
 from .core.privacy import scrub
 from .notebook.colab import download_page as download
-from .notebook.execute import now
+from .notebook.execute import now, parse_value
 from .notebook.render import ANSWER
 from .publish import html
 from .publish.tables import as_csv, roll_call, summary
@@ -122,8 +122,15 @@ def _command() -> str:
     words = ["lossprobe", "report", name if name in known else f"{name}.ipynb"]
     for key, value in _run.parameters.items():
         if key == "seed" or value != defaults.get(key):
-            words += ["-p", key, str(value)]
+            words += ["-p", key, _as_typed(value)]
     return shlex.join(words)
+
+
+def _as_typed(value: object) -> str:
+    """A list as "a,b", where that is read back as the same."""
+    if isinstance(value, list) and value and parse_value(short := ",".join(map(str, value)), value) == value:
+        return short
+    return str(value)
 
 
 def example(name: str) -> Path:

@@ -27,6 +27,7 @@ SMALL = {
     "pruned_lengths": "8",
     "tokens": "256",
 }
+ATLAS_GRID = "distributions", "target_lengths", "classes", "dtypes"
 
 
 def run(*command: str | Path, status: int = 0) -> None:
@@ -68,9 +69,13 @@ def main(scratch: Path) -> None:
         scripts / "python", "-m", "pip", "install", "--quiet", "--no-deps", "--ignore-installed", *scratch.glob("*.whl")
     )
     run(scripts / "lossprobe", "report", *small)
+    assert not Path("outputs/08_libraries.html").exists(), "the atlas is too slow to run unasked"
+    grid = [word for name in ATLAS_GRID for word in ("-p", name, SMALL[name])]
+    run(scripts / "lossprobe", "report", "08_libraries", *grid)
     pages = json.loads(Path("outputs/index.json").read_text())
     assert len(pages) == len(list(ROOT.glob("notebooks/*.ipynb"))), pages
     assert "did not run" not in pages["03_ctc_k2"]["headline"] or not k2.exists(), pages["03_ctc_k2"]
+    assert not pages["08_libraries"]["headline"].startswith("Nothing"), pages["08_libraries"]
     check_example(scripts)
 
     scripts = bare_environment(scratch / "from_git")

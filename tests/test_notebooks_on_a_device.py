@@ -26,6 +26,7 @@ SETTINGS = {
     "04_rnnt": {"device": "toy", "backends": "torchaudio-cpu,torchaudio-cuda"},
     "05_topk_softmax": {"device": "toy", "source": f"{TESTS}/kernels.py", "function": "topk"},
     "06_your_kernel": {"op": "topk", "kernel": f"{TESTS}/kernels.py:topk"},
+    "08_libraries": {"libraries": "torchaudio-cuda"},
 }
 
 
@@ -47,6 +48,8 @@ def test_a_notebook_runs_on_a_second_device(name, tmp_path, monkeypatch):
     assert "nothing runs on device" not in text
     if "device" in table:
         assert (table.verdict[table.device == "toy"] == "match").any()
+    elif name == "08_libraries":
+        assert set(table.backend) == {"torchaudio-cuda"} and (table.verdict == "match").any()
     else:
         assert headline.startswith("OK") and "float32, toy" in headline
     if name == "02_ctc_edge_cases":

@@ -7,6 +7,8 @@ import dis
 import functools
 import importlib.metadata
 import importlib.util
+import os
+import re
 import sys
 from collections.abc import Iterator
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -25,7 +27,7 @@ def versions_behind(kernel: object) -> dict[str, str]:
         seen[id(thing)] = thing
         with contextlib.suppress(Exception):  # lazy modules and proxies can raise anything when they are looked at
             package = _package_of(thing)
-            installed = versions_of(package)
+            installed = _versions_of(package)
             if package not in _ALWAYS_TOLD:
                 found.update(installed)
             waiting += _held_by(thing)
@@ -34,23 +36,23 @@ def versions_behind(kernel: object) -> dict[str, str]:
     return found
 
 
-def versions_of(package: str) -> dict[str, str]:
-    """Of what installed it. A package's own `__version__` can lag behind."""
-    if not package.isidentifier() or package == "__main__" or _is_standard(package):
-        return {}
-    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-        distribution = importlib.metadata.distribution(package)
-        return {distribution.metadata["Name"]: distribution.version}
-    spec = importlib.util.find_spec(package)
-    if spec is None or "-packages" not in str(spec.origin or spec.submodule_search_locations):
-        return {}
-    return {name: importlib.metadata.version(name) for name in _distributions().get(package, ())}
-
-
 @functools.lru_cache
-def _distributions() -> dict[str, list[str]]:
-    """Slow, and missing before Python 3.10."""
-    return getattr(importlib.metadata, "packages_distributions", dict)()
+def _installed_as(package: str, folder: str) -> dict[str, str]:
+    """The distributions that put this package into that folder. A package's own `__version__` can lag behind."""
+    beside = importlib.metadata.distributions(path=[folder])
+    owners = [each for each in beside if re.search(rf"(?m)^{package}[/.]", each.read_text("RECORD") or "")]
+    if not owners:  # an editable install leaves its files where they are
+        named = importlib.metadata.distributions(name=package)
+        owners = [each for each in named if '"editable": true' in (each.read_text("direct_url.json") or "")]
+    return {each.metadata["Name"]: each.version for each in owners}
+
+
+def _versions_of(package: str) -> dict[str, str]:
+    """Nothing for the user's own code, even under the name of something installed."""
+    spec = None if package == "__main__" or _is_standard(package) else importlib.util.find_spec(package)
+    if spec is None:
+        return {}
+    return _installed_as(package, os.path.dirname(next(iter(spec.submodule_search_locations or [spec.origin or ""]))))
 
 
 def _is_standard(package: str) -> bool:

@@ -54,9 +54,7 @@ def transformers_router(
     model, experts = model or able[0], gating.shape[1]
     folder, name, *_ = routers[model]
     module = importlib.import_module(f"transformers.models.{folder}.modeling_{folder}")
-    too_old = ImportError(f"this transformers has no class that routes for {model}; 5.27 has one")
-    if not hasattr(module, name):
-        raise too_old
+    other_version = ImportError(f"this transformers has no class that routes for {model} in the way of 5.27")
 
     class InputIsLogits(torch.overrides.TorchFunctionMode):  # an identity weight would make NaN of a row with -inf
         def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
@@ -66,13 +64,18 @@ def transformers_router(
     settings = {"num_experts_per_tok": k, "norm_topk_prob": renormalize, "scoring_func": scoring}
     settings.update({"n_group": groups, "topk_group": top_groups, "routed_scaling_factor": scale})
     fixed = {"topk_method": "group_limited_greedy", "zero_expert_num": 0, "moe_norm_min": 1e-12}
-    router = getattr(module, name)(types.SimpleNamespace(**sizes, **settings, **fixed))
+    try:
+        router = getattr(module, name)(types.SimpleNamespace(**sizes, **settings, **fixed))
+    except AttributeError:
+        raise other_version from None
     bias = torch.zeros(experts, device=gating.device) if bias is None else bias
     kept = getattr(getattr(router, "moe_statics", router), "e_score_correction_bias", None)
     if kept is not None:
         kept.data = bias.reshape(kept.shape)
     with InputIsLogits():
         out = router(gating, bias) if model == "MiniMax-M2" else router(gating)
-    if not isinstance(out, tuple):  # it leaves the routing to its caller
-        raise too_old
-    return tuple(out[0].topk(k)) if model == "Llama 4 Scout" else out[-2:]  # that one has a weight for every expert
+    if model == "Llama 4 Scout":  # it has a weight for every expert
+        return tuple(out[0].topk(k))
+    if not (isinstance(out, tuple) and len(out) == 3):  # logits, weights and ids
+        raise other_version
+    return out[1:]
