@@ -7,6 +7,7 @@ rounding or its races. An index out of bounds raises IndexError there, where a G
 """
 
 import os
+import sys
 from collections.abc import Callable
 from typing import Any
 from unittest import mock
@@ -18,6 +19,7 @@ from torch import Tensor
 import lossprobe as lp
 
 os.environ["NUMBA_ENABLE_CUDASIM"] = "1"
+sys.setswitchinterval(1e-5)  # the kernels' threads spin on a lock, and each would keep Python's for 5 ms
 _loss = borrow("speechbrain.integrations.numba.transducer_loss", "TransducerLoss")
 
 

@@ -103,12 +103,12 @@ def _also_needed(experiments: Experiments, found: Diagnosis) -> list[str]:
     if found.trial.result.fatal or found.conditions or not any(feature.cause is found.cause for feature in features):
         return []
     call = found.trial.call
-    own = [feature for feature in features if feature.cause is found.cause and feature.shows_in(call)]
+    named = next((feature for feature in features if feature.cause is found.cause and feature.shows_in(call)), None)
 
     def is_separable(feature: Feature) -> bool:
         """To take it out must leave the named feature in, or the cure says nothing of it."""
         without = feature.without(call)
-        return without is not None and (not own or any(each.shows_in(without) for each in own))
+        return without is not None and (named is None or named.shows_in(without))
 
     others = [feature for feature in features if feature.cause is not found.cause and is_separable(feature)]
     return [feature.present for feature in others if feature_explanation(feature).test(experiments, found.trial)]
