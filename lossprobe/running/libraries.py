@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-_ALWAYS_TOLD = "torch", "lossprobe"
+_OF_NO_INTEREST = {"torch", "lossprobe", "builtins", *getattr(sys, "stdlib_module_names", ())}  # or always told
 
 
 def versions_behind(kernel: object) -> dict[str, str]:
@@ -27,11 +27,12 @@ def versions_behind(kernel: object) -> dict[str, str]:
         seen[id(thing)] = thing
         with contextlib.suppress(Exception):  # lazy modules and proxies can raise anything when they are looked at
             package = _package_of(thing)
-            installed = _versions_of(package)
-            if package not in _ALWAYS_TOLD:
-                found.update(installed)
             waiting += _held_by(thing)
-            if not (installed or _is_standard(package)):
+            if package in _OF_NO_INTEREST:
+                continue
+            if installed := _versions_of(package):
+                found.update(installed)
+            else:
                 waiting += _named_by(thing)
     return found
 
@@ -39,7 +40,8 @@ def versions_behind(kernel: object) -> dict[str, str]:
 @functools.lru_cache
 def _installed_as(package: str, folder: str) -> dict[str, str]:
     """The distributions that put this package into that folder. A package's own `__version__` can lag behind."""
-    beside = importlib.metadata.distributions(path=[folder])
+    beside = [*importlib.metadata.distributions(name=package, path=[folder])]
+    beside = beside or [*importlib.metadata.distributions(path=[folder])]
     owners = [each for each in beside if re.search(rf"(?m)^{package}[/.]", each.read_text("RECORD") or "")]
     if not owners:  # an editable install leaves its files where they are
         named = importlib.metadata.distributions(name=package)
@@ -49,14 +51,10 @@ def _installed_as(package: str, folder: str) -> dict[str, str]:
 
 def _versions_of(package: str) -> dict[str, str]:
     """Nothing for the user's own code, even under the name of something installed."""
-    spec = None if package == "__main__" or _is_standard(package) else importlib.util.find_spec(package)
+    spec = None if package == "__main__" else importlib.util.find_spec(package)
     if spec is None:
         return {}
     return _installed_as(package, os.path.dirname(next(iter(spec.submodule_search_locations or [spec.origin or ""]))))
-
-
-def _is_standard(package: str) -> bool:
-    return package in getattr(sys, "stdlib_module_names", ("builtins",))
 
 
 def _package_of(thing: object) -> str:
