@@ -138,6 +138,7 @@ def _plain(finding: Finding) -> dict[str, object]:
     call = finding._trial.call
     return {
         **{name: getattr(finding, name) for name in ("verdict", "cause", "hazard", "summary", "evidence")},
+        "symptom": finding._trial.failure.symptom.name.lower(),
         "sizes": finding.case.sizes,
         "layout": call.layout.value,
         "weights": call.weights,
