@@ -225,3 +225,11 @@ def test_hazards_count_only_under_strict():
     relaxed, strict = bench.report(masking), bench.report(masking, strict=True)
     assert relaxed.ok and not strict.ok and "non-finite-input" in relaxed.headline
     assert [(finding.cause, finding.hazard) for finding in strict.findings] == [("non-finite-input", True)]
+
+
+def test_k_equal_to_the_experts_is_no_upper_bound_on_a_fault():
+    def planted(gating, k, renormalize):  # the flag is ignored, which cannot show where every expert is chosen
+        return gating.detach().softmax(1).topk(k)
+
+    report = bench.check("topk", planted, bench.all_probes("topk"))
+    assert bench.causes(report) == ["renormalization"] and "k at most" not in report.headline

@@ -185,6 +185,8 @@ class _Line:
         skipped = sorted(between(good, bad, among), key=lambda size: abs(size - bad))
         if (skipped and not self._is_refused(skipped[0])) or self._is_forced(good) or not self._is_sharp(good, bad):
             return None
+        if good > bad and self._fails_with_more_room(good):
+            return None
         further = bad + step
         recovers = self._is_open(further) and self._answer(further) is Answer.CURED
         first = failed.call.case.operation.outputs[0]
@@ -197,6 +199,13 @@ class _Line:
         """Whether another axis allows no less. With as many experts as k, say, there is no choice to get wrong."""
         fit = self.experiments.checks.fit
         return size > self.family.floor[self.axis] and fit(self._with(size - 1))[self.axis] == size and not self.domain
+
+    def _fails_with_more_room(self, size: int) -> bool:
+        """Whether it is spared only for filling another axis, as a k that takes every expert does."""
+        fit = self.experiments.checks.fit
+        sizes, beyond = fit(self._with(size)), fit(self._with(size + 1))
+        roomier = {axis: 2 * sizes[axis] for axis in sizes if axis != self.axis and beyond[axis] != sizes[axis]}
+        return bool(roomier) and self.family.answer(sizes | roomier) is Answer.PERSISTS
 
     def _is_sharp(self, good: int, bad: int) -> bool:
         """It is right on every seed, and wrong on too many for a fault that merely grows likelier with the size."""
