@@ -71,6 +71,19 @@ def test_keras_on_each_framework(framework, monkeypatch):
     monkeypatch.setenv("KERAS_BACKEND", framework)
     table = lp.compare(ordinary("ctc"), "keras")
     assert (table.verdict == "match").all() and table.grad_ratio.notna().all() == (framework != "numpy")
+    assert lp.run(lp.ctc.generate(dtype="float64"), "keras").verdict == "refused"
+
+
+@pytest.mark.parametrize("backend", ["tensorflow-sparse", "tensorflow-dense", "keras"])
+def test_bfloat16_reaches_the_library(backend):
+    skip_without("tensorflow")
+    assert lp.run(lp.ctc.generate(2, 7, 5, 3, dtype="bfloat16"), backend).verdict == "match"
+
+
+def test_a_library_that_computes_in_float32_is_not_accused_on_plain_numbers(transformers):
+    case = lp.topk.Case([[1.0, 2, 3.3, 0.1]], 2, True)
+    assert "give them float32" in lp.run(case, "transformers", isolate=False).detail
+    assert lp.check("topk", "transformers", cases=[case], isolate=False).ok
 
 
 def test_speechbrains_kernels_run_in_the_simulator():
@@ -95,7 +108,7 @@ def test_transformers_finds_a_class_for_any_models_settings(model, transformers)
     [
         ({}, {"model": "Mixtral"}),
         ({"scale": 2.0, "renormalize": True}, {}),
-        ({"scoring": "sigmoid"}, {"model": "Qwen3-MoE"}),
+        ({"scoring": "sigmoid"}, {"model": "qwen3-moe"}),
         ({"scoring": "sigmoid", "groups": 4, "top_groups": 2}, {}),
         ({"softcap": 3.0}, {}),
     ],

@@ -11,17 +11,22 @@ if TYPE_CHECKING:
 def keras_ctc(log_probs: Tensor, targets: Tensor, input_lengths: Tensor, target_lengths: Tensor, blank: int) -> object:
     """With the gradient of the framework that KERAS_BACKEND names. On numpy there is none."""
     import keras
+    import ml_dtypes
     import numpy as np
 
     def loss_of(logits: object, labels: object, frames: object, lengths: object) -> Any:
         return keras.ops.ctc_loss(labels, keras.ops.transpose(logits, (1, 0, 2)), lengths, frames, blank)
 
+    if "float64" in str(log_probs.dtype):
+        raise TypeError("Keras computes this loss in float32 whatever it is given, so give it float32")
     labels, frames, lengths = (np.asarray(each, "int32") for each in (targets, input_lengths, target_lengths))
     labels = np.where(np.arange(labels.shape[1]) < lengths[:, None], labels, blank)  # the blank is its mask
     if keras.backend.backend() == "torch":
         with keras.device("cpu"):
             return loss_of(log_probs, labels, frames, lengths)
-    inputs = np.asarray(log_probs), labels, frames, lengths
+    in_bfloat16 = "bfloat16" in str(log_probs.dtype)  # which torch cannot hand to numpy
+    scores = np.asarray(log_probs.float()).astype(ml_dtypes.bfloat16) if in_bfloat16 else np.asarray(log_probs)
+    inputs = scores, labels, frames, lengths
     kept = globals().setdefault("compiled", {})  # between calls
     if keras.backend.backend() == "jax":
         import jax

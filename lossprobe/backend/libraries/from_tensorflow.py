@@ -15,10 +15,12 @@ def tensorflow_sparse(
     import numpy as np
     import tensorflow as tf
 
+    in_bfloat16 = "bfloat16" in str(log_probs.dtype)  # which torch cannot hand to numpy
+    scores = np.asarray(log_probs.float()).astype(tf.bfloat16.as_numpy_dtype) if in_bfloat16 else np.asarray(log_probs)
     labelled = np.arange(targets.shape[1]) < np.asarray(target_lengths)[:, None]
     with tf.device("CPU"):
         labels = tf.SparseTensor(np.argwhere(labelled), np.asarray(targets, "int32")[labelled], labelled.shape)
-        logits = tf.constant(np.asarray(log_probs))
+        logits = tf.constant(scores)
         with tf.GradientTape() as tape:
             tape.watch(logits)
             loss = tf.nn.ctc_loss(labels, logits, None, np.asarray(input_lengths, "int32"), blank_index=blank)
@@ -39,7 +41,9 @@ def tensorflow_dense(
             loss = tf.nn.ctc_loss(labels, logits, lengths, frames, blank_index=blank)
         return loss, tape.gradient(loss, logits)
 
-    inputs = [np.asarray(log_probs), *(np.asarray(each, "int32") for each in (targets, input_lengths, target_lengths))]
+    in_bfloat16 = "bfloat16" in str(log_probs.dtype)  # which torch cannot hand to numpy
+    scores = np.asarray(log_probs.float()).astype(tf.bfloat16.as_numpy_dtype) if in_bfloat16 else np.asarray(log_probs)
+    inputs = [scores, *(np.asarray(each, "int32") for each in (targets, input_lengths, target_lengths))]
     any_sizes = [tf.TensorSpec([None] * each.ndim, each.dtype) for each in inputs]
     graphs = globals().setdefault("graphs", {})  # kept between calls
     graph = graphs.setdefault((blank, inputs[0].dtype), tf.function(with_gradient, any_sizes, autograph=False))

@@ -41,6 +41,9 @@ def transformers_router(
         "Llama 4 Scout": ("llama4", "Llama4Router", "sigmoid", "raw"),
         "DeepSeek-V4": ("deepseek_v4", "DeepseekV4TopKRouter", "sqrtsoftplus", "renormalised biased scaled"),
     }
+    if gating.dtype == torch.float64:
+        raise TypeError("transformers' routers score in float32 whatever they are given, so give them float32")
+    model = next((name for name in routers if name.lower() == model.lower()), model)
     if model and model not in routers:
         raise ImportError(f"transformers has no router for {model}; it has {', '.join(routers)}")
     asked = {"renormalised" if renormalize else "raw": True, "biased": bias is not None}
@@ -48,7 +51,10 @@ def transformers_router(
     needs = [word for word in asked if asked[word]]
     able = [name for name, (_, _, own, has) in routers.items() if own == scoring and set(needs) <= set(has.split())]
     if not able or (model and model not in able):
-        raise ValueError(f"transformers has no {model or 'such'} router: {', '.join([scoring, *needs])}")
+        words = {"raw": "renormalize=False", "renormalised": "renormalize=True", "biased": "a bias"}
+        words.update(grouped="groups", scaled="a scale")
+        whose = f"transformers' router for {model} cannot" if model else "no router of transformers can"
+        raise ValueError(f"{whose} be asked for {scoring} scores with {' and '.join(words[each] for each in needs)}")
     if scoring == "sigmoid" and groups > 1 and bias is None:
         raise ValueError("transformers scores a group of sigmoids by its two best, which here takes a bias")
     model, experts = model or able[0], gating.shape[1]
