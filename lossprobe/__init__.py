@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from . import topk as topk
     from .backend.adapt import adapt as adapt
     from .backend.listing import backends as backends
+    from .changes import diff as diff
     from .checking.findings import Finding as Finding
     from .core.operation import diagnose as diagnose
     from .core.operation import reference as reference
@@ -47,6 +48,7 @@ _HOMES = {
     "check": "verify",
     "compare": "sweep",
     "diagnose": "core.operation",
+    "diff": "changes",
     "explore": "notebook.explorer",
     "load": "storage.loading",
     "reference": "core.operation",

@@ -54,6 +54,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     check.add_argument("--out", type=_path, metavar="DIR", help="write the bug report here")
     check.add_argument("--json", action="store_true", help="print JSON instead of text")
+    check.add_argument("--details", action="store_true", help="also print what was covered, and every hazard")
     check.add_argument("--timeout", type=float, default=60, metavar="SECONDS", help="for one call; default: 60")
     check.add_argument("--seconds", type=float, help="for the whole check; then, as on Ctrl-C, it reports what it has")
     check.add_argument("--seed", type=int, default=0)
@@ -66,6 +67,11 @@ def _parser() -> argparse.ArgumentParser:
         "--key", type=_pair, action="append", default=[], metavar="ARGUMENT=KEY", help="the file's name for it"
     )
     own.add_argument("--set", type=_pair, action="append", default=[], metavar="ARGUMENT=VALUE", help="as in blank=28")
+
+    diff = commands.add_parser("diff", help="what changed between two runs; exits 0 if nothing did, and 1 if so")
+    diff.set_defaults(command=_diff)
+    diff.add_argument("old", type=_path, metavar="OLD.csv")
+    diff.add_argument("new", type=_path, metavar="NEW.csv")
 
     commands.add_parser("backends", help="list the backends, and why any cannot run").set_defaults(command=_backends)
     return parser
@@ -135,12 +141,21 @@ def _check(arguments: argparse.Namespace) -> int:
     try:
         folder = arguments.out and report.save(arguments.out)
     finally:
-        print(json.dumps(report.to_dict(), indent=1) if arguments.json else report, flush=True)
+        text = report.details if arguments.details else str(report)
+        print(json.dumps(report.to_dict(), indent=1) if arguments.json else text, flush=True)
     if folder:
         print(f"The bug report is in {folder}: paste issue.md, attach report.zip.", file=sys.stderr)
-    elif report.findings and not arguments.json:
+    elif report.checked and not (report.ok or arguments.json):
         print("\nFor a bug report with reproducers, add --out DIR.")
     return 0 if report.ok else 1 if report.checked else 2
+
+
+def _diff(arguments: argparse.Namespace) -> int:
+    from .changes import diff, in_words
+
+    changes = diff(arguments.old, arguments.new)
+    print(in_words(changes))
+    return 1 if len(changes) else 0
 
 
 def _backends(arguments: argparse.Namespace) -> int:

@@ -3,29 +3,50 @@
 import importlib.metadata
 import os
 import platform
-import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 from IPython import get_ipython
 from IPython.display import display
+from markupsafe import escape
 from matplotlib.figure import Figure
 
 from . import __version__, plots, shipped
 from .core.privacy import scrub
+from .notebook import parameters
 from .notebook.colab import download_page as download
-from .notebook.execute import now, parse_value
-from .notebook.render import ANSWER
-from .publish import html
-from .publish.tables import as_csv, roll_call, summary
+from .notebook.render import ANSWER, FOLDED
+from .notebook.site import now
+from .publish import html, tables
+from .publish.html import Tone
+from .publish.report import Report
+from .publish.tables import conventions, finding, outcome, ran, roll_call, summary
 from .running.devices import describe
+from .storage.row_keys import with_keys
+from .storage.tables import as_csv
 
-__all__ = ["answer", "download", "example", "output_folder", "roll_call", "say", "show", "start", "summary"]
+__all__ = [
+    "answer",
+    "conventions",
+    "download",
+    "example",
+    "finding",
+    "outcome",
+    "output_folder",
+    "ran",
+    "roll_call",
+    "say",
+    "say_gaps",
+    "show",
+    "start",
+    "summary",
+]
+_LONG = 12  # rows, beyond which a table folds away
 
 
 @dataclass
@@ -33,7 +54,7 @@ class _Run:
     """What `start` saw, for `answer` to report."""
 
     name: str = ""
-    parameters: dict[str, object] = field(default_factory=dict)
+    parameters: tuple[str, ...] = ()
     notice: str = ""
 
 
@@ -48,11 +69,11 @@ def start(name: str) -> None:
     injected = shipped.assignments(cells[-1]) if cells[-1].startswith("# Parameters\n") else {}
     if declared and (unknown := injected.keys() - declared.keys()):  # papermill itself only warns
         raise ValueError(f"unknown parameter {', '.join(sorted(unknown))}; this notebook has {', '.join(declared)}")
-    _run.name, _run.notice = name, gpu_notice()
-    _run.parameters = {key: namespace[key] for key in declared | injected}
-    waiting = html.fill(
-        "answer.html", headline="The answer appears here when the last cell has run.", points=[], facts={}
-    )
+    for key, value in injected.items():  # papermill's own command passes on as text whatever it cannot read
+        if isinstance(value, str) and isinstance(declared.get(key), int | float | list):
+            namespace[key] = parameters.read(key, value, declared[key])
+    _run.name, _run.notice, _run.parameters = name, gpu_notice(), (*(declared | injected),)
+    waiting = "<p><em>The answer appears here when the last cell has run.</em></p>"
     display({"text/html": waiting, "text/plain": "", ANSWER: {}}, raw=True, display_id="lossprobe-answer")
     if _run.notice and ("google.colab" in sys.modules or _driver_sees_a_gpu()):
         say(_run.notice)
@@ -84,53 +105,88 @@ def say(text: str) -> None:
     display({"text/html": f"<p><strong>This run:</strong> {html.inline(text)}</p>", "text/plain": text}, raw=True)
 
 
-def show(thing: Figure | pd.DataFrame, digits: int = 3) -> None:
-    """A figure as a PNG, or a whole DataFrame."""
+def say_gaps(table: pd.DataFrame) -> None:
+    """Show, in small print, why any rows of a sweep were refused, did not run or could not be judged."""
+    if lines := list(map(scrub, tables.gaps(table))):
+        display({"text/html": html.fill("note.html", lines=lines), "text/plain": "\n".join(lines)}, raw=True)
+
+
+def show(thing: Figure | pd.DataFrame, digits: int = 3, *, folded: str = "") -> None:
+    """A figure as a PNG, or a whole DataFrame. On the page, it folds away if it is long or has a `folded` label."""
     if isinstance(thing, pd.DataFrame):
         options = {"na_rep": "", "border": 0, "float_format": f"{{:.{digits}g}}".format}
+        shown = thing.map(lambda cell: scrub(cell) if isinstance(cell, str) else cell)  # before quotes are escaped
         with pd.option_context("display.max_colwidth", None):
-            text = thing.to_html(index=not isinstance(thing.index, pd.RangeIndex), **options)
-        display({"text/html": scrub(text), "text/plain": "a table"}, raw=True)
+            markup = scrub(shown.to_html(index=not isinstance(thing.index, pd.RangeIndex), **options))
+        if folded or len(thing) > _LONG:
+            label = escape(f"{folded or 'A table'} ({len(thing):,} rows)")
+            markup = f"<details><summary>{label}</summary>{markup}</details>"
+        display({"text/html": markup, "text/plain": "a table"}, raw=True)
     else:
-        display({"image/png": plots.png(thing), "text/plain": thing.get_suptitle() or "a figure"}, raw=True)
+        data = {"image/png": plots.png(thing), "text/plain": _description(thing)}
+        display(data, metadata={FOLDED: folded} if folded else {}, raw=True)
 
 
-def answer(headline: str, points: Iterable[str], table: pd.DataFrame) -> None:
-    """Show the answer, here and in the place that `start` kept. It carries the table, which becomes the CSV file."""
+def _description(figure: Figure) -> str:
+    return figure.get_suptitle() or "a figure"
+
+
+def answer(
+    headline: str,
+    points: Iterable[str],
+    table: pd.DataFrame,
+    *,
+    figure: Figure | None = None,
+    outcome: Tone | Report | None = None,
+    ran: pd.DataFrame | None = None,
+    links: Mapping[str, Path] | None = None,
+) -> None:
+    """Show the answer, here and in the place that `start` kept. It carries the table, which becomes the CSV file.
+
+    figure: the one picture that shows the headline.
+    outcome: "right", "caution", "wrong" or "unknown", which is its colour, or a report to take that from.
+        By default the table's verdicts decide.
+    ran: rows of `compare`, to say which backends did not run and how the others did.
+    links: files under `output_folder()`, by the text to show.
+    """
+    absent, present = ([], []) if ran is None else (tables.absentees(ran), [*tables.tallies(ran), *tables.gaps(ran)])
+    headline, points = scrub(headline), [scrub(point) for point in (*points, *absent, _run.notice) if point]
+    page_folder = os.environ.get("LOSSPROBE_OUTPUTS", ".")
+    entry = {
+        "headline": headline,
+        "outcome": outcome._outcome if isinstance(outcome, Report) else outcome or tables.outcome(table),
+        "links": {text: os.path.relpath(path, page_folder) for text, path in (links or {}).items()},
+    }
+    picture = {"png": plots.png(figure), "description": _description(figure)} if figure else {"png": b""}
+    roll = list(map(scrub, present))
+    markup = html.fill("answer.html", points=points, roll_call=roll, facts=_facts(), **entry, **picture, **_remaking())
+    data = {"text/html": markup, "text/plain": "\n".join([headline, *points])}
+    display({**data, ANSWER: {}}, raw=True, display_id="lossprobe-answer", update=True)
+    display({**data, ANSWER: {**entry, "csv": as_csv(with_keys(table))}}, raw=True)
+
+
+def _values() -> dict[str, object]:
+    """The parameters as they are now, since a later cell may have set one."""
+    namespace = get_ipython().user_ns
+    return {name: namespace[name] for name in _run.parameters if name in namespace}
+
+
+def _facts() -> dict[str, object]:
     import torch
 
-    facts: dict[str, object] = {
-        "lossprobe": __version__,
-        "Python": platform.python_version(),
-        "torch": torch.__version__,
-    }
-    facts |= {name: importlib.metadata.version(name) for name in ("numpy", "numba", "pandas")}
-    facts["on"] = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
+    versions = {"lossprobe": __version__, "Python": platform.python_version(), "torch": torch.__version__}
+    versions |= {name: importlib.metadata.version(name) for name in ("numpy", "numba", "pandas")}
+    machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
     if not (gpu := describe("", "cuda")).problem:
-        facts["on"] = "{on}, {hardware}, CUDA {CUDA}, cuDNN {cuDNN}".format(on=facts["on"], **gpu.facts)
-    facts |= {"seed": _run.parameters.get("seed", "not set"), "at": now()}
-    headline, points = scrub(headline), [scrub(point) for point in (*points, _run.notice) if point]
-    text = html.fill("answer.html", headline=headline, points=points, facts=facts, command=scrub(_command()))
-    data = {"text/html": text, "text/plain": "\n".join([headline, *points])}
-    display({**data, ANSWER: {}}, raw=True, display_id="lossprobe-answer", update=True)
-    display({**data, ANSWER: {"headline": headline, "csv": as_csv(table)}}, raw=True)
+        machine += ", {hardware}, CUDA {CUDA}, cuDNN {cuDNN}".format(**gpu.facts)
+    return {**versions, "on": machine, "seed": _values().get("seed", "not set"), "at": now()}
 
 
-def _command() -> str:
-    name, known = _run.name, shipped.notebooks()
-    defaults = shipped.parameters(known[name]) if name in known else {}
-    words = ["lossprobe", "report", name if name in known else f"{name}.ipynb"]
-    for key, value in _run.parameters.items():
-        if key == "seed" or value != defaults.get(key):
-            words += ["-p", key, _as_typed(value)]
-    return shlex.join(words)
-
-
-def _as_typed(value: object) -> str:
-    """A list as "a,b", where that is read back as the same."""
-    if isinstance(value, list) and value and parse_value(short := ",".join(map(str, value)), value) == value:
-        return short
-    return str(value)
+def _remaking() -> dict[str, object]:
+    """The command that gives this page again, or else the parameters that no command can give."""
+    values, name = _values(), _run.name if _run.name in shipped.notebooks() else f"{_run.name}.ipynb"
+    untypable = [key for key, value in values.items() if not parameters.is_typable(value)]
+    return {"command": "" if untypable else parameters.command(name, values), "untypable": untypable}
 
 
 def example(name: str) -> Path:

@@ -11,6 +11,7 @@ from functools import partial
 
 import pandas as pd
 
+from .backend.builtin import Backend
 from .backend.given import as_set_up
 from .backend.resolve import Given, Several, resolve, resolve_all
 from .backend.setup import Setup, check_arguments, set_up
@@ -94,21 +95,10 @@ def compare(
     An interrupt returns the finished rows, with a warning and `attrs["interrupted"]`.
     """
     sources = cases if isinstance(cases, Iterable) else [cases]
-    wanted = dtype_name(dtype) if dtype else None
-    setups: dict[Operation, list[Setup]] = {}
-
-    def tasks() -> Iterator[_Task]:
-        for index, given in enumerate(sources):
-            op, source = _operation_and_source(given)
-            if op not in setups:
-                chosen = resolve_all(op, backends)
-                setups[op] = [set_up(op, each, device, options, isolate, timeout, warmup) for each in chosen]
-                check_arguments(op, setups[op], device)
-            yield _Task(index, op, source, setups[op], wanted, pairs)
-
+    setting_up = partial(set_up, device=device, options=options, isolate=isolate, timeout=timeout, warmup=warmup)
+    results = rows_by_case(sources, backends, setting_up, device, dtype_name(dtype) if dtype else None, pairs, executor)
     rows: list[Row] = []
     interrupted = False
-    results = _remotely(executor, tasks()) if executor else _here(tasks())
     try:
         for finished in progress(results, "cases", len(sources) if isinstance(sources, Sized) else None):
             rows += finished
@@ -118,11 +108,36 @@ def compare(
         warnings.warn(f"interrupted: the table holds only the {len(rows)} rows that were finished", stacklevel=2)
     finally:
         results.close()
-        for setup in itertools.chain(*setups.values()):
-            setup.close()
     table = pd.DataFrame(rows) if rows else pd.DataFrame(columns=["case", "backend", "verdict", "cause", "detail"])
     table.attrs["interrupted"] = interrupted
     return table
+
+
+def rows_by_case(
+    sources: Iterable[Source],
+    backends: Several,
+    setting_up: Callable[[Operation, Backend], Setup],
+    device: object,
+    dtype: str | None = None,
+    pairs: bool = False,
+    executor: Executor | None = None,
+) -> Generator[list[Row], None, None]:
+    """The work of `compare`, as each case is finished. Closing it ends the children that it had to itself."""
+    setups: dict[Operation, list[Setup]] = {}
+
+    def tasks() -> Iterator[_Task]:
+        for index, given in enumerate(sources):
+            op, source = _operation_and_source(given)
+            if op not in setups:
+                setups[op] = [setting_up(op, each) for each in resolve_all(op, backends)]
+                check_arguments(op, setups[op], device)
+            yield _Task(index, op, source, setups[op], dtype, pairs)
+
+    try:
+        yield from _remotely(executor, tasks()) if executor else _here(tasks())
+    finally:
+        for setup in itertools.chain(*setups.values()):
+            setup.close()
 
 
 @dataclass(frozen=True)

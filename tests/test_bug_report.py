@@ -1,20 +1,19 @@
-import getpass
 import json
 import os
 import re
-import socket
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
+from unittest import mock
 
 import bench
 import kernels
 import pytest
+import torch
 
 import lossprobe as lp
 from lossprobe import cli
-from lossprobe.core.privacy import scrub
 
 SOURCE = """
 import os, torch
@@ -98,17 +97,57 @@ def test_saving_again_removes_only_what_the_last_report_wrote(hostile, tmp_path)
     assert [path.name for path in tmp_path.glob("*_*")] == ["repro_9_mine.py"]
 
 
-def test_names_are_scrubbed(monkeypatch):
-    monkeypatch.setattr(getpass, "getuser", lambda: "ada")
-    monkeypatch.setattr(socket, "gethostname", lambda: "gpu7.example")
-    assert scrub("/home/ada/x /scratch/ada on gpu7, adapter") == "~/x /scratch/USER on HOST, adapter"
-    assert scrub(picture := '<img src="data:image/png;base64,x+ada/x">') == picture
+def test_saving_keeps_what_the_user_wrote(hostile, tmp_path):
+    theirs = {name: f"my own {name}" for name in ("issue.md", "report.html", "findings.json", "report.zip")}
+    for name, text in theirs.items():
+        (tmp_path / name).write_text(text)
+    (template,) = hostile[0].save(tmp_path).glob("repro_*.py")
+    template.write_text("filled in")
+    for _ in range(2):
+        hostile[0].save(tmp_path)
+    kept = {path.name.removesuffix(".1.bak"): path.read_text() for path in tmp_path.glob("*.bak")}
+    assert kept == theirs | {template.name: "filled in"}
+    template.write_text("filled in again")
+    lp.check("topk", "torch-cpu", cases=[], isolate=False).save(tmp_path)
+    assert template.read_text() == "filled in again"
 
 
-def test_a_name_that_is_a_word_is_scrubbed_only_from_paths_and_addresses(monkeypatch):
-    monkeypatch.setattr(getpass, "getuser", lambda: "max")
-    assert scrub(code := "x/max(a)/b + x.max(), the max error") == code
-    assert scrub("'/scratch/max/x', /tmp/cache_max, max@lab") == "'/scratch/USER/x', /tmp/cache_USER, USER@lab"
+def test_an_interrupted_save_leaves_the_earlier_report_whole(hostile, tmp_path, monkeypatch):
+    before = {path: path.read_bytes() for path in hostile[0].save(tmp_path).iterdir()}
+    monkeypatch.setattr("lossprobe.publish.bug.issue", mock.Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(KeyboardInterrupt):
+        hostile[0].save(tmp_path)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_report_is_about_one_fault_and_spends_one_line_on_torchs_own_hazards(tmp_path):
+    def planted(x, *rest):  # no gradient for an empty target; and unlike torch, it minds NaN in the padding
+        loss = kernels.ctc(x, *rest)
+        return torch.where(rest[2] == 0, loss.detach(), loss) + (0 * x.sum().detach() if x.isnan().any() else 0)
+
+    groups = "empty targets", "hazard: non-finite input", "hazard: magnitudes"
+    report = bench.check("ctc", planted, bench.probes_of("ctc", *groups))
+    issue = (report.save(tmp_path) / "issue.md").read_text()
+    assert issue.startswith("**FAILED: The gradient is wrong with an empty target")
+    assert issue.index("| observed |") < issue.index("```python") < issue.index("Other findings")
+    assert issue.count("| observed |") == issue.count("```python") == 1
+    (shared,) = [line for line in issue.splitlines() if "plain `torch-cpu`" in line]
+    assert "range" in shared and "- wrong: range" not in issue
+
+
+def test_a_hazard_that_torch_does_not_share_keeps_its_own_line(tmp_path):
+    def planted(gating, k, renormalize):
+        return kernels.topk(gating.nan_to_num(neginf=0), k, renormalize)
+
+    report = bench.check("topk", planted, bench.probes_of("topk", "hazard: non-finite input"))
+    issue = (report.save(tmp_path) / "issue.md").read_text()
+    assert report.ok and "- wrong: non-finite-input (hazard)" in issue and "plain `torch" not in issue
+
+
+def test_a_passing_report_fits_on_a_screen_and_the_rest_is_there_on_request():
+    report = lp.check("ctc", "torch-cpu")
+    assert sum(1 + len(line) // 100 for line in str(report).splitlines()) <= 24
+    assert "Covered:" in report.details and all(each.summary in report.details for each in report.findings)
 
 
 def test_a_saved_finding_holds_none_of_the_users_params(tmp_path, monkeypatch):

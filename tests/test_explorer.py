@@ -4,25 +4,119 @@ import socket
 import subprocess
 import sys
 import time
+import zipfile
 
 import pytest
 
 import lossprobe as lp
 from lossprobe.shipped import notebooks
 
+ROUTER = """
+import os, time
+
+def route(gating, k, renormalize):
+    while k == 3 and not os.path.exists(__file__ + ".go"):  # as slow as the test likes
+        time.sleep(0.05)
+    weights, ids = gating.softmax(1).topk(k)
+    return weights * FACTOR, ids
+
+FACTOR = 1.02  # planted
+"""
+
+
+def draw(explorer, wait=True, **sizes):
+    for box in explorer._sizes.children:
+        box.value = sizes.get(box.description, box.value)
+    explorer._guarded(explorer._draw)
+    if wait:
+        explorer.wait()
+
+
+def pick(explorer, label):
+    explorer._cell.label = next(text for text, _ in explorer._cell.options if text.startswith(label))
+    explorer.wait()
+    return explorer._cause.value
+
+
+def until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+@pytest.fixture
+def router(tmp_path):
+    (tmp_path / "mine.py").write_text(ROUTER)
+    return lp.explore({"topk": {"mine": f"{tmp_path}/mine.py:route"}}, op="topk", folder=tmp_path)
+
 
 @pytest.mark.parametrize("op", ["ctc", "rnnt", "topk"])
 def test_it_draws_remembers_and_shows_mistakes(op, tmp_path):
     explorer = lp.explore(op=op, folder=tmp_path)
     assert len(explorer.table) == 9 and explorer._map.value[1:4] == b"PNG"
-    for text, message in ((explorer._sizes.children[0].value + ", 9", "12 cells, 9 of them"), ("<x>", "&lt;x&gt;")):
-        explorer._sizes.children[0].value = text
-        explorer._submit(explorer._draw)
-        explorer.wait()
+    box = explorer._sizes.children[0]
+    for text, message in ((box.value + ", 9", "12 cells, 9 of them"), ("<x>", "&lt;x&gt;"), ("1,500", "one number or")):
+        draw(explorer, **{box.description: text})
         assert message in explorer._status.value
-    explorer._cell.index = 1
-    explorer.wait()
-    assert explorer._cause.value.startswith(explorer.table.verdict[0])
+    assert ": match." in pick(explorer, explorer.table.backend[0])
+
+
+def test_a_cell_that_cannot_run_says_why_at_once_and_stops_nothing(tmp_path):
+    explorer = lp.explore(op="ctc", folder=tmp_path)
+    draw(explorer, target_length="4, 1000000000", classes="5", frames="20, 30")
+    assert list(explorer.table.verdict) == ["match", "match", "not-run", "not-run"] and "GiB" in explorer._gaps.value
+    assert {"frames 20", "frames 30"} <= {text.get_text() for axes in explorer.figure.axes for text in axes.texts}
+    assert "match" in pick(explorer, "torch-cpu, target_length 4,") and explorer._errors.value
+    assert "GiB" in pick(explorer, "torch-cpu, target_length 1000") and not explorer._errors.value
+    explorer._op.value = "topk"
+    draw(explorer, experts="4, 8", k="2, 8")
+    assert list(explorer.table.verdict) == ["match", "not-run", "match", "match"] and "experts" in explorer._gaps.value
+
+
+@pytest.mark.parametrize("op", [lp.ctc, lp.rnnt])
+def test_an_endless_target_meets_the_memory_guard(op):
+    with pytest.raises(MemoryError, match="GiB"):
+        op.generate(target_length=10**10)
+
+
+def test_a_mended_file_is_seen_and_the_bug_report_names_its_cell(router, tmp_path):
+    assert "wrong" in pick(router, "mine, experts 64, k 2")
+    router._save()
+    router.wait()
+    folder = tmp_path / "topk_mine_experts_64_k_2_rows_16"
+    assert "generate(rows=16, experts=64, k=2" in (folder / "issue.md").read_text()
+    assert 'download="report.zip"' in router._saved.value and (folder / ".gitignore").read_text() == "*\n"
+    (tmp_path / "mine.py").write_text(ROUTER.replace("1.02", "1"))
+    assert "press Draw" in pick(router, "mine, experts 8, k 2")
+    draw(router)
+    assert set(router.table.verdict) == {"match"} and not router._cause.value
+
+
+def test_a_long_draw_shows_progress_and_can_be_cancelled_or_replaced(router):
+    pick(router, "mine")
+    draw(router, wait=False, experts="8", k="1, 3")
+    until(lambda: (router._bar.value, router._bar.max) == (3, 4))
+    assert (
+        router._cell.disabled and len(router._cell.options) == 1 and not (router._cause.value or router._errors.value)
+    )
+    router._cancel.click()
+    router.wait()
+    assert list(router.table.verdict) == ["match", "match", "wrong", "not-run"] and "Cancelled" in router._status.value
+
+    draw(router, wait=False)
+    until(lambda: "3 of 4 cells are done" in router._status.value)
+    draw(router, k="2")
+    assert list(router.table.k) == [2, 2] and router._cancel.disabled
+
+
+def test_a_slow_cell_never_shows_under_the_next(router, tmp_path):
+    (go := tmp_path / "mine.py.go").touch()
+    draw(router, experts="8", k="1, 3")
+    go.unlink()
+    router._cell.index = 4
+    assert pick(router, "torch-cpu, k 1").startswith("<code>torch-cpu, k 1</code>: match")
+    assert "mine" not in router._cause.value
 
 
 @pytest.fixture
@@ -71,14 +165,16 @@ def test_in_jupyterlab_with_chromium(lab, tmp_path):
         tab.get_by_text("| Idle").wait_for()
         tab.evaluate("void window.jupyterapp.commands.execute('notebook:run-all-cells')")
         tab.get_by_text("18 cells, 0 of them remembered.").wait_for()
-        for text, message in (("four", "must be whole numbers"), ("4, 20", "12 cells, 6 of them remembered.")):
+        for text, message in (("four", "must be whole numbers"), ("4, 20", "12 cells, 3 of them remembered.")):
             tab.get_by_label("target_length", exact=True).fill(text)
             tab.get_by_role("button", name="Draw", exact=True).click()
             tab.get_by_text(message).wait_for()
         tab.get_by_label("cell", exact=True).select_option(label="planted fault, target_length 20, classes 5: wrong")
         tab.get_by_text("The gradient is right at 16 labels and wrong at 17").wait_for()
         tab.get_by_role("button", name="Write bug report").click()
-        tab.get_by_text("report.zip").wait_for()
+        with tab.expect_download() as download:
+            tab.get_by_role("link", name="report.zip").click()
+        assert "issue.md" in zipfile.ZipFile(download.value.path()).namelist()
         assert tab.locator("img.widget-image:visible").count() == 2
         tab.screenshot(path=tmp_path / "explorer.png")
-    assert "size-threshold" in (tmp_path / "outputs" / "ctc_cell_1" / "issue.md").read_text()
+    assert "size-threshold" in next(tmp_path.glob("outputs/ctc_planted_fault_target_length_20_*/issue.md")).read_text()

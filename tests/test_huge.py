@@ -115,4 +115,4 @@ def test_lack_of_memory_or_time_is_stated(monkeypatch):
 def test_check_runs_it_only_on_request():
     asked, plain = (lp.check("topk", kernels.topk, cases=[], huge=wanted) for wanted in (True, False))
     assert asked.probes.verdict.tolist() == [*plain.probes.verdict, "match"]
-    assert "--huge" in str(plain) and "--huge" not in str(asked)
+    assert "--huge" in str(plain) and "--huge" not in asked.details

@@ -11,7 +11,7 @@ import lossprobe as lp
 
 PACKAGE = Path(lp.__file__).parent
 HELPER = ["shipped", "core", "sequence", "ctc rnnt topk", "operations", "running", "backend", "table", "sweep"]
-UPPER = ["storage", "checking watching", "publish", "plan", "verify", "notebook", "plots", "cli page report"]
+UPPER = ["storage", "changes checking watching", "publish", "plan", "verify", "notebook", "plots", "cli page report"]
 HEIGHT = {name: height for height, names in enumerate([*HELPER, *UPPER, "__main__"]) for name in names.split()}
 MODULES = sorted(set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"})
 

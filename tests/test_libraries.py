@@ -9,6 +9,7 @@ import json
 import sys
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import bench
 import kernels
@@ -20,7 +21,7 @@ import lossprobe as lp
 from examples.libraries.borrowing import borrow, empty_parents
 from lossprobe.backend import builtin
 from lossprobe.backend.resolve import resolve
-from lossprobe.publish.source import kernel_source
+from lossprobe.publish.locating import Locator
 from lossprobe.running.libraries import versions_behind
 from lossprobe.shipped import ROOT
 
@@ -94,7 +95,9 @@ def test_speechbrains_kernels_run_in_the_simulator():
 
 def test_a_script_sets_the_framework_that_keras_was_on(monkeypatch):
     monkeypatch.setenv("KERAS_BACKEND", "torch")
-    assert kernel_source(resolve(lp.ctc.OPERATION, "keras"))[0] == "os.environ['KERAS_BACKEND'] = 'torch'"
+    assert (
+        Locator(Path()).kernel_lines(resolve(lp.ctc.OPERATION, "keras"))[0] == "os.environ['KERAS_BACKEND'] = 'torch'"
+    )
 
 
 @pytest.mark.parametrize("model", [name for name in lp.topk.MODELS if name != "Grok-1"])

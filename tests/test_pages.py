@@ -16,7 +16,7 @@ import torch
 import lossprobe as lp
 from lossprobe import cli, page, plots, shipped
 from lossprobe.notebook import render as rendering
-from lossprobe.notebook.execute import parse_value
+from lossprobe.publish.tables import gaps
 from scripts import carry
 
 WORK = """
@@ -26,9 +26,10 @@ page.start("mine")
 """
 ANSWER = """
 table = lp.compare(lp.topk.generate(seed=seed), {"=cmd()": "torch-cpu", "<i>b</i>": "torch-cpu"})
-page.show(lp.plots.heatmap(table, "weight_ratio", x="backend", y="k", title="Is it $right?"))
+page.show(figure := lp.plots.heatmap(table, "weight_ratio", x="backend", y="k", title="Is it $right?"))
+page.show(table.sample(30, replace=True))
 print(pathlib.Path.home() / "data")
-page.answer(f"Seed {seed} <b>ran</b>.", page.roll_call(table), table)
+page.answer(f"Seed {seed} <b>ran</b>.", page.roll_call(table), table, figure=figure)
 """
 
 
@@ -58,12 +59,13 @@ def out(tmp_path_factory):
     return out
 
 
-def test_a_failure_names_its_cell_stops_nothing_and_leaves_no_page(out):
+def test_a_failure_names_its_cell_and_stops_nothing(out):
     index = (out / "index.html").read_text()
     assert "(1 / 0) raised ZeroDivisionError" in index and "it stopped in code cell 3" in index
     assert "raised SystemExit" in index and "garbled.ipynb is not a readable notebook" in index
     assert "Seed 7 &lt;b&gt;ran" in index
-    assert sorted(path.name for path in out.glob("[bd]*")) == ["broken.failed.ipynb", "dies.failed.ipynb"]
+    assert [path.name for path in out.glob("dies*")] == ["dies.failed.ipynb"]
+    assert "This page is stale" in (out / "broken.html").read_text()
 
 
 def test_a_file_that_no_report_wrote_is_kept(out, tmp_path):
@@ -84,10 +86,13 @@ def test_pictures_in_markdown_go_into_the_page(tmp_path):
 
 def test_the_page_puts_the_answer_first_and_is_self_contained(out):
     text = (out / "mine.html").read_text()
-    assert text.index("A question?</h1>") < text.index("Seed 7 &lt;b&gt;ran") < text.index("Prose.")
+    assert (
+        text.index("A question?</h1>") < text.index("Seed 7 &lt;b&gt;ran") < text.index("<img") < text.index("Prose.")
+    )
+    assert "<details><summary>A table (30 rows)" in text
     assert text.count("Seed 7") == 1 and "lossprobe report mine.ipynb -p seed 7" in text
     assert "<script" not in text and "<i>b" not in text and "<details><summary>code" in text
-    assert re.findall(r'(?:src|href)="(\w+)', text) == ["data", "data"]
+    assert re.findall(r'(?:src|href)="(\w+)', text) == ["data", "index", "data", "data"]
 
 
 def test_the_outputs_name_nobody_and_hold_no_formula(out):
@@ -136,13 +141,35 @@ def test_a_notebook_is_never_run_over_itself(tmp_path):
     assert cli.main(["report", path, "--out", str(tmp_path)]) == 2 and Path(path).read_text() == before
 
 
-@pytest.mark.parametrize(
-    ("text", "default", "value"),
-    [("a,b:2", [], ["a", "b:2"]), ("1,2", [], [1, 2]), ("3", [], [3]), ("optax", [], ["optax"]), ("3", "", "3"),
-     ("false", True, False), ("1e-3", None, 1e-3)],
-)  # fmt: skip
-def test_parameter_values(text, default, value):
-    assert parse_value(text, default) == value
+def test_a_value_that_does_not_suit_its_parameter_runs_nothing(tmp_path, capsys):
+    assert cli.main(["report", "-p", "strict", "maybe", "--out", str(tmp_path)]) == 2
+    assert "strict cannot be 'maybe'" in capsys.readouterr().err and not list(tmp_path.iterdir())
+
+
+def test_backends_that_did_not_run_take_one_line_and_every_refusal_has_its_reason():
+    def picky(gating, k, renormalize):
+        if k > 1:
+            raise ValueError(f"k = {k} is too large")
+        return gating.softmax(1).topk(k)
+
+    kernels = {"picky": picky, "a": "torch-cpu@/absent/bin/python", "b": "torch-cpu@/absent/bin/python"}
+    table = lp.compare([lp.topk.generate(k=k) for k in (1, 2, 3)], kernels, isolate=False)
+    assert page.roll_call(table)[1:] == ["Did not run: `a` and `b` (there is no Python at …)."]
+    assert gaps(table) == ["`picky` refused 2 inputs, as in: ValueError: k = 2 is too large."]
+    figure = plots.heatmap(table, "weight_ratio", x="k", y="experts", col="backend")
+    assert [axes.get_title() for axes in figure.axes[:-1]] == ["picky"]
+    assert "not run: a, b" in [text.get_text() for text in figure.legends[0].texts]
+
+
+def test_a_finding_leads_with_who_is_wrong_and_sets_the_colour():
+    def planted(gating, k, renormalize):
+        return gating.softmax(1).topk(k)
+
+    cases = [lp.topk.generate(renormalize=flag) for flag in (False, True)]
+    table = lp.compare(cases, {"torch": "torch-cpu", "planted": planted}, isolate=False)
+    assert page.finding(table).startswith("`planted` is wrong on 1 of 2 inputs; at worst, weight[")
+    parts = table, table.assign(hazard=True), table[:2], table.assign(verdict="refused")
+    assert list(map(page.outcome, parts)) == ["wrong", "caution", "right", "unknown"]
 
 
 def test_an_oversized_page_is_shrunk(out, monkeypatch):

@@ -32,7 +32,8 @@ class Expectation:
         return self.element, str(self.observed), str(self.expected), f"{self.tolerance:g}"
 
     def __str__(self) -> str:
-        return ("{} is {}, expected {} ± {}" if self.tolerance else "{} is {}, expected {}").format(*self.cells)
+        within = self.tolerance and np.isfinite(self.expected).all()
+        return ("{} is {}, expected {} ± {}" if within else "{} is {}, expected {}").format(*self.cells)
 
 
 class Misshapen(Exception):

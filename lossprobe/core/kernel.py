@@ -22,17 +22,19 @@ class Named:
     where: str
     name: str
     python: str = ""  # what followed an @
+    is_relative: bool = False  # the file was given by a relative path
 
     @staticmethod
     def parse(text: str) -> Named:
         """From "file.py:function" or "module:function", which may end in "@PYTHON". Without a colon, `where` is ""."""
         where, _, rest = text.rpartition(":")
         name, _, python = rest.partition("@")
-        if where.endswith(".py"):
-            if not Path(where).expanduser().is_file():
-                raise ValueError(f"there is no file {where}")
-            where = str(Path(where).expanduser().resolve())
-        return Named(where, name, python)
+        if not where.endswith(".py"):
+            return Named(where, name, python)
+        file = Path(where).expanduser()
+        if not file.is_file():
+            raise ValueError(f"there is no file {where!r}")
+        return Named(str(file.resolve()), name, python, is_relative=not file.is_absolute())
 
     def load(self) -> Kernel:
         is_file = self.where.endswith(".py")

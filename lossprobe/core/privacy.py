@@ -1,8 +1,13 @@
-"""Keeping the user's name, host and home folder out of what they will publish."""
+"""Keeping the user's name, host and folders out of what they will publish.
+
+What we write ourselves takes each path through `short_path` or `from_home`. `scrub` is for text that others wrote,
+such as a kernel's error message or what a cell printed.
+"""
 
 import builtins
 import contextlib
 import getpass
+import os
 import re
 import socket
 from functools import cache
@@ -12,6 +17,8 @@ from .. import shipped
 
 # Names that identify nobody, and that are words in their own right.
 _GENERIC = {"root", "user", "admin", "test", "localhost", "python", "torch", "cuda", "linux", "main", "k2", "lossprobe"}
+_NAME = r"[\w.@+~$%-]"  # a character of a file's name, where no quotes say how far it goes
+_ABSOLUTE = re.compile(rf"(?:(?<![\w.)\]}}</~…*+-])|(?<=file://))(?:/{_NAME}+){{2,}}")
 
 
 def user_name() -> str:
@@ -19,6 +26,69 @@ def user_name() -> str:
     with contextlib.suppress(KeyError, OSError):
         return getpass.getuser()
     return ""
+
+
+def from_home(path: str | os.PathLike[str]) -> str:
+    """As in "~/data/batch.pt"; or "" for a path outside the home folder."""
+    home = Path.home()
+    if len(home.parts) > 1 and Path(path).is_relative_to(home):
+        return str("~" / Path(path).relative_to(home))
+    return ""
+
+
+def short_path(path: str | os.PathLike[str]) -> str:
+    """A relative path as it is, and any other from the home folder or as "…/batch.pt".
+
+    Only a file keeps its name, since a folder's may be its owner's.
+    """
+    if not os.path.isabs(path):
+        return os.fspath(path)
+    is_file = os.path.isfile(path) or (Path(path).suffix and not os.path.isdir(path))
+    return from_home(path) or (f"…/{Path(path).name}" if is_file else "…")
+
+
+def scrub(text: str) -> str:
+    """`text` with each absolute path cut short, and the names of user and host as USER and HOST."""
+    if not text:  # as the detail of most calls is
+        return text
+    parts = re.split(r"(;base64,[A-Za-z0-9+/=]+)", text)  # a picture can spell a short name by chance
+    return "".join(part if index % 2 else _without_names(_with_short_paths(part)) for index, part in enumerate(parts))
+
+
+def _with_short_paths(text: str) -> str:
+    pieces, done = [], 0
+    while found := _ABSOLUTE.search(text, done):
+        end = _end_of_path(text, found)
+        pieces += [text[done : found.start()], short_path(text[found.start() : end])]
+        done = end
+    return "".join(pieces) + text[done:]
+
+
+def _end_of_path(text: str, found: re.Match[str]) -> int:
+    """A path goes on past a space up to its closing quote, or else as far as it names something that exists."""
+    start, quote = found.start(), text[found.start() - 1 : found.start()]
+    line = text[start : start + 500].partition("\n")[0]
+    if quote in ("'", '"', "`") and quote in line:
+        return start + line.index(quote)
+    ends = [word.end() for word in re.finditer(rf"{_NAME}*[\w)]", line) if start + word.end() > found.end()]
+    existing = max((start + end for end in ends if os.path.lexists(line[:end])), default=found.end())
+    rest = re.match(rf"(?:/{_NAME}+)*", text[existing:])
+    return len(text[: existing + (rest.end() if rest else 0)].rstrip("."))
+
+
+def _without_names(text: str) -> str:
+    host = socket.gethostname()
+    for name, label in ((host, "HOST"), (host.partition(".")[0], "HOST"), (user_name(), "USER")):
+        if len(name) > 2 and name.lower() not in _GENERIC and name in text:
+            text = _replace(name, label, text)
+    return text
+
+
+def _replace(name: str, label: str, text: str) -> str:
+    if not _is_a_word(name):
+        return re.sub(_whole(name), label, text)
+    paths_and_addresses = r"[~…]/[\w.@+/-]+|[\w.-]+@[\w.-]+"
+    return re.sub(paths_and_addresses, lambda found: re.sub(_whole(name), label, found[0]), text)
 
 
 @cache
@@ -31,30 +101,3 @@ def _is_a_word(name: str) -> bool:
 
 def _whole(name: str) -> str:
     return rf"(?<![A-Za-z0-9]){re.escape(name)}(?![A-Za-z0-9])"
-
-
-def scrub(text: str) -> str:
-    """`text` with the home folder as ~, and the names of user and host as USER and HOST."""
-    if not text:  # as the detail of most calls is
-        return text
-    parts = re.split(r"(;base64,[A-Za-z0-9+/=]+)", text)  # a picture can spell a short name by chance
-    return "".join(part if index % 2 else _scrub(part) for index, part in enumerate(parts))
-
-
-def _scrub(text: str) -> str:
-    home = str(Path.home())
-    if len(home) > 1:
-        text = re.sub(re.escape(home) + r"(?![\w-])", "~", text)
-    text = re.sub(r"/(home|Users)/[^/\s'\"<>]+", "~", text)
-    host = socket.gethostname()
-    for name, label in ((host, "HOST"), (host.partition(".")[0], "HOST"), (user_name(), "USER")):
-        if len(name) > 2 and name.lower() not in _GENERIC and name in text:
-            text = _replace(name, label, text)
-    return text
-
-
-def _replace(name: str, label: str, text: str) -> str:
-    if not _is_a_word(name):
-        return re.sub(_whole(name), label, text)
-    paths_and_addresses = r"(?<![\w)\]<])/[\w.@+-]+/[\w.@+/-]*|[\w.-]+@[\w.-]+"
-    return re.sub(paths_and_addresses, lambda found: re.sub(_whole(name), label, found[0]), text)

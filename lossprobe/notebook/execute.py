@@ -1,9 +1,6 @@
-"""Run notebooks through papermill, and keep the output folder truthful whatever happens to them."""
+"""Run notebooks through papermill, and publish what comes of each."""
 
-import ast
 import contextlib
-import datetime
-import itertools
 import json
 import logging
 import os
@@ -11,21 +8,15 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 from unittest import mock
 
 from .. import shipped
 from ..core.privacy import scrub
-from ..publish import html
+from . import parameters
 from .render import ANSWER, Notebook, answer_of, cleaned, error_of, failure_of, render, title_of
+from .site import Site
 
-_SUFFIXES = {"html": ".html", "table": ".csv", "notebook": ".ipynb", "failed notebook": ".failed.ipynb"}
 _SLOW = ("08_libraries",)  # it takes minutes for each library that happens to be installed
-
-
-def now() -> str:
-    """The time, as pages show it."""
-    return datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%d %H:%M UTC")
 
 
 def find(names: Sequence[str]) -> list[Path]:
@@ -41,51 +32,37 @@ def find(names: Sequence[str]) -> list[Path]:
     return paths
 
 
-def parse_value(text: str, default: object) -> object:
-    """A Python literal or plain text. Where the default is a list, "a,b" and "a" are lists too."""
-    if isinstance(default, str):
-        return text
-    try:
-        value = ast.literal_eval(text.capitalize() if text in ("true", "false", "none") else text)
-    except (ValueError, SyntaxError):
-        listed = isinstance(default, list)
-        return [parse_value(item.strip(), None) for item in text.strip("[]").split(",")] if listed else text
-    if isinstance(value, tuple | list):
-        return list(value)
-    return [value] if isinstance(default, list) else value
-
-
 def report(names: Sequence[str], given: dict[str, str], out: Path, run: bool = True) -> bool:
     """Write each notebook's page, table and executed copy, and the index. Returns whether none failed."""
     paths = find(names)
-    defaults, unreadable = {}, {}
+    defaults, errors = {}, {}
     for path in paths:
         try:
             defaults[path] = shipped.parameters(path)
         except ValueError as error:
-            unreadable[path] = scrub(str(error))
+            errors[path] = scrub(str(error))
     known = sorted(set().union(*defaults.values())) if run else []
     if unknown := sorted(set(given) - set(known)):
         raise ValueError(f"unknown parameter {unknown[0]!r}; these notebooks take {', '.join(known) or 'none'}")
+    values = {
+        path: {name: parameters.read(name, text, taken[name]) for name, text in given.items() if name in taken}
+        for path, taken in defaults.items()
+    }
     for path in paths:
         if run and path.resolve() == (out / path.name).resolve():
             raise ValueError(f"running {path} would overwrite it; choose another --out, or only --render it")
-    out.mkdir(parents=True, exist_ok=True)
-    pages, current = _make_room(out, paths), {path.stem for path in paths}
+
+    site = Site(out, paths)
+    site.announce()
     for path in paths:
-        problem = unreadable.get(path, "It has not finished.")
-        pages[path.stem] = {"title": path.stem, "error": problem, "time": now(), "files": {}}
-    _write_index(out, pages, current)
-    for path in paths:
-        if (taken := defaults.get(path)) is not None:
-            values = {name: parse_value(text, taken[name]) for name, text in given.items() if name in taken}
-            notebook, failure = _execute(path, values, out) if run else _executed(path)
-            pages[path.stem] = _publish(cleaned(notebook), path, out, scrub(failure))
-            _write_index(out, pages, current)
-        page = pages[path.stem]
-        print(f"{path.stem}: {'FAILED: ' + page['error'] if page['error'] else page['headline']}", flush=True)
+        if path in errors:
+            site.fail(path.stem, path.stem, errors[path], notebook=None)
+            print(f"{path.stem}: FAILED: {errors[path]}", flush=True)
+        else:
+            notebook, failure = _execute(path, values[path], out) if run else _executed(path)
+            errors[path] = _publish(site, path, cleaned(notebook), failure)
     print(f"Open {out / 'index.html'}")
-    return not any(pages[name]["error"] for name in current)
+    return not any(errors.values())
 
 
 def _executed(path: Path) -> tuple[Notebook, str]:
@@ -134,50 +111,18 @@ def _execute(path: Path, values: dict[str, object], out: Path) -> tuple[Notebook
     return notebook, f"it stopped in code cell {begun}: {error}" if error and begun else error
 
 
-def _publish(notebook: Notebook, source: Path, out: Path, error: str) -> dict[str, Any]:
-    error, answer = failure_of(notebook) or error, answer_of(notebook).get(ANSWER, {})
-    texts = {"failed notebook" if error else "notebook": json.dumps(notebook, indent=1)}
-    if not error:
-        texts["html"] = render(notebook, source.stem, source.parent)
-    if answer and not error:
-        texts["table"] = answer["csv"]
-    files = {kind: f"{source.stem}{_SUFFIXES[kind]}" for kind in texts}
-    for kind, text in texts.items():
-        if (out / files[kind]).resolve() != source.resolve():
-            html.write(out / files[kind], text)
-    headline = answer.get("headline", "It ran, and gives no headline.")
-    return {
-        "title": title_of(notebook, source.stem),
-        "headline": headline,
-        "error": error,
-        "time": now(),
-        "files": files,
-    }
-
-
-def _make_room(out: Path, paths: list[Path]) -> dict[str, Any]:
-    """Clear the names that this run may write, so that an interrupt leaves nothing stale. Returns the other pages."""
-    try:
-        pages = json.loads((out / "index.json").read_text())
-        ours = {file for page in pages.values() for file in page["files"].values()}
-    except (OSError, ValueError, KeyError, AttributeError, TypeError):
-        pages, ours = {}, set()
-    names = [f"{path.stem}{suffix}" for path in paths for suffix in _SUFFIXES.values()]
-    if not pages:
-        names += ["index.html", "index.json"]
-    for file in (out / name for name in names):
-        if not file.exists() or file.resolve() in map(Path.resolve, paths):
-            continue
-        if file.name in ours:
-            file.unlink()
-        else:
-            spares = (file.with_name(f"{file.name}.{number}.bak") for number in itertools.count(1))
-            kept = file.rename(next(spare for spare in spares if not spare.exists()))
-            print(f"{file} is not from an earlier report, so it was kept as {kept.name}", file=sys.stderr)
-    return {name: page for name, page in pages.items() if all((out / f).exists() for f in page["files"].values())}
-
-
-def _write_index(out: Path, pages: dict[str, Any], current: set[str]) -> None:
-    pages = dict(sorted(pages.items()))
-    html.write(out / "index.json", json.dumps(pages, indent=1))
-    html.write(out / "index.html", html.fill("index.html", title="lossprobe reports", pages=pages, current=current))
+def _publish(site: Site, source: Path, notebook: Notebook, failure: str) -> str:
+    """Returns why it failed, or ""."""
+    title, answer = title_of(notebook, source.stem), dict(answer_of(notebook).get(ANSWER, {}))
+    texts = {"notebook": json.dumps(notebook, indent=1)}
+    if error := failure_of(notebook) or scrub(failure):
+        site.fail(source.stem, title, error, texts["notebook"])
+        print(f"{source.stem}: FAILED: {error}", flush=True)
+        return error
+    texts["html"] = render(notebook, source.stem, source.parent, beside_index=True)
+    if answer:
+        texts["table"] = answer.pop("csv")
+    entry = {"title": title, "headline": "It ran, and gives no headline.", **answer}
+    site.publish(source.stem, entry, texts)
+    print(f"{source.stem}: {entry['headline']}", flush=True)
+    return ""

@@ -1,78 +1,97 @@
 """An ipywidgets explorer: a heatmap to choose a cell from, that cell's errors and cause, and its bug report."""
 
 import itertools
-import sys
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+import re
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 import ipywidgets as widgets
 import pandas as pd
-from markupsafe import escape
 from matplotlib.figure import Figure
 
 from ..backend.builtin import built_in, chosen_device
-from ..backend.resolve import Given, resolve
+from ..backend.resolve import Given
+from ..core import clock
 from ..core.arrays import SPACING
-from ..core.privacy import scrub
+from ..core.privacy import scrub, short_path
+from ..core.verdict import Obstacle, Verdict
 from ..operations import operation, operation_names
+from ..publish import html, tables
 from ..publish.error_map import error_map
-from ..publish.heatmap import heatmap
 from ..publish.pictures import png
 from ..publish.report import Report
-from ..sweep import compare, run
+from ..sweep import run
 from ..table import Row
 from ..verify import check
+from .grid import Cell, Grid, device_for, judged, read_sizes
+from .jobs import Job, Jobs
 
-_Made = TypeVar("_Made")
-Cell = tuple[str, str, tuple[tuple[str, object], ...]]  # operation, backend, the generator's keywords
+_DRAW, _INSPECT, _SAVE = "draw", "inspect", "save"
+_NO_CELL = ("choose a cell", None)
+_PASSING = (Obstacle.UNAVAILABLE, Obstacle.TOO_LARGE, Obstacle.OUT_OF_MEMORY)  # another try may go better
 
 
 class Explorer:
-    """The controls are read when a button is pressed. The work is done on one other thread, and remembered."""
+    """The controls are read when a button is pressed, and the work is done on another thread.
+
+    The results of built-in backends are remembered. A user's kernel runs anew each time, since any of its files may
+    have changed.
+    """
 
     def __init__(self, kernels: dict[str, dict[str, Given]], op: str, device: object, seed: int, folder: Path) -> None:
         self._kernels, self._device, self._seed, self._folder = kernels, device, seed, folder
-        self._rows: dict[Cell, Row] = {}
-        self._details: dict[Cell, tuple[bytes, str]] = {}
-        self._reports: dict[Cell, Report] = {}
-        self._thread, self._latest = ThreadPoolExecutor(1), 0
-        self._job: Future[None] | None = None
+        self._remembered: dict[Cell, Row] = {}
+        self._drawn: tuple[Grid, dict[Cell, Row]] | None = None
+        self._jobs = Jobs(self._complain, self._rest)
         self.table = pd.DataFrame()
         self.figure: Figure | None = None
+
         self._op = widgets.Dropdown(options=operation_names(), value=op, description="operation")
         self._backends = widgets.SelectMultiple(description="backends", rows=7)
         self._distribution = widgets.Combobox(description="distribution")
         self._dtype = widgets.Dropdown(options=list(SPACING), value="float32", description="dtype")
         self._part = widgets.Dropdown(description="output")
         self._sizes = widgets.VBox()
-        self._cell = widgets.Dropdown(description="cell", layout={"width": "36em"})
-        self._status, self._cause = widgets.HTML(), widgets.HTML()
+        self._cell = widgets.Dropdown(options=[_NO_CELL], description="cell", layout={"width": "36em"})
+        self._bar = widgets.IntProgress(layout={"display": "none"})
+        self._cancel = widgets.Button(description="Cancel", disabled=True)
+        self._status, self._gaps, self._cause, self._saved = (widgets.HTML() for _ in range(4))
         self._map, self._errors = (widgets.Image(layout={"display": "none", "max_width": "100%"}) for _ in range(2))
-        draw, save = (
-            widgets.Button(description="Draw", button_style="primary"),
-            widgets.Button(description="Write bug report"),
-        )
-        draw.on_click(lambda _: self._submit(self._draw))
-        save.on_click(lambda _: self._submit(self._save))
-        self._op.observe(lambda _: self._reset(), "value")
-        self._cell.observe(lambda change: self._submit(self._inspect) if change.new else None, "value")
-        choices = widgets.VBox([self._op, self._distribution, self._dtype, self._part])
-        controls = widgets.HBox([choices, self._backends, self._sizes], layout={"flex_flow": "row wrap"})
-        pictures = [widgets.Box([image]) for image in (self._map, self._errors)]
-        rows = controls, widgets.HBox([draw, self._status]), pictures[0], widgets.HBox([self._cell, save])
-        self.widget = widgets.VBox([*rows, self._cause, pictures[1]])
         self._reset()
+        self.widget = self._wired()
+
+    def _wired(self) -> widgets.Widget:
+        draw = widgets.Button(description="Draw", button_style="primary")
+        save = widgets.Button(description="Write bug report")
+        draw.on_click(lambda _: self._guarded(self._draw))
+        save.on_click(lambda _: self._guarded(self._save))
+        self._cancel.on_click(lambda _: self._stop())
+        self._op.observe(lambda _: self._reset(), "value")
+        self._cell.observe(lambda _: self._guarded(self._inspect), "value")
+        choices = widgets.VBox([self._op, self._distribution, self._dtype, self._part])
+        return widgets.VBox(
+            [
+                widgets.HBox([choices, self._backends, self._sizes], layout={"flex_flow": "row wrap"}),
+                widgets.HBox([draw, self._cancel, self._bar]),
+                self._status,
+                widgets.Box([self._map]),
+                self._gaps,
+                widgets.HBox([self._cell, save]),
+                self._saved,
+                self._cause,
+                widgets.Box([self._errors]),
+            ]
+        )
 
     def _reset(self) -> None:
+        """The controls of the chosen operation."""
         op = operation(self._op.value)
         ours, own = [backend.name for backend in built_in(op)], list(self._kernels.get(op.name, {}))
-        self._backends.options = ours + own
+        self._backends.options = list(dict.fromkeys(ours + own))
         kind = chosen_device(self._device).partition(":")[0]
         on_device = [backend.name for backend in built_in(op) if backend.device == kind]
-        self._backends.value = (on_device or ours)[:1] + own
+        self._backends.value = list(dict.fromkeys((on_device or ours)[:1] + own))
         self._distribution.options, self._distribution.value = op.distributions, "softmax"
         self._part.options = [output.name for output in op.outputs]
         self._part.value = max(op.outputs, key=lambda output: output.gradient and op.differentiable).name
@@ -83,106 +102,137 @@ class Explorer:
 
     def wait(self) -> None:
         """Until the work in hand is done."""
-        if self._job:
-            self._job.result()
+        self._jobs.wait()
 
-    def _submit(self, prepare: Callable[[], Callable[[], str]]) -> None:
-        """A newer request overtakes one that has not begun. Any mistake becomes a message."""
+    def _guarded(self, action: Callable[[], None]) -> None:
+        try:
+            action()
+        except Exception as error:
+            self._complain(error)
 
-        def attempt(action: Callable[[], _Made]) -> _Made | None:
-            try:
-                return action()
-            except Exception as error:
-                self._status.value = f'<span style="color: #c2410c">{escape(scrub(str(error)))}</span>'
-                return None
+    def _complain(self, error: BaseException) -> None:
+        message = "Cancelled." if isinstance(error, KeyboardInterrupt) else str(error)
+        self._status.value = f'<span style="color: #c2410c">{_lines([message])}</span>'
 
-        def finish(ticket: int) -> None:
-            if (ticket == self._latest or prepare != self._inspect) and work and (message := attempt(work)):
-                self._status.value = escape(scrub(message))
+    def _begin(self, kind: str, work: Callable[[Job], None]) -> None:
+        self._cancel.disabled = False
+        self._jobs.submit(kind, work)
 
-        if work := attempt(prepare):
-            self._latest += 1
-            self._status.value = "Working…"
-            self._job = self._thread.submit(finish, self._latest)
-            if "google.colab" in sys.modules:  # Colab shows a widget's changes only while a cell or callback runs
-                self.wait()
+    def _stop(self) -> None:
+        self._status.value = "Cancelling…"
+        self._jobs.cancel()
+
+    def _rest(self) -> None:
+        self._cancel.disabled, self._bar.layout.display = True, "none"
+
+    def _is_own(self, cell: Cell) -> bool:
+        return cell.backend in self._kernels.get(cell.op.name, {})
 
     def _kernel(self, cell: Cell) -> Given:
-        return self._kernels.get(cell[0], {}).get(cell[1], cell[1])
+        return self._kernels.get(cell.op.name, {}).get(cell.backend, cell.backend)
 
-    def _device_of(self, cell: Cell) -> str:
-        """A backend that is tied to another device was chosen on purpose, so it runs there with no warning."""
-        return resolve(operation(cell[0]), self._kernel(cell)).device_for(self._device)
+    def _draw(self) -> None:
+        """Nothing of the last picture stays, so that no cell of it can be chosen under the next."""
+        sizes = {box.description: read_sizes(box.description, box.value) for box in self._sizes.children}
+        settings = {"distribution": self._distribution.value.strip(), "dtype": self._dtype.value, "seed": self._seed}
+        grid = Grid(operation(self._op.value), self._backends.value, sizes, settings)
+        self._jobs.overtake(_DRAW, _INSPECT)
+        self._drawn, self._cell.options, self._cell.disabled = None, [_NO_CELL], True
+        self._status.value, self._gaps.value, self._saved.value = "Drawing…", "", ""
+        _show(self._map, b"")
+        self._begin(_DRAW, partial(self._drawing, grid, self._part.value))
 
-    def _draw(self) -> Callable[[], str]:
-        op, part, names = operation(self._op.value), self._part.value, self._backends.value
-        sizes = {box.description: _numbers(box.description, box.value) for box in self._sizes.children}
-        fixed = {"distribution": self._distribution.value, "dtype": self._dtype.value, "seed": self._seed}
-        grid = [(*zip(sizes, values), *fixed.items()) for values in itertools.product(*sizes.values())]
-        if not names:
-            raise ValueError("choose at least one backend")
+    def _drawing(self, grid: Grid, part: str, job: Job) -> None:
+        cells = grid.cells
+        rows = {cell: self._remembered[cell] for cell in cells if cell in self._remembered}
+        status = f"{len(cells)} cells, {len(rows)} of them remembered."
+        try:
+            self._fill(rows, cells, job)
+        except KeyboardInterrupt:
+            status = f"Cancelled after {len(rows)} of {len(cells)} cells."
+        if job.overtaken:
+            return
+        rows = {cell: rows.get(cell) or cell.not_run(Obstacle.STOPPED, "the draw was cancelled") for cell in cells}
+        table = grid.table(rows)
+        figure = grid.figure(table, part)
+        picture = png(figure)
+        with self._jobs.showing(job):
+            self.table, self.figure, self._drawn = table, figure, (grid, rows)
+            self._cell.options = [_NO_CELL, *((f"{grid.label(cell)}: {rows[cell]['verdict']}", cell) for cell in cells)]
+            self._cell.disabled, self._status.value = False, status
+            self._gaps.value = _lines([*tables.gaps(table), *tables.absentees(table)])
+            _show(self._map, picture)
 
-        def work() -> str:
-            cells = [(op.name, name, keywords) for name in names for keywords in grid]
-            fresh = [cell for cell in cells if cell not in self._rows]
-            for name, group in itertools.groupby(fresh, lambda cell: cell[1]):
-                self._status.value, wanted = f"Running {escape(name)}…", list(group)
-                cases = [partial(op.generate, **dict(cell[2])) for cell in wanted]
-                table = compare(cases, {name: self._kernel(wanted[0])}, device=self._device_of(wanted[0]))
-                self._rows.update(zip(wanted, table.to_dict("records")))
-            self.table, (x, y) = pd.DataFrame([self._rows[cell] for cell in cells]), list(sizes)[:2]
-            title = f"{op.title} on {fixed['distribution']} input in {fixed['dtype']}: is the {part} within its budget?"
-            self.figure = heatmap(self.table, f"{part}_ratio", x, y, col="backend", title=title)
-            _show(self._map, png(self.figure))
-            varying = [name for name in sizes if len(sizes[name]) > 1]
-            places = [", ".join(f"{name} {dict(cell[2])[name]}" for name in varying) for cell in cells]
-            labels = [f"{cell[1]}, {place}: {self._rows[cell]['verdict']}" for cell, place in zip(cells, places)]
-            self._cell.options = [("choose a cell", None), *zip(labels, cells)]
-            self._cell.index, self._cause.value = 0, ""
-            _show(self._errors, b"")
-            return f"{len(cells)} cells, {len(cells) - len(fresh)} of them remembered."
+    def _fill(self, rows: dict[Cell, Row], cells: list[Cell], job: Job) -> None:
+        """Add the rows that are missing, one by one."""
+        for name, group in itertools.groupby([cell for cell in cells if cell not in rows], lambda cell: cell.backend):
+            wanted = list(group)
+            self._progress(job, name, len(rows), len(cells))
+            for cell, row in judged(wanted, self._kernel(wanted[0]), self._device):
+                rows[cell] = row
+                if not self._is_own(cell) and row["obstacle"] not in _PASSING:
+                    self._remembered[cell] = row
+                self._progress(job, name, len(rows), len(cells))
 
-        return work
+    def _progress(self, job: Job, backend: str, done: int, total: int) -> None:
+        with self._jobs.showing(job):
+            self._bar.max, self._bar.value, self._bar.layout.display = total, done, None
+            self._status.value = _lines([f"Running `{backend}`: {done} of {total} cells are done."])
 
-    def _chosen(self) -> Cell:
-        if not self._cell.value:
-            raise ValueError("choose a cell first")
-        return self._cell.value
+    def _inspect(self) -> None:
+        """What was shown of another cell goes at once."""
+        self._jobs.overtake(_INSPECT)
+        self._status.value = self._cause.value = self._saved.value = ""
+        _show(self._errors, b"")
+        if not (self._cell.value and self._drawn):
+            return
+        cell, (grid, rows) = self._cell.value, self._drawn
+        self._cause.value = _lines([_verdict_line(grid.label(cell), rows[cell]["verdict"], rows[cell]["detail"])])
+        if rows[cell]["verdict"] is not Verdict.NOT_RUN:
+            self._status.value = "Looking at that cell…"
+            self._begin(_INSPECT, partial(self._inspecting, cell, grid.label(cell), rows[cell]["verdict"]))
+
+    def _inspecting(self, cell: Cell, label: str, drawn: object, job: Job) -> None:
+        clock.check()
+        kernel = self._kernel(cell)
+        trial = run(cell.case(), kernel, device=device_for(cell.op, kernel, self._device))
+        said = [_verdict_line(label, trial.verdict, trial.detail)]
+        if trial.verdict is not drawn:
+            said.append(f"The heatmap says {drawn}. If you have changed the kernel since, press Draw.")
+        picture = png(error_map(trial, f"Where is the error of {label}?")) if trial.parts else b""
+        with self._jobs.showing(job):
+            self._cause.value, self._status.value = _lines(said), "Looking for the cause…" if trial.failed else "Done."
+            _show(self._errors, picture)
+        if trial.failed:
+            said += [f"{finding.cause}: {finding.summary}" for finding in self._report(cell).findings]
+            with self._jobs.showing(job):
+                self._cause.value, self._status.value = _lines(said), "Done."
 
     def _report(self, cell: Cell) -> Report:
-        if cell not in self._reports:
-            case = operation(cell[0]).generate(**dict(cell[2]))
-            self._reports[cell] = check(cell[0], self._kernel(cell), self._device_of(cell), case.dtype, case)
-        return self._reports[cell]
+        case, kernel = cell.case(), self._kernel(cell)
+        report = check(cell.op.name, kernel, device_for(cell.op, kernel, self._device), case.dtype, case)
+        clock.check()  # a check that is cancelled gives a partial report
+        return report
 
-    def _inspect(self) -> Callable[[], str]:
-        cell = self._chosen()
+    def _save(self) -> None:
+        if not (self._cell.value and self._drawn):
+            raise ValueError("Choose a cell first.")
+        cell, (grid, rows) = self._cell.value, self._drawn
+        if rows[cell]["verdict"] is Verdict.NOT_RUN:
+            raise ValueError(f"That cell did not run, so there is nothing to report: {rows[cell]['detail']}")
+        self._status.value = "Writing the bug report…"
+        self._begin(_SAVE, partial(self._saving, cell, grid.label(cell)))
 
-        def work() -> str:
-            if cell not in self._details:
-                case = operation(cell[0]).generate(**dict(cell[2]))
-                trial = run(case, self._kernel(cell), device=self._device_of(cell))
-                said = [f"{trial.verdict}: {trial.detail or 'inside the budget'}"]
-                if trial.failed:
-                    said += [f"{finding.cause}: {finding.summary}" for finding in self._report(cell).findings]
-                self._details[cell] = (
-                    png(error_map(trial)) if trial.parts else b"",
-                    "<br>".join(map(escape, said)),
-                )
-            _show(self._errors, self._details[cell][0])
-            self._cause.value = self._details[cell][1]
-            return "Done."
-
-        return work
-
-    def _save(self) -> Callable[[], str]:
-        cell = self._chosen()
-
-        def work() -> str:
-            folders = (self._folder / f"{cell[0]}_cell_{number}" for number in itertools.count(1))
-            return f"Wrote {self._report(cell).save(next(f for f in folders if not f.exists())) / 'report.zip'}"
-
-        return work
+    def _saving(self, cell: Cell, label: str, job: Job) -> None:
+        name = re.sub(r"\W+", "_", f"{cell.op.name} {cell.backend} {cell.place(list(cell.op.grid))}")
+        folders = (self._folder / (f"{name}_{count}" if count > 1 else name) for count in itertools.count(1))
+        folder = self._report(cell).save(next(each for each in folders if not each.exists()))
+        (folder / ".gitignore").write_text("*\n")
+        # A link to a file would depend on where the notebook's server has its root, so these links hold their files.
+        files = {file: (folder / file).read_bytes() for file in ("report.html", "issue.md", "report.zip")}
+        with self._jobs.showing(job):
+            self._saved.value = html.fill("saved.html", label=label, folder=short_path(folder), files=files)
+            self._status.value = "Done."
 
     def _ipython_display_(self) -> None:
         from IPython.display import display
@@ -190,15 +240,16 @@ class Explorer:
         display(self.widget)
 
 
+def _verdict_line(label: str, verdict: object, detail: object) -> str:
+    return f"`{label}`: {verdict}. {detail or 'Every element is inside its budget.'}"
+
+
+def _lines(texts: Iterable[str]) -> str:
+    return "<br>".join(html.inline(scrub(text)) for text in texts)
+
+
 def _show(image: widgets.Image, data: bytes) -> None:
     image.value, image.layout.display = data, None if data else "none"
-
-
-def _numbers(name: str, text: str) -> list[int]:
-    words = text.replace(",", " ").split()
-    if not words or not all(word.isdecimal() for word in words):
-        raise ValueError(f"{name} must be whole numbers separated by commas, not {text!r}")
-    return list(dict.fromkeys(map(int, words)))
 
 
 def explore(
@@ -211,7 +262,7 @@ def explore(
 ) -> Explorer:
     """The explorer, with its first heatmap drawn. `kernels` adds the user's own, as {operation: {label: kernel}}."""
     first, *_ = [operation(name) for name in (op or operation_names()[0], *(kernels or {}))]
-    explorer = Explorer(kernels or {}, first.name, device, seed, Path(folder))
-    explorer._submit(explorer._draw)
+    explorer = Explorer(kernels or {}, first.name, device, seed, Path(folder).expanduser())
+    explorer._guarded(explorer._draw)
     explorer.wait()
     return explorer

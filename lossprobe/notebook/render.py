@@ -13,12 +13,13 @@ from ..core.privacy import scrub
 from ..publish.html import fill
 
 ANSWER = "application/vnd.lossprobe.answer+json"
+FOLDED = "lossprobe.folded"  # in an output's metadata: the label that it folds away under
 PAGE_LIMIT = 5_000_000
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 Notebook = dict[str, Any]  # as JSON
 Cell = dict[str, Any]
 Output = dict[str, Any]
-Block = tuple[str, str | tuple[str, str]]  # its kind, and its text or a picture's address and description
+Block = tuple[str, str | tuple[str, str, str]]  # its kind, and its text or a picture's address, description and label
 
 
 def cleaned(notebook: Notebook) -> Notebook:
@@ -81,11 +82,12 @@ def failure_of(notebook: Notebook) -> str:
     return ""
 
 
-def render(notebook: Notebook, name: str, folder: Path = Path()) -> str:
+def render(notebook: Notebook, name: str, folder: Path = Path(), beside_index: bool = False) -> str:
     """Takes a cleaned notebook. Its pictures are made smaller if the page would be over the limit."""
     notebook = {**notebook, "cells": [_with_pictures(cell, folder) for cell in notebook["cells"]]}
     for scale in (None, 1.0, 0.7, 0.5, 0.3):
-        page = fill("notebook.html", title=title_of(notebook, name), blocks=list(_blocks(notebook, scale)))
+        blocks = list(_blocks(notebook, scale))
+        page = fill("notebook.html", title=title_of(notebook, name), blocks=blocks, beside_index=beside_index)
         if len(page.encode()) < PAGE_LIMIT:
             break
     return page
@@ -128,7 +130,7 @@ def _blocks(notebook: Notebook, scale: float | None) -> Iterator[Block]:
     if failure := failure_of(notebook):
         yield "error", f"This run failed: {failure}"
     elif answer := answer_of(notebook):
-        yield "html", answer["text/html"]
+        yield "answer", answer["text/html"]
 
     code: list[str] = []
     for cell in cells:
@@ -154,7 +156,8 @@ def _output(output: Output, scale: float | None) -> Block:
             encoded = base64.b64encode(data[kind].encode()).decode() if "svg" in kind else data[kind]
             if scale and "svg" not in kind:
                 kind, encoded = "image/png", _smaller(encoded, scale)
-            return "image", (f"data:{kind};base64,{encoded}", data.get("text/plain", ""))
+            label = output.get("metadata", {}).get(FOLDED, "")
+            return "image", (f"data:{kind};base64,{encoded}", data.get("text/plain", ""), label)
     if "text/html" in data:
         return "html", re.sub(r"(?is)<script\b.*?</script>|<(meta|link)\b[^>]*>", "", data["text/html"])
     if "text/markdown" in data:

@@ -1,7 +1,8 @@
 """The files of a bug report."""
 
 import json
-import re
+import os
+import tempfile
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -10,70 +11,87 @@ from pathlib import Path
 
 from ..core.privacy import scrub
 from ..storage import own_format
-from . import html
+from . import html, keeping
 from .confirm import CONFIRMED, confirm
-from .entry import BUDGET, Entry
+from .entry import Entry
 from .issue import issue
+from .outline import Outline
 from .report import Report
 from .reproducer import script
 
-_OWN_FILE = r"(repro|case)_\d+_\w+\.(py|npz)"
+_ARCHIVE, _DATA = "report.zip", "findings.json"
+_ALWAYS = "report.html", "issue.md", _DATA
 
 
 def fragment(report: Report) -> str:
     """The report as a notebook shows it, without scripts."""
-    return html.fill("findings.html", report=report, entries=list(map(Entry.of, report.findings)), full=False)
+    return html.fill("findings.html", outline=Outline.of(report, list(map(Entry.of, report.findings))))
 
 
 def save(report: Report, folder: Path) -> Path:
-    """Write all the files, running each script first to see what it is."""
+    """An earlier report in the folder is replaced only once this one is whole, and what the user wrote is kept."""
     folder.mkdir(parents=True, exist_ok=True)
-    _remove_earlier(folder)
-    drawn = list(map(Entry.of, report.findings))
-    with ThreadPoolExecutor(2) as pool:
-        entries = list(pool.map(partial(_write_script, report, folder), range(1, len(drawn) + 1), drawn))
+    with tempfile.TemporaryDirectory(prefix=".partial", dir=folder) as scratch:
+        names = _write_all(report, Path(scratch), folder)
+        for name in _untouched(folder):
+            (folder / name).unlink()
+        for name in names:
+            if os.path.lexists(folder / name):
+                keeping.set_aside(folder / name)
+            Path(scratch, name).rename(folder / name)
+    return folder
 
-    op, data = report._record.subject.op, report.to_dict()
-    names = ["report.html", "issue.md", "findings.json"]
+
+def _write_all(report: Report, scratch: Path, destination: Path) -> list[str]:
+    """Each script is run first, to see what it is. Returns the files' names."""
+    drawn, numbers = list(map(Entry.of, report.findings)), range(1, len(report.findings) + 1)
+    with ThreadPoolExecutor(2) as pool:
+        entries = list(pool.map(partial(_write_script, report, scratch, destination), numbers, drawn))
+
+    data, outline = report.to_dict(), Outline.of(report, entries)
     for record, entry in zip(data["findings"], entries):
         record.update(
             script=entry.file, script_is=entry.status, confirmed=entry.status == CONFIRMED, case=entry.case_file
         )
-        names += [entry.file, entry.case_file]
-    page = {"title": scrub(f"{op.title}: {report.kernel}"), "definition": f"{op.definition} {BUDGET}"}
-    html.write(folder / "report.html", html.fill("bug.html", report=report, entries=entries, full=True, **page))
-    html.write(folder / "issue.md", issue(report, entries))
-    html.write(folder / "findings.json", json.dumps(data, indent=1))
-    with zipfile.ZipFile(folder / "report.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+    title = scrub(f"{report._record.subject.op.title}: {report.kernel}")
+    texts = html.fill("bug.html", title=title, outline=outline), issue(outline), json.dumps(data, indent=1)
+    for name, text in zip(_ALWAYS, texts):
+        keeping.write(scratch / name, text)
+    names = _names_in(data)
+    with zipfile.ZipFile(scratch / _ARCHIVE, "w", zipfile.ZIP_DEFLATED) as archive:
         for name in names:
-            archive.write(folder / name, name)
-    return folder
+            archive.write(scratch / name, name)
+    return [*names, _ARCHIVE]
 
 
-def _write_script(report: Report, folder: Path, number: int, entry: Entry) -> Entry:
+def _write_script(report: Report, scratch: Path, destination: Path, number: int, entry: Entry) -> Entry:
     finding = entry.finding
     stem = f"{number}_{finding.cause.replace('-', '_')}"
-    path, case_file = folder / f"repro_{stem}.py", f"case_{stem}.npz"
+    path, case_file = scratch / f"repro_{stem}.py", f"case_{stem}.npz"
     # A user's own params can name them or their data, and a maintainer needs none.
-    own_format.save(finding.case.changed(), folder / case_file)
-    made = script(report._record, finding, case_file)
-    html.write(path, made.text)
+    own_format.save(finding.case.changed(), scratch / case_file)
+    made = script(report._record, finding, case_file, destination)
+    keeping.write(path, made.text)
     if made.is_template:
         status = "a template: the kernel cannot be imported, so put it in the marked line"
     else:
-        status = confirm(report._record.subject, finding._trial, path)
+        status = confirm(report._record.subject, finding._trial, path, made.variables)
     text = f"# This is {status}.\n{made.text}"
-    html.write(path, text)
+    keeping.write(path, text)
     return replace(entry, file=path.name, case_file=case_file, script=text, status=status)
 
 
-def _remove_earlier(folder: Path) -> None:
-    """The scripts and cases that an earlier report wrote here, and nothing else."""
+def _names_in(data: dict[str, list[dict[str, str]]]) -> list[str]:
+    return [*_ALWAYS, *(record[kind] for record in data["findings"] for kind in ("script", "case"))]
+
+
+def _untouched(folder: Path) -> list[str]:
+    """The files of an earlier report that nobody has changed since. Its zip has them as they were written."""
     try:
-        earlier = json.loads((folder / "findings.json").read_text())["findings"]
-        names = [record[kind] for record in earlier for kind in ("script", "case")]
-    except (OSError, ValueError, KeyError, TypeError):
-        return
-    for name in names:
-        if re.fullmatch(_OWN_FILE, name):
-            (folder / name).unlink(missing_ok=True)
+        with zipfile.ZipFile(folder / _ARCHIVE) as archive:
+            names = _names_in(json.loads(archive.read(_DATA)))
+            present = [path for path in folder.iterdir() if path.name in names and path.is_file()]
+            same = [path.name for path in present if path.read_bytes() == archive.read(path.name)]
+            return [*same, _ARCHIVE] if archive.namelist() == names else same
+    except (OSError, zipfile.BadZipFile, ValueError, KeyError, TypeError):
+        return []

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 from ..backend.subject import Subject
@@ -19,7 +20,7 @@ _IGNORED = re.compile(r"^Exception ignored.*\n(?:Traceback.*\n)?(?:[ \t].*\n)*.*
 CONFIRMED = "a reproducer: it was run, and fails"
 
 
-def confirm(subject: Subject, trial: Trial, path: Path) -> str:
+def confirm(subject: Subject, trial: Trial, path: Path, variables: Mapping[str, str]) -> str:
     """What the script is, in words. It is a reproducer only if it fails, and in the way that the trial did."""
     try:
         done = subprocess.run(
@@ -28,7 +29,7 @@ def confirm(subject: Subject, trial: Trial, path: Path) -> str:
             capture_output=True,
             text=True,
             errors="replace",
-            env=os.environ | {INSIDE_CHILD: "1"},
+            env={**os.environ, **variables, INSIDE_CHILD: "1"},
             timeout=subject.timeout + 180,
         )
     except subprocess.TimeoutExpired:
@@ -37,7 +38,7 @@ def confirm(subject: Subject, trial: Trial, path: Path) -> str:
     if done.returncode and _fails_alike(trial, raised):
         return CONFIRMED
     if raised:
-        return f"unconfirmed: it failed in another way ({scrub(raised[:200])})"
+        return f"unconfirmed: it failed in another way ({scrub(raised)[:200]})"
     return "unconfirmed: it did not fail when it was run"
 
 

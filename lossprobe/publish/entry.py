@@ -6,9 +6,7 @@ from ..checking.findings import Finding
 from ..core.expectation import Expectation
 from .error_map import error_map
 from .pictures import png
-from .wording import smallest_case
-
-BUDGET = "A tolerance is one or two budgets: what rounding in the kernel's own precision can do to that very input."
+from .wording import cause_label, smallest_case
 
 
 @dataclass(frozen=True)
@@ -24,8 +22,12 @@ class Entry:
 
     @staticmethod
     def of(finding: Finding) -> "Entry":
-        trial = finding._trial
-        return Entry(finding, png(error_map(trial)) if trial.failure.numerical else b"")
+        trial, title = finding._trial, "Where is the error, on the smallest case?"
+        return Entry(finding, png(error_map(trial, title)) if trial.failure.numerical else b"")
+
+    @property
+    def label(self) -> str:
+        return f"{self.finding.verdict}: {cause_label(self.finding)}"
 
     @property
     def expectations(self) -> tuple[Expectation, ...]:
@@ -33,5 +35,14 @@ class Entry:
         return self.finding._trial.judgement.expectations
 
     @property
-    def smallest_case(self) -> str:
-        return smallest_case(self.finding)
+    def observation(self) -> str:
+        """The smallest case, and what happened on it if the table does not show that plainly."""
+        blamed = self.finding._trial.failure.output
+        if (blamed and not blamed.discrete) or not self.finding.evidence:
+            return smallest_case(self.finding)
+        return f"{smallest_case(self.finding)} {self.finding.evidence[0]}"
+
+    @property
+    def further_evidence(self) -> tuple[str, ...]:
+        """The first line of the evidence is the observation."""
+        return self.finding.evidence[1:]

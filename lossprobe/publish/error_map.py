@@ -39,8 +39,8 @@ def error_map(trial: Trial, title: str = "Where is the error?") -> Figure:
         plane = np.fmax.reduce(shown.reshape(*shown.shape[:2], -1), -1)
         _image(right, plane.T, colours, across, down, f"{outputs[-1].name} of sample {sample}")
     else:
-        blamed = -1 if trial.failure.in_gradient else 0
-        across = outputs[-1].axes[-1] if blamed else "position"
+        blamed = outputs.index(trial.failure.output) if trial.failure.output in outputs else 0
+        across = outputs[blamed].axes[-1] if outputs[blamed].gradient else "position"
         _image(right, ratios[blamed].reshape(len(ratios[blamed]), -1), colours, across, samples, outputs[blamed].name)
     colour_bar(figure, [left, right], colours, "error ÷ budget (grey: not judged)", True)
     figure.suptitle(as_text(title), size=11, weight="bold")

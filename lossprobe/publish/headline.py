@@ -23,18 +23,24 @@ _SHORTFALLS = {
 
 def headline(record: Record) -> str:
     """The finding, then whatever else qualifies it, then what was checked."""
+    return " ".join(sentences(record))
+
+
+def sentences(record: Record, with_other_findings: bool = True) -> list[str]:
+    """The parts of the headline. The first can stand alone."""
     subject = record.subject
     name = f"{subject.backend.name} ({subject.op.title}, {record.dtype}, {subject.device})"
     if subject.problem and record.stop:
-        return f"NOT CHECKED: This check is partial, as {record.stop.value} before {name} was loaded."
+        return [f"NOT CHECKED: This check is partial, as {record.stop.value} before {name} was loaded."]
     if subject.problem:
-        return f"NOT CHECKED: {name}: {subject.problem}"
+        return [f"NOT CHECKED: {name}: {subject.problem}"]
     if is_unknown(record) and not record.stop:
-        return f"NOT CHECKED: {unknown_sentence(record)}"
+        return [f"NOT CHECKED: {unknown_sentence(record)}"]
     limits, amiss = list(_limits(record)), list(advice(record))[:1]
     if record.standing is Standing.FAILED:
         partial = f" (a partial check, as {record.stop.value} {_how_far(record)})" if record.stop else ""
-        said = [f"FAILED{partial}: {_fault(record)}", *_causes(record), *limits]
+        others = _other_faults(record) if with_other_findings else []
+        said = [" ".join([f"FAILED{partial}: {_fault(record)}", *_training_only(record)]), *others, *limits]
     elif record.stop and (waiting := stopped(record.outcomes)):
         where = f'"{waiting[0].probe.group}: {waiting[0].probe.name}"'
         ended = f"This check is partial, as {record.stop.value} {_how_far(record)}."
@@ -48,7 +54,18 @@ def headline(record: Record) -> str:
     else:
         said = [f"OK: {subject.backend.name} is right on {_scope(record)}{_proviso(record)}."]
     count = len(outcomes := list(walk(record.outcomes)))
-    return " ".join([*said, *_caveats(record), f"Ran {name} on {count} probes: {tally(outcomes)}."])
+    said += [*_caveats(record), *(_hazards(record) if with_other_findings else []), *_gradient_unchecked(record)]
+    return [*said, f"Ran {name} on {count} probes: {tally(outcomes)}."]
+
+
+def needs_attention(record: Record) -> bool:
+    """Whether the user's call is amiss or the kernel is limited, so that a check that passed is not plainly OK."""
+    return any(_limits(record)) or any(advice(record))
+
+
+def leading_finding(record: Record) -> Finding | None:
+    """The fault that the first sentence is about."""
+    return _leading(record)[1] if record.standing is Standing.FAILED else None
 
 
 def _how_far(record: Record) -> str:
@@ -103,11 +120,15 @@ def _fault(record: Record) -> str:
     return f"{summary}."
 
 
-def _causes(record: Record) -> Iterator[str]:
-    """The next faults in their own words, and the names of all."""
-    _, leading = _leading(record)
+def _training_only(record: Record) -> Iterator[str]:
+    leading = leading_finding(record)
     if leading and leading._trial.only_in_training:
         yield "That happens only when its input requires a gradient."
+
+
+def _other_faults(record: Record) -> Iterator[str]:
+    """The next faults in their own words, and the names of all."""
+    leading = leading_finding(record)
     yield from [finding.summary for finding in _counting(record) if finding is not leading][:2]
     if labels := [cause_label(finding) for finding in _counting(record)]:
         yield f"{'Causes' if labels[1:] else 'Cause'}: {', '.join(labels)}."
@@ -181,9 +202,11 @@ def _caveats(record: Record) -> Iterator[str]:
     told = {feature for own in record.own for feature in own.outcome.final.dropped}
     if dispensable := [limit.what for limit in record.limits if limit.dispensable and limit.feature not in told]:
         yield f"It refuses {joined(dispensable)}."
+
+
+def _hazards(record: Record) -> Iterator[str]:
     if not record.strict and (hazards := [finding.cause for finding in record.findings if finding.hazard]):
         yield f"It fails on hazards, which count only under strict: {', '.join(hazards)}."
-    yield from _gradient_unchecked(record)
 
 
 def _gradient_unchecked(record: Record) -> Iterator[str]:

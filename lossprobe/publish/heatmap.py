@@ -31,14 +31,16 @@ def heatmap(
     """Panels of the worst `value` over `x` and `y`, on one logarithmic scale, from a table that `compare` made.
 
     A `value` such as "grad_ratio" is drawn against the budget at 1; one such as "grad_error" in its own units.
-    A row of panels in which nothing ran is named under the picture instead of being drawn.
+    A row or column of panels in which nothing ran is named under the picture instead of being drawn.
     Any other table of numbers will do too. It has no verdicts, and a cell that it lacks gets a dash.
     """
     if missing := [name for name in (value, x, y, col, row) if name is not None and name not in table]:
         raise ValueError(f"the table has no column {missing[0]!r}; it has {', '.join(map(str, table.columns))}")
-    idle = _idle_rows(table, row) if row and "verdict" in table else []
-    if idle:
-        table = table[~table[row].isin(idle)]
+    idle: list[Hashable] = []
+    for panels_by in filter(None, (row, col) if "verdict" in table else ()):
+        levels = _idle_levels(table, panels_by)
+        table = table[~table[panels_by].isin(levels)]
+        idle += levels if panels_by in ("backend", "pair") else [f"{panels_by} = {level}" for level in levels]
     xs, ys, cols, rows = (_levels(table, column) for column in (x, y, col, row))
     painter = _Painter.of(table, value)
 
@@ -71,10 +73,10 @@ def _levels(table: pd.DataFrame, column: str | None) -> list[Hashable]:
     return [None] if column is None else list(dict.fromkeys(table[column]))
 
 
-def _idle_rows(table: pd.DataFrame, row: str) -> list[Hashable]:
+def _idle_levels(table: pd.DataFrame, column: str) -> list[Hashable]:
     """The levels in which nothing ran, unless that is all of them."""
-    levels = _levels(table, row)
-    idle = [level for level in levels if (table[table[row] == level].verdict == Verdict.NOT_RUN).all()]
+    levels = _levels(table, column)
+    idle = [level for level in levels if (table[table[column] == level].verdict == Verdict.NOT_RUN).all()]
     return idle if len(idle) < len(levels) else []
 
 

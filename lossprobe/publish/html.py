@@ -4,10 +4,12 @@ import base64
 import functools
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import jinja2
 from markupsafe import Markup, escape
+
+Tone = Literal["right", "caution", "wrong", "unknown"]  # it gives a finding its colour
 
 
 def inline(text: object) -> Markup:
@@ -27,10 +29,3 @@ def _templates() -> jinja2.Environment:
 def fill(template: str, **values: object) -> str:
     """A template of this folder. HTML ones escape what they are given."""
     return _templates().get_template(template).render(**values)
-
-
-def write(path: Path, text: str) -> None:
-    """All of the file or none of it."""
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_text(text, encoding="utf-8")
-    partial.replace(path)

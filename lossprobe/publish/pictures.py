@@ -9,6 +9,8 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
+from ..core.privacy import scrub
+
 # Blue inside the budget and orange beyond it, with a step between the two.
 RATIO_COLOURS = LinearSegmentedColormap.from_list(
     "budget", [(0, "#f2f7fc"), (0.5, "#2171b5"), (0.5, "#fdd49e"), (0.75, "#ec7014"), (1, "#662506")], 512
@@ -31,8 +33,8 @@ def png(figure: Figure) -> bytes:
 
 
 def as_text(text: object) -> str:
-    """Text that matplotlib will not take for a formula."""
-    return str(text).replace("$", r"\$")
+    """Text that matplotlib will not take for a formula, and that names nobody."""
+    return scrub(str(text)).replace("$", r"\$")
 
 
 def colour_bar(

@@ -2,20 +2,22 @@
 
 import os
 import platform
-import textwrap
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .. import __version__
 from ..backend.resolve import Given
+from ..checking.baseline import Shared, shared_hazards
 from ..checking.findings import Finding
 from ..checking.outcome import Standing
 from ..checking.record import Record
 from ..core.privacy import scrub
-from . import combinations, notes
-from .headline import headline
-from .wording import advice, cause_label, smallest_case
+from . import combinations, notes, printed
+from .headline import headline, needs_attention
+from .html import Tone
+from .wording import advice
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -68,6 +70,21 @@ class Report:
         return *(text for text in self.advice if scrub(text) not in headline), *self.notes
 
     @property
+    def _outcome(self) -> Tone:
+        if not self.ok:
+            return "wrong" if self.checked else "unknown"
+        return "caution" if needs_attention(self._record) else "right"
+
+    @cached_property
+    def _shared(self) -> Shared:
+        return shared_hazards(self._record)
+
+    @property
+    def details(self) -> str:
+        """All of the report as text. `print(report)` leaves out the coverage, and the evidence of what is no fault."""
+        return printed.in_full(self)
+
+    @property
     def covered(self) -> dict[str, str]:
         """For each group of probes, how it went; then which sizes and traits were combined."""
         return notes.covered(self._record) | combinations.covered(self._record)
@@ -117,14 +134,7 @@ class Report:
         return save(self, Path(folder).expanduser())
 
     def __str__(self) -> str:
-        lines = [self.headline, *(textwrap.indent(remark, "  ") for remark in self._remarks)]
-        for finding in self.findings:
-            lines += ["", f"{finding.verdict}: {cause_label(finding)}"]
-            lines += [f"  {line}" for line in (finding.summary, *finding.evidence, smallest_case(finding))]
-        if self.checked:
-            lines += ["", "Covered:", *(f"  {group}: {said}" for group, said in self.covered.items())]
-            lines += ["Not covered:", *(f"  {gap}" for gap in self.not_covered)]
-        return "\n".join(lines)
+        return printed.in_brief(self)
 
     __repr__ = __str__
 

@@ -4,6 +4,8 @@ import re
 import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 
 from ..backend.subject import Subject
 from ..checking.findings import Finding
@@ -15,12 +17,13 @@ from ..core.case import Case, Hazard
 from ..core.layouts import VIEWS
 from ..core.privacy import scrub
 from ..core.result import Status
-from ..core.trial import Trial
+from ..core.trial import Trial, first_line
 from ..core.usage import Usage
 from ..core.verdict import Cause, Output, Symptom, Verdict
 from ..running.outputs import from_dlpack
 from . import html, script_call
-from .source import function_source, kernel_source, literal
+from .locating import Locator
+from .source import function_source, literal
 
 _TEMPLATE_LINE = "kernel = None  # TEMPLATE: define or import the kernel here"
 _LONGEST_LITERAL, _LONGEST_VARIANT = 4000, 600  # characters
@@ -33,14 +36,18 @@ class Script:
 
     text: str
     is_template: bool  # the kernel could not be imported
+    variables: dict[str, str]  # for its environment, which lead it to the user's files wherever it is run
 
 
-def script(record: Record, finding: Finding, case_file: str) -> Script:
-    """It fails while the fault is there, asserting the very expectations that the report's table shows."""
+def script(record: Record, finding: Finding, case_file: str, folder: Path = Path()) -> Script:
+    """For a file in `folder`. It fails while the fault is there, on the very rows that the report's table shows."""
     trial = finding._trial
     subject = replace(record.subject, signature=record.subject.signature.for_variants(trial.call.case.variants))
     op, call = subject.op, trial.call
-    kernel = kernel_source(subject.backend)
+    locator = Locator(folder)
+    kernel = locator.kernel_lines(subject.backend)
+    options = {name: locator.option(name, value) for name, value in subject.options.items()}
+    call_text = partial(script_call.call_text, subject, call.case, options=options)
     definitions = kernel or [_TEMPLATE_LINE]
     if subject.unwrapped and kernel:
         definitions.append("kernel = kernel.kernel  # the function inside lp.adapt")
@@ -56,7 +63,7 @@ def script(record: Record, finding: Finding, case_file: str) -> Script:
     objective = op.objective if _needs_backward(subject, trial) else None
     if objective:
         definitions.append(function_source(objective))
-    other = script_call.call_text(subject, call.case, script_call.arguments(subject.signature, trial, other=True))
+    other = call_text(script_call.arguments(subject.signature, trial, other=True))
     mutated = trial.result.mutated[0] if trial.failure.symptom is Symptom.MUTATION else ""
     passed, derive = script_call.arguments(subject.signature, trial), op.require_checks().script
     may_crash = bool(finding._labels) or trial.verdict is Verdict.CRASH
@@ -67,7 +74,7 @@ def script(record: Record, finding: Finding, case_file: str) -> Script:
             *_dirt(call.case, subject.device),
             *_inputs(subject, call.case, case_file, with_graph or trial.result.trained or bool(objective)),
         ],
-        call=script_call.call_text(subject, call.case, passed | ({mutated: "given"} if mutated else {})),
+        call=call_text(passed | ({mutated: "given"} if mutated else {})),
         before=other if call.usage is Usage.AFTER_ANOTHER else "",
         between=other if call.usage is Usage.INTERLEAVED else "",
         twice=call.usage is Usage.TWICE,
@@ -79,6 +86,8 @@ def script(record: Record, finding: Finding, case_file: str) -> Script:
         dlpack=trial.result.dlpack,
         accelerator=subject.device if subject.device != "cpu" and may_crash else "",
         differentiable=op.differentiable,
+        lone_loss=_gave_a_lone_loss(subject, trial),
+        needs=locator.needs,
         upstream=trial.result.weights if trial.parts else call.weights,
         derived=derive(trial).strip().splitlines() if derive and trial.failure.numerical else [],
         expectations=trial.judgement.expectations,
@@ -92,8 +101,17 @@ def script(record: Record, finding: Finding, case_file: str) -> Script:
         repeated=call.repeats > 1,
         hangs_for=subject.timeout if trial.failure.symptom is Symptom.HANG else 0,
     )
-    summary = f"{subject.backend.name}, {finding.verdict}: {finding.cause}. {finding.summary}"
-    return Script("\n".join([*_comment(summary), *_imports(body, subject.device), body, ""]), kernel is None)
+    comment = _comment(f"{subject.backend.name}, {finding.verdict}: {finding.cause}. {finding.summary}")
+    if trial.failure.output and trial.failure.output.discrete:  # what is asserted of it is indirect
+        comment += _comment(f"Here, {first_line(trial.detail)}.")
+    text = "\n".join([*comment, *_imports(body, subject.device), body, ""])
+    return Script(text, is_template=kernel is None, variables=locator.variables)
+
+
+def _gave_a_lone_loss(subject: Subject, trial: Trial) -> bool:
+    """One tensor with a graph, so that the script need not look at what came back."""
+    graphs = [item.has_graph for item in trial.result.items]
+    return graphs == [True] and trial.failure.numerical and not (subject.signature.reader or trial.result.dlpack)
 
 
 def _needs_backward(subject: Subject, trial: Trial) -> bool:
@@ -109,7 +127,9 @@ def _comment(text: str) -> list[str]:
 
 
 def _imports(body: str, device: str) -> Iterator[str]:
-    modules = [name for name in ("faulthandler", "importlib", "os", "sys") if re.search(rf"\b{name}\.", body)]
+    modules = [
+        name for name in ("faulthandler", "importlib", "os", "pathlib", "sys") if re.search(rf"\b{name}\.", body)
+    ]
     modules += ["numpy as np", "torch"]
     if (kind := device.partition(":")[0]) not in _KNOWN_DEVICES:
         modules.append(f"torch_{kind}")

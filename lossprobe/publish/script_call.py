@@ -36,13 +36,12 @@ def arguments(signature: Signature, trial: Trial, other: bool = False) -> dict[s
     return passed
 
 
-def call_text(subject: Subject, case: Case, passed: dict[str, str]) -> str:
+def call_text(subject: Subject, case: Case, passed: dict[str, str], options: dict[str, str]) -> str:
     signature = subject.signature
     arguments = [passed[name] for name in signature.positional]
     arguments += [f"{theirs}={passed[ours]}" for ours, theirs in signature.by_name.items()]
-    keywords = {name: repr(value) for name, value in subject.options.items()}
-    keywords |= {signature.keyword(name): name for name in subject.variants(case) if name not in signature.unset}
-    arguments += [f"{name}={value}" for name, value in keywords.items()]
+    variants = {signature.keyword(name): name for name in subject.variants(case) if name not in signature.unset}
+    arguments += [f"{name}={value}" for name, value in (options | variants).items()]
     return f"kernel({', '.join(arguments)})"
 
 

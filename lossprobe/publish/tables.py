@@ -1,26 +1,123 @@
-"""A sweep's table in words, and as a file."""
+"""A sweep's table in words."""
 
 import pandas as pd
 
-from ..core.privacy import scrub
 from ..core.trial import first_line
-from ..core.verdict import FAILURES, RIGHT, Verdict
+from ..core.verdict import FAILURES, RIGHT, Cause, Verdict
+from ..core.words import joined
+from .html import Tone
 
-_FORMULA = ("=", "+", "-", "@", "\t", "\r")  # a spreadsheet takes text that starts so for one
+_CONVENTIONS: dict[str, str] = {
+    Cause.HIDDEN_SOFTMAX: "applies a softmax of its own",
+    Cause.REDUCTION: "sums or averages its losses in its own way",
+    Cause.ZERO_INFINITY: "gives a loss of 0 where the labels do not fit into the frames",
+    Cause.SENTINEL: "gives a large finite loss, not inf, where the labels do not fit into the frames",
+    Cause.CLAMP: "clamps the gradient after the incoming gradient has multiplied it",
+    Cause.FASTEMIT: "multiplies its loss by 1 + fastemit_lambda",
+    Cause.RENORMALIZATION: "adds a small number to the sum that it divides the weights by",
+}
+_NO_VERDICT: dict[str, str] = {
+    Verdict.NOT_RUN: "did not run",
+    Verdict.REFUSED: "refused",
+    Verdict.INCONCLUSIVE: "could not be judged on",
+}
+
+
+def _against_reference(table: pd.DataFrame) -> pd.DataFrame:
+    return table[table.against == "reference"].reset_index(drop=True).fillna({"detail": ""})
+
+
+def ran(table: pd.DataFrame) -> pd.DataFrame:
+    """Without the backends that did not run at all, unless that is all of them."""
+    active = table.backend.isin(table.backend[table.verdict != Verdict.NOT_RUN])
+    return table[active] if active.any() else table
+
+
+def absentees(table: pd.DataFrame) -> list[str]:
+    """One line for all the backends that did not run at all, with their reasons; or none."""
+    rows = _against_reference(table)
+    idle = rows[~rows.backend.isin(rows.backend[rows.verdict != Verdict.NOT_RUN])].drop_duplicates("backend")
+    clauses = [f"{_names(each)} ({first_line(why)})" for why, each in idle.groupby("detail", sort=False)]
+    return [f"Did not run: {'; '.join(clauses)}."] if clauses else []
+
+
+def gaps(table: pd.DataFrame) -> list[str]:
+    """Why rows have no verdict: a sentence for each backend and reason. Reasons that differ only in numbers are one."""
+    rows = _against_reference(table)
+    rows = rows[rows.verdict.isin(_NO_VERDICT) & rows.backend.isin(rows.backend[rows.verdict != Verdict.NOT_RUN])]
+    reasons = rows.detail.str.replace(r"\d[\d.,e+-]*", "", regex=True)
+    said = []
+    for (backend, verdict, _), each in rows.groupby(["backend", "verdict", reasons], sort=False):
+        example = ", as in" if each.detail.nunique() > 1 else ""
+        reason = first_line(each.detail.iloc[0])
+        said.append(f"`{backend}` {_NO_VERDICT[verdict]} {_inputs(len(each))}{example}: {reason}.")
+    return said
 
 
 def roll_call(table: pd.DataFrame) -> list[str]:
-    """A sentence for each backend of a table: how its rows came out, or why it did not run."""
+    """A sentence for each backend that ran, on how its rows came out; then one for those that did not."""
+    return [*tallies(table), *absentees(table)]
+
+
+def tallies(table: pd.DataFrame) -> list[str]:
+    """As in "`k2` 1.23.4 on cpu: 40 match, 2 wrong"."""
     said = []
-    for backend, rows in table[table.against == "reference"].groupby("backend", sort=False):
-        if (rows.verdict == Verdict.NOT_RUN).all():
-            said.append(f"`{backend}` did not run: {rows.detail.iloc[0].rstrip('.')}.")
-            continue
-        outcomes = rows.verdict.where(rows.verdict != Verdict.CONVENTION, rows.cause.map("convention ({})".format))
-        counts = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.value_counts().items())
-        name = " ".join([f"`{backend}`", *filter(None, rows.version.dropna().unique())])
-        said.append(f"{name} on {rows.device.iloc[0]}: {counts}.")
+    for backend, rows in _against_reference(table).groupby("backend", sort=False):
+        if (rows.verdict != Verdict.NOT_RUN).any():
+            counts = ", ".join(f"{count} {verdict}" for verdict, count in rows.verdict.value_counts().items())
+            name = " ".join([f"`{backend}`", *filter(None, rows.version.dropna().astype(str).unique())])
+            said.append(f"{name} on {rows.device.iloc[0]}: {counts}.")
     return said
+
+
+def conventions(table: pd.DataFrame) -> list[str]:
+    """A sentence for each legitimate difference that a backend was right in spite of."""
+    rows = _against_reference(table)
+    shown = rows[rows.verdict == Verdict.CONVENTION].drop_duplicates(["backend", "cause"])
+    return [
+        f"`{row.backend}` {_CONVENTIONS.get(row.cause, f'differs in that {first_line(row.detail)}')}."
+        for row in shown.itertuples()
+    ]
+
+
+def outcome(table: pd.DataFrame) -> Tone:
+    """The colour of an answer: "wrong" if any ordinary row is, and "caution" if only hazards are."""
+    if "verdict" not in table:
+        return "unknown"
+    failing = table[table.verdict.isin(FAILURES)]
+    if len(failing):
+        return "caution" if "hazard" in failing and failing.hazard.eq(True).all() else "wrong"
+    return "right" if table.verdict.isin(RIGHT).any() else "unknown"
+
+
+def finding(table: pd.DataFrame, subject: str = "") -> str:
+    """Who is wrong on ordinary input, with the worst example, and who is right. It is how `summary` begins."""
+    rows = _against_reference(table)
+    if sentence := _not_checked(rows, subject):
+        return sentence
+    rows = rows[rows.hazard.ne(True)]
+    right, failed = rows[rows.verdict.isin(RIGHT)], rows[rows.verdict.isin(FAILURES)]
+    said = [
+        _wrong(name, each, (rows.backend == name).sum())
+        for name, each in sorted(failed.groupby("backend", sort=False), key=lambda group: group[0] != subject)
+    ]
+    if len(cleared := right[~right.backend.isin(failed.backend)]):
+        verb = "are" if cleared.backend.nunique() > 1 else "is"
+        said.append(f"{_names(cleared)} {verb} right, up to rounding, in all {len(cleared):,} ordinary results.")
+    return " ".join(said) or "Nothing was learnt: no backend gave an ordinary result that could be judged."
+
+
+def _wrong(backend: str, failed: pd.DataFrame, total: int) -> str:
+    worst = failed.loc[failed.filter(regex="_ratio$").max(axis=1).fillna(float("inf")).idxmax()]
+    verb = "crashes" if (failed.verdict == Verdict.CRASH).all() else "is wrong"
+    return f"`{backend}` {verb} on {len(failed):,} of {_inputs(total)}; at worst, {first_line(worst.detail)}."
+
+
+def _not_checked(rows: pd.DataFrame, subject: str) -> str:
+    own = rows[rows.backend == subject]
+    if own.empty or (own.verdict.isin(RIGHT) | (own.verdict.isin(FAILURES) & own.hazard.ne(True))).any():
+        return ""
+    return f"NOT CHECKED: `{subject}` got no verdict ({own.verdict.iloc[0]}): {own.detail.iloc[0].rstrip('.')}."
 
 
 def summary(table: pd.DataFrame, subject: str = "") -> str:
@@ -28,72 +125,45 @@ def summary(table: pd.DataFrame, subject: str = "") -> str:
 
     subject: the backend that the reader came for. If it was not judged, the others' results are no answer.
     """
-    rows = table[table.against == "reference"].reset_index(drop=True)
+    rows = _against_reference(table)
     right, failing = rows[rows.verdict.isin(RIGHT)], rows[rows.verdict.isin(FAILURES)]
-    hazards, failed = failing[failing.hazard.eq(True)], failing[failing.hazard.ne(True)]
-    unjudged = rows[~rows.backend.isin({*right.backend, *failed.backend})]
-    if len(own := unjudged[unjudged.backend == subject]):
-        return f"NOT CHECKED: `{subject}` got no verdict ({own.verdict.iloc[0]}): {own.detail.iloc[0].rstrip('.')}."
-
+    if sentence := _not_checked(rows, subject):
+        return sentence
     if rows.case.nunique() == 1 and rows.backend.is_unique and len(right) + len(failing):
         return _of_one_case(rows)
 
-    said = []
-    if len(failed):
-        counts = failed.groupby("backend", sort=False).size()
-        shares = [
-            f"`{name}` fails on {count} of {(rows.backend == name).sum()} cases" for name, count in counts.items()
-        ]
-        said.append(f"{'; '.join(shares)}.")
-        if len(cleared := right[~right.backend.isin(failed.backend)]):
-            said.append(f"No ordinary case is wrong for {_names(cleared)}.")
-    elif len(right):
-        results = f"{len(right)} results of {_names(right)}"
-        said.append(f"No ordinary case is wrong: {results} are within their rounding budgets.")
-    else:
-        said.append("Nothing was learnt: no backend gave an ordinary result that could be judged.")
+    said, hazards = [finding(rows, subject)], failing[failing.hazard.eq(True)]
+    unjudged = rows[~rows.backend.isin({*right.backend, *failing.drop(hazards.index).backend})]
     if len(unjudged) and len(right):
         said.append(f"Not judged: {_names(unjudged)}.")
-    conventions = right[right.verdict == Verdict.CONVENTION].groupby("backend", sort=False).cause.unique()
-    said += [f"`{name}` needs a convention ({', '.join(causes)})." for name, causes in conventions.items()]
+    said += conventions(rows)
     if len(hazards):
-        said.append(f"On hazards, which a careful user avoids, these fail: {_names(hazards)}.")
+        said.append(f"On input that a careful caller avoids, such as -inf or NaN, these fail: {_names(hazards)}.")
     return " ".join(said)
 
 
 def _of_one_case(rows: pd.DataFrame) -> str:
     """Who is right on one input, and where the others are not."""
     right, failing = rows[rows.verdict.isin(RIGHT)], rows[rows.verdict.isin(FAILURES)]
-    clauses = [f"{_names(right, ' and ')} {'are' if len(right) > 1 else 'is'} right"] if len(right) else []
+    clauses = [f"{_names(right)} {'are' if len(right) > 1 else 'is'} right"] if len(right) else []
     for row in failing.itertuples():
         verb = "crashes" if row.verdict == Verdict.CRASH else "is wrong"
-        clauses.append(f"`{row.backend}` {verb}: {first_line(str(row.detail))}")
+        clauses.append(f"`{row.backend}` {verb}: {first_line(row.detail)}")
     said = ["; ".join(clauses)]
     if len(right) > 1 and not len(failing):
-        conventions = right.cause.where(right.verdict == Verdict.CONVENTION, "")
-        said[0] += f": they differ only by {'a convention' if conventions.nunique() > 1 else 'rounding'}"
-    said += [
-        f"For `{row.backend}`: {first_line(row.detail)}"
-        for row in right.fillna({"detail": ""}).itertuples()
-        if row.detail
-    ]
+        causes = right.cause.where(right.verdict == Verdict.CONVENTION, "")
+        said[0] += f": they differ only by {'a convention' if causes.nunique() > 1 else 'rounding'}"
+    said += [f"For `{row.backend}`: {first_line(row.detail)}" for row in right.itertuples() if row.detail]
     for row in rows.drop([*right.index, *failing.index]).itertuples():
-        said.append(f"Not judged: `{row.backend}` ({row.verdict}: {first_line(str(row.detail))})")
+        said.append(f"Not judged: `{row.backend}` ({row.verdict}: {first_line(row.detail)})")
     if rows.verdict.isin([Verdict.CRASH, Verdict.REFUSED]).any():
         said.append("If a function has another signature, `lp.check` works it out and `lp.adapt` states it")
     return ". ".join(said) + "."
 
 
-def _names(rows: pd.DataFrame, separator: str = ", ") -> str:
-    return separator.join(f"`{name}`" for name in rows.backend.unique())
+def _names(rows: pd.DataFrame) -> str:
+    return joined(f"`{name}`" for name in rows.backend.unique())
 
 
-def as_csv(table: pd.DataFrame) -> str:
-    """Its text names nobody, and stays text in a spreadsheet."""
-
-    def as_text(value: object) -> object:
-        if not isinstance(value, str):
-            return value
-        return f"'{scrub(value)}" if value.startswith(_FORMULA) else scrub(value)
-
-    return table.map(as_text).rename(columns=as_text).to_csv(index=False)
+def _inputs(count: int) -> str:
+    return f"{count:,} input{'' if count == 1 else 's'}"

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..core.arrays import Array, integer
+from ..core.arrays import Array, integer, require_memory
 from ..core.distributions import COMMON
 
 DISTRIBUTIONS = COMMON | {"peaked": 5.0, "misaligned": 5.0}
@@ -16,6 +16,7 @@ def draw_lengths(rng: np.random.Generator, batch: int, frames: int, labels: int,
     full = rng.integers(batch)
     share[full] = label_share[full] = 1
     labels = integer("target_length", labels, least=0)
+    require_memory(64.0 * batch * labels, f"generating targets of shape {[batch, labels]}")
     return np.ceil(frames * share).astype(int), np.maximum(labels * label_share, min(labels, 1)).astype(int)
 
 

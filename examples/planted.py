@@ -1,0 +1,26 @@
+"""Kernels with PLANTED faults, for the notebooks to find until you give them one of your own."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import ctc_loss
+
+
+def planted_ctc(
+    log_probs: Tensor, targets: Tensor, input_lengths: Tensor, target_lengths: Tensor, blank: int
+) -> Tensor:
+    """Planted: past one block of 1,024 labels, the loss is right and there is no gradient."""
+    loss = ctc_loss(log_probs, targets, input_lengths, target_lengths, blank, reduction="none")
+    return torch.where(target_lengths > 1024, loss.detach(), loss)
+
+
+def planted_rnnt(logits: Tensor, targets: Tensor, logit_lengths: Tensor, target_lengths: Tensor, blank: int) -> Tensor:
+    """Planted: the logits are clamped, as if to keep an exp from overflowing."""
+    from torchaudio.functional import rnnt_loss
+
+    return rnnt_loss(logits.clamp(-30, 30), targets, logit_lengths, target_lengths, blank, reduction="none")
+
+
+def planted_topk(gating: Tensor, k: int, renormalize: bool) -> tuple[Tensor, Tensor]:
+    """Planted: the flag is ignored."""
+    weights, ids = gating.float().softmax(1).topk(k)
+    return weights, ids
