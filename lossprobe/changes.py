@@ -46,7 +46,7 @@ def diff(old: Source, new: Source) -> pd.DataFrame:
     changes = pd.DataFrame(rows, columns=list(dict.fromkeys([*naming, *_COLUMNS])))
     changes[naming] = changes[naming].map(_typed)
     changes.attrs["compared"] = len(before.keys() & after.keys())
-    if {"removed", "added"} <= set(changes.change):
+    if len(before) == len(after):  # so any rows that are left over may be the same ones, under other names
         unmatched = [table[~keys.isin(other)] for table, keys, other in zip(tables, keys_of(tables), (after, before))]
         changes.attrs["unmatched"] = _mismatch(unmatched, naming)
     return changes
@@ -83,20 +83,20 @@ def _change(old: Row | None, new: Row | None) -> Row:
     for column in ("verdict", *(name for name in old if name.endswith("_verdict"))):
         if old[column] and new.get(column) and old[column] != new[column]:
             return {"change": "verdict", "measure": column, "old": old[column], "new": new[column]}
-    for column in filter(_is_measure, old):
-        if (
-            column in new
-            and new[column] > old[column]
-            and new[column] >= _GROWTH * (old[column] or _floor(old, column))
-        ):
+    for column in (name for name in old if _is_measure(name) and name in new):
+        if _has_grown(column, old, new):
             return {"change": "error", "measure": column, "old": old[column], "new": new[column]}
     return {}
 
 
-def _floor(row: Row, column: str) -> float:
-    if column.endswith("ratio"):
-        return _NEGLIGIBLE
-    return _NEGLIGIBLE * row.get(f"{column.removesuffix('_error')}_budget", math.nan)
+def _has_grown(column: str, old: Row, new: Row) -> bool:
+    """A ratio also grows when a release of ours tightens the budget, which says nothing of the kernel."""
+    part, _, measure = column.rpartition("_")
+    budget = f"{part}_budget"
+    if measure == "ratio" and not math.isclose(old.get(budget, 1), new.get(budget, 1), rel_tol=1e-3):
+        return False
+    least = _NEGLIGIBLE * (1 if measure == "ratio" else old.get(budget, math.nan))
+    return new[column] > old[column] and new[column] >= _GROWTH * (old[column] or least)
 
 
 def _typed(cell: str) -> object:

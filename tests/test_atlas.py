@@ -77,6 +77,6 @@ def test_the_page_clears_no_doubtful_library_and_links_what_was_run(out):
     text = (out / "atlas.html").read_text()
     cleared = text.partition("right on every ordinary input that it took:")[2].partition("</li>")[0]
     assert cleared.count("<code>") == 1 and "planted &lt;right&gt;" in cleared and "<right>" not in text
-    links = [part.partition('"')[0] for part in text.split('<a href="')[2:]]  # after that to the index
+    links = [part.partition('"')[0] for part in text.split('<a href="')[2:-1]]  # not the index, or the top
     assert all((out / link).is_file() for link in links)
     assert (out / links[0]).read_text().startswith("# This is a reproducer")

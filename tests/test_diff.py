@@ -69,6 +69,11 @@ def test_an_error_of_zero_has_grown_only_once_it_is_a_tenth_of_its_budget(old):
     assert grown == [0, 0, 4]
 
 
+def test_a_tighter_budget_is_no_change_in_the_kernel(old):
+    assert lp.diff(old, old.assign(weight_budget=old.weight_budget / 20, weight_ratio=old.weight_ratio * 20)).empty
+    assert len(lp.diff(old, old.assign(weight_ratio=old.weight_ratio * 20))) == 4
+
+
 def test_a_released_table_pairs_with_one_of_today():
     today = lp.compare([lp.topk.generate(8, 64, k) for k in (2, 1)], "torch-cpu")
     changes = lp.diff(RELEASED, today)

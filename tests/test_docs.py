@@ -1,10 +1,13 @@
 """Every Python block of the manual runs, each page in one namespace; every link and command in it exists."""
 
+import inspect
+import json
 import re
 import shlex
 
 import pytest
 
+import lossprobe as lp
 from lossprobe import cli
 from lossprobe.shipped import ROOT
 
@@ -33,3 +36,24 @@ def test_links_and_commands_exist(page):
             assert all(f"\n{word}:" in (ROOT / "Makefile").read_text() for word in words if "=" not in word), line
         elif program.endswith("lossprobe"):
             assert cli._parser().parse_args(words).command
+
+
+def test_the_readmes_report_is_a_real_one():
+    def words(text):
+        return re.sub(r"(?<=\d\.\d{4})\d+", "", text).split()  # the last digits depend on the processor
+
+    (shown,) = map(words, blocks(ROOT / "README.md", "text"))
+    assert words(str(lp.check("topk", f"{ROOT}/examples/planted.py:planted_topk")))[: len(shown)] == shown
+
+
+def test_the_reference_has_every_public_name_flag_and_key(tmp_path):
+    text = (ROOT / "docs" / "reference.md").read_text()
+    modules = {"lp": lp, **{f"lp.{name}": getattr(lp, name) for name in ("ctc", "rnnt", "topk", "plots", "page")}}
+    names = [f"{prefix}.{name}" for prefix, module in modules.items() for name in module.__all__]
+    (commands,) = [action.choices for action in cli._parser()._actions if action.choices]
+    names += [flag for parser in commands.values() for action in parser._actions[1:] for flag in action.option_strings]
+    report = lp.check("topk", lambda *_: None, cases=[], isolate=False)
+    saved = json.loads((report.save(tmp_path) / "findings.json").read_text())
+    keys = [*saved, *saved["findings"][0], *inspect.signature(lp.check).parameters, *dir(report)]
+    names += [f"`{key}" for key in keys if not key.startswith("_")]
+    assert [name for name in names if name not in text] == []

@@ -155,10 +155,16 @@ def test_backends_that_did_not_run_take_one_line_and_every_refusal_has_its_reaso
     kernels = {"picky": picky, "a": "torch-cpu@/absent/bin/python", "b": "torch-cpu@/absent/bin/python"}
     table = lp.compare([lp.topk.generate(k=k) for k in (1, 2, 3)], kernels, isolate=False)
     assert page.roll_call(table)[1:] == ["Did not run: `a` and `b` (there is no Python at …)."]
-    assert gaps(table) == ["`picky` refused 2 inputs, as in: ValueError: k = 2 is too large."]
+    assert gaps(table) == ["`picky` refused 2 inputs in float32, for example: ValueError: k = 2 is too large."]
     figure = plots.heatmap(table, "weight_ratio", x="k", y="experts", col="backend")
     assert [axes.get_title() for axes in figure.axes[:-1]] == ["picky"]
     assert "not run: a, b" in [text.get_text() for text in figure.legends[0].texts]
+
+
+def test_a_bare_assertion_gives_its_line_as_the_reason(tmp_path):
+    (tmp_path / "mine.py").write_text("def route(gating, k, renormalize):\n    assert k <= 2, k")
+    trial = lp.run(lp.topk.generate(k=3), f"{tmp_path}/mine.py:route")
+    assert (trial.verdict, trial.detail) == ("refused", "AssertionError: `assert k <= 2, k` failed with 3")
 
 
 def test_a_finding_leads_with_who_is_wrong_and_sets_the_colour():

@@ -143,6 +143,8 @@ def _blocks(notebook: Notebook, scale: float | None) -> Iterator[Block]:
         if cell["cell_type"] == "markdown":
             yield from prose(cell["source"])
         yield from (_output(output, scale) for output in outputs)
+        if answer_of({"cells": [cell]}):
+            yield "html", '<p><a href="#">The answer is at the top of this page.</a></p>'
 
 
 def _output(output: Output, scale: float | None) -> Block:

@@ -123,7 +123,7 @@ def _needs_backward(subject: Subject, trial: Trial) -> bool:
 
 def _comment(text: str) -> list[str]:
     harmless = re.sub(r"[\x00-\x1f]|coding[:=]", " ", scrub(text))
-    return [f"# {line}" for line in textwrap.wrap(harmless, 116)]
+    return [f"# {line}" for line in textwrap.wrap(harmless, 100)]
 
 
 def _imports(body: str, device: str) -> Iterator[str]:

@@ -48,9 +48,11 @@ def gaps(table: pd.DataFrame) -> list[str]:
     reasons = rows.detail.str.replace(r"\d[\d.,e+-]*", "", regex=True)
     said = []
     for (backend, verdict, _), each in rows.groupby(["backend", "verdict", reasons], sort=False):
-        example = ", as in" if each.detail.nunique() > 1 else ""
+        example = ", for example" if each.detail.nunique() > 1 else ""
         reason = first_line(each.detail.iloc[0])
-        said.append(f"`{backend}` {_NO_VERDICT[verdict]} {_inputs(len(each))}{example}: {reason}.")
+        dtypes = each.get("dtype", pd.Series()).dropna().unique()
+        which = f" in {dtypes[0]}" if len(dtypes) == 1 else ""
+        said.append(f"`{backend}` {_NO_VERDICT[verdict]} {_inputs(len(each))}{which}{example}: {reason}.")
     return said
 
 
@@ -103,7 +105,10 @@ def finding(table: pd.DataFrame, subject: str = "") -> str:
     ]
     if len(cleared := right[~right.backend.isin(failed.backend)]):
         verb = "are" if cleared.backend.nunique() > 1 else "is"
-        said.append(f"{_names(cleared)} {verb} right, up to rounding, in all {len(cleared):,} ordinary results.")
+        silent = rows.backend.isin(cleared.backend).sum() - len(cleared)
+        rest = f"; {silent:,} more got no verdict" if silent else ""
+        count = f"{len(cleared):,} comparison{'s' if len(cleared) > 1 else ''}"
+        said.append(f"{_names(cleared)} {verb} right, up to rounding, in {count} with the exact answer{rest}.")
     return " ".join(said) or "Nothing was learnt: no backend gave an ordinary result that could be judged."
 
 

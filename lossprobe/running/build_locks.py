@@ -21,7 +21,11 @@ def _wait(baton: Any) -> None:
     while os.path.exists(path):
         held = _is_open(path)
         if not (held or was_held):  # twice, because a builder closes the file before it removes it
-            raise ImportError(f"no process here holds torch's build lock {path}; delete it, and run again")
+            name = os.path.join(*path.split(os.sep)[-2:])  # reports are shared, so they hold no absolute path
+            raise ImportError(
+                f"no process here holds torch's build lock {name}, in your build_directory, $TORCH_EXTENSIONS_DIR or "
+                "a folder of ~/.cache/torch_extensions; delete it, and run again"
+            )
         was_held = held
         time.sleep(0.5 if held else 0.05)
 

@@ -109,7 +109,13 @@ def rejected_option(error: BaseException, options: list[str]) -> str:
 
 
 def _spelt(error: BaseException) -> str:
-    return f"{type(error).__name__}: {_GRAPH_NODE.sub('', str(error)).strip()[:1000]}".rstrip(": ")
+    """An assertion that gives no reason in words has its own line for one."""
+    said = _GRAPH_NODE.sub("", str(error)).strip()[:1000]
+    if isinstance(error, AssertionError) and error.__traceback__ and not re.search("[a-z] [a-z]", said):
+        line = traceback.extract_tb(error.__traceback__)[-1].line or ""
+        if line.startswith("assert "):
+            said = f"`{line[:200]}` failed" + (f" with {said}" if said else "")
+    return f"{type(error).__name__}: {said}".rstrip(": ")
 
 
 def _status(error: BaseException, message: str) -> Status:

@@ -131,8 +131,8 @@ class ExactRouting(Exact):
         total, shares = s.sum(1, keepdims=True), observed.sum(1, keepdims=True) / case.scale
         factor = np.nan_to_num(np.nan_to_num(shares, nan=1).clip(total / (total + EPSILON), 1))
         guarded = measure(observed, expected * factor, budget, spacing, counted)
-        if guarded.outside:
-            return guarded, {}
+        if guarded.outside:  # a report should not show an epsilon in the expected value, unless that matters
+            return (guarded if (expected * (1 - factor) > budget).any() else plain), {}
         said = f"it adds an epsilon of up to {EPSILON:g} to the sum that it divides by"
         return guarded, {Cause.RENORMALIZATION: said}
 
