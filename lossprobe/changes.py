@@ -74,6 +74,9 @@ def _rows(cells: pd.DataFrame, name: str) -> Iterator[Row]:
                 row[column] = float(row[column] or "nan")
             except ValueError:
                 raise ValueError(f"{name}, row {number}: {column} is {row[column]!r}, which is not a number") from None
+        for part in (column.removesuffix("_budget") for column in numeric if row[column] == 0):
+            if 0 < row.get(f"{part}_ratio", 0) < math.inf:
+                raise ValueError(f"{name}, row {number}: {part}_budget was rounded to 0; save it with all its digits")
         yield row
 
 
@@ -90,12 +93,17 @@ def _change(old: Row | None, new: Row | None) -> Row:
 
 
 def _has_grown(column: str, old: Row, new: Row) -> bool:
-    """A ratio also grows when a release of ours tightens the budget, which says nothing of the kernel."""
     part, _, measure = column.rpartition("_")
-    budget = f"{part}_budget"
-    if measure == "ratio" and not math.isclose(old.get(budget, 1), new.get(budget, 1), rel_tol=1e-3):
-        return False
-    least = _NEGLIGIBLE * (1 if measure == "ratio" else old.get(budget, math.nan))
+    budget, ratio = f"{part}_budget", f"{part}_ratio"
+    if measure == "error":
+        if old[column] == 0 and old.get(ratio, 0) > 0:  # a spreadsheet has rounded it away, and the ratio must tell
+            return new.get(ratio, 0) >= _GROWTH * old[ratio]
+        least = _NEGLIGIBLE * old.get(budget, 0)
+    else:
+        # A ratio also grows when a release of ours tightens the budget, which says nothing of the kernel.
+        if part and not math.isclose(old.get(budget, math.nan), new.get(budget, math.nan), rel_tol=1e-3):
+            return False
+        least = _NEGLIGIBLE
     return new[column] > old[column] and new[column] >= _GROWTH * (old[column] or least)
 
 

@@ -154,7 +154,9 @@ class _Task:
     def rows(self, subjects: list[Subject]) -> list[Row]:
         params: Row = {"hazard": False}
         if isinstance(self.source, partial):  # for the row of a case that is too large to make
-            params |= flattened(inspect.signature(self.op.generate).bind(*self.source.args, **self.source.keywords))
+            bound = inspect.signature(self.op.generate).bind(*self.source.args, **self.source.keywords)
+            bound.apply_defaults()
+            params |= flattened(bound)
         try:
             case = (self.source() if callable(self.source) else self.source).cast(self.dtype)
             params = {**case.params, "dtype": case.dtype, "hazard": bool(case.hazard)}

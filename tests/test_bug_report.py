@@ -112,6 +112,19 @@ def test_saving_keeps_what_the_user_wrote(hostile, tmp_path):
     assert template.read_text() == "filled in again"
 
 
+def test_a_template_that_was_filled_in_and_zipped_again_is_kept_too(hostile, tmp_path):
+    (template,) = hostile[0].save(tmp_path).glob("repro_*.py")
+    template.write_text("filled in")
+    with zipfile.ZipFile(tmp_path / "report.zip") as archive:
+        names, comment = archive.namelist(), archive.comment
+    with zipfile.ZipFile(tmp_path / "report.zip", "w") as archive:
+        archive.comment = comment
+        for name in names:
+            archive.write(tmp_path / name, name)
+    hostile[0].save(tmp_path)
+    assert (tmp_path / f"{template.name}.1.bak").read_text() == "filled in"
+
+
 def test_an_interrupted_save_leaves_the_earlier_report_whole(hostile, tmp_path, monkeypatch):
     before = {path: path.read_bytes() for path in hostile[0].save(tmp_path).iterdir()}
     monkeypatch.setattr("lossprobe.publish.bug.issue", mock.Mock(side_effect=KeyboardInterrupt))

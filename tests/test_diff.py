@@ -121,6 +121,7 @@ def test_a_spreadsheets_copy_gives_the_same_answer(how, old, new, tmp_path):
         (lambda text: text.replace("False", "FALSCH").encode(), "renormalize is 'FALSCH' in the old and 'False'"),
         (lambda text: text.replace(",match,", ",Treffer,").encode(), "row 2: 'Treffer' is not a verdict"),
         (lambda text: text.replace("e-0", "#").encode(), "row 2: weight_error is '.*', which is not a number"),
+        (lambda text: pd.read_csv(io.StringIO(text)).round(4).to_csv().encode(), "weight_budget was rounded to 0"),
         (lambda text: b"a,b\n1,2\n", "no line names a column `verdict`"),
     ],
 )

@@ -77,7 +77,12 @@ def test_a_cell_that_cannot_run_says_why_at_once_and_stops_nothing(tmp_path):
 @pytest.mark.parametrize("op", [lp.ctc, lp.rnnt])
 def test_an_endless_target_meets_the_memory_guard(op):
     with pytest.raises(MemoryError, match="GiB"):
-        op.generate(target_length=10**10)
+        op.generate(batch=64, target_length=10**9)
+
+
+def test_a_kernel_that_is_not_there_is_not_run():
+    explorer = lp.explore({"topk": {"mine": "absent.py:route"}}, op="topk")
+    assert "there is no file" in lp.page.finding(explorer.table, "mine") and "absent.py" in explorer._gaps.value
 
 
 def test_a_mended_file_is_seen_and_the_bug_report_names_its_cell(router, tmp_path):

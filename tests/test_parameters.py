@@ -14,6 +14,7 @@ from lossprobe.notebook.parameters import command, parse_value, read
         ("a,b:2", [], ["a", "b:2"]), ("1,2", [], [1, 2]), ("3", [], [3]), ("optax", [], ["optax"]), ("3", "", "3"),
         ("5,500", [1], [5, 500]), ("0, 10,", [1], [0, 10]), ("[a, b]", ["x"], ["a", "b"]), ("[]", [1], []),
         ("peaked:1,dirichlet:0.1", ["x"], ["peaked:1", "dirichlet:0.1"]), ("0.5,2", [1], [0.5, 2]),
+        ("01,02", ["x"], ["01", "02"]), ("{'a':1,'b':2}", [{}], [{"a": 1, "b": 2}]),
         ("FALSE", True, False), (" no ", True, False), ("0", True, False), ("On", False, True), ("true", False, True),
         ("1,000", 4, 1000), ("1_000", 4, 1000), ("1e3", 4, 1000), ("007", 4, 7), ("0.5", 60, 0.5), ("None", 60, None),
         ("1e-3", None, 1e-3), ("FALSE", None, False), ("DeepSeek-V3", {}, "DeepSeek-V3"),

@@ -83,7 +83,10 @@ def test_a_path_of_another_machine_does_too_and_other_slashes_stay():
     assert scrub("No such file: '/mnt/c/Users/John Smith/a b.pt'") == "No such file: '…/a b.pt'"
     assert scrub("in /Users/john and /home/CORP/john.smith/k.py, line 3") == "in … and …/k.py, line 3"
     kept = 'x/max(a)/b, a / b, </td></tr>, https://example.org/a/b, f"{out}/a/b.pt", src/a/b.py, ../a/b, "/".join(x)'
-    assert scrub(kept) == kept
+    assert scrub(kept) == kept and scrub("> /dev/null") == "> /dev/null"
+    assert scrub("cannot open /mnt/c/Users/John Smith/k.py in /home/CORP/john.doe") == "cannot open …/k.py in …"
+    glued = "\x1b[32m/home/j/k.py:2\x1b[0m -I/home/j/x 'a\\n/home/j/k.py' //home/j/k.py file:///home/j/k.py"
+    assert scrub(glued) == "…/k.py:2 -I… 'a\\n…/k.py' /…/k.py file://…/k.py"
     assert scrub(f"{Path.home()}/a/b.pt") == "~/a/b.pt"
 
 

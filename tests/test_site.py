@@ -71,10 +71,9 @@ def test_commands_that_share_a_folder_keep_each_others_pages(render, tmp_path):
     assert all(f'href="{name}.html"' in files["index.html"] for name in names)
 
 
-def test_an_output_that_was_edited_is_kept(render, tmp_path):
+@pytest.mark.parametrize("file", ["one.csv", "one.html", "index.html"])
+def test_an_output_that_was_edited_is_kept(file, render, tmp_path):
     render(one="first")
-    (tmp_path / "out" / "one.csv").write_text("my notes")
+    (tmp_path / "out" / file).write_text(edited := f"my notes {contents(tmp_path)[file]}")
     render(one="second")
-    assert [(name, text) for name, text in contents(tmp_path).items() if "bak" in name] == [
-        ("one.csv.1.bak", "my notes")
-    ]
+    assert {name: text for name, text in contents(tmp_path).items() if "bak" in name} == {f"{file}.1.bak": edited}

@@ -18,7 +18,16 @@ from .. import shipped
 # Names that identify nobody, and that are words in their own right.
 _GENERIC = {"root", "user", "admin", "test", "localhost", "python", "torch", "cuda", "linux", "main", "k2", "lossprobe"}
 _NAME = r"[\w.@+~$%-]"  # a character of a file's name, where no quotes say how far it goes
-_ABSOLUTE = re.compile(rf"(?:(?<![\w.)\]}}</~…*+-])|(?<=file://))(?:/{_NAME}+){{2,}}")
+_STARTS = (
+    r"(?<![\w.)\]}</~…*+-])",  # not inside a word, an expression, an address or a closing tag
+    r"(?<=(?<!\w)-[A-Za-z])",  # a compiler's -I or -L
+    r"(?<=\\[nt])",  # after a line break, as repr spells it
+    r"(?<=(?<![\w:/])/)",  # a doubled slash
+    r"(?<=file://)",
+)
+_ABSOLUTE = re.compile(rf"(?:{'|'.join(_STARTS)})(?!/dev/null)(?:/{_NAME}+){{2,}}")
+_SURELY_A_FILE = re.compile(r"\.(py|ipynb|pth?|np[yz]|safetensors|so|cuh?|cpp|cc|h|csv|json|txt)\b")  # unlike john.doe
+_COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 
 
 def user_name() -> str:
@@ -43,7 +52,7 @@ def short_path(path: str | os.PathLike[str]) -> str:
     """
     if not os.path.isabs(path):
         return os.fspath(path)
-    is_file = os.path.isfile(path) or (Path(path).suffix and not os.path.isdir(path))
+    is_file = os.path.isfile(path) or _SURELY_A_FILE.search(Path(path).name)
     return from_home(path) or (f"…/{Path(path).name}" if is_file else "…")
 
 
@@ -51,7 +60,7 @@ def scrub(text: str) -> str:
     """`text` with each absolute path cut short, and the names of user and host as USER and HOST."""
     if not text:  # as the detail of most calls is
         return text
-    parts = re.split(r"(;base64,[A-Za-z0-9+/=]+)", text)  # a picture can spell a short name by chance
+    parts = re.split(r"(;base64,[A-Za-z0-9+/=]+)", _COLOUR.sub("", text))  # a picture can spell a short name by chance
     return "".join(part if index % 2 else _without_names(_with_short_paths(part)) for index, part in enumerate(parts))
 
 
@@ -61,18 +70,19 @@ def _with_short_paths(text: str) -> str:
         end = _end_of_path(text, found)
         pieces += [text[done : found.start()], short_path(text[found.start() : end])]
         done = end
-    return "".join(pieces) + text[done:]
+    text, home = "".join(pieces) + text[done:], str(Path.home())
+    return re.sub(re.escape(home) + r"(?=/)", "~", text) if len(home) > 1 else text  # whatever it is glued to
 
 
 def _end_of_path(text: str, found: re.Match[str]) -> int:
-    """A path goes on past a space up to its closing quote, or else as far as it names something that exists."""
+    """A path goes on past a space up to its closing quote, or as far as it exists, or in a name like John Smith."""
     start, quote = found.start(), text[found.start() - 1 : found.start()]
     line = text[start : start + 500].partition("\n")[0]
     if quote in ("'", '"', "`") and quote in line:
         return start + line.index(quote)
     ends = [word.end() for word in re.finditer(rf"{_NAME}*[\w)]", line) if start + word.end() > found.end()]
     existing = max((start + end for end in ends if os.path.lexists(line[:end])), default=found.end())
-    rest = re.match(rf"(?:/{_NAME}+)*", text[existing:])
+    rest = re.match(rf"(?:(?: [A-Z]{_NAME}*)*/{_NAME}+)*", text[existing:])
     return len(text[: existing + (rest.end() if rest else 0)].rstrip("."))
 
 

@@ -60,7 +60,7 @@ def report(names: Sequence[str], given: dict[str, str], out: Path, run: bool = T
             print(f"{path.stem}: FAILED: {errors[path]}", flush=True)
         else:
             notebook, failure = _execute(path, values[path], out) if run else _executed(path)
-            errors[path] = _publish(site, path, cleaned(notebook), failure)
+            errors[path] = _publish(site, path, cleaned(notebook, path.parent), failure)
     print(f"Open {out / 'index.html'}")
     return not any(errors.values())
 

@@ -43,7 +43,7 @@ class Explorer:
         self._kernels, self._device, self._seed, self._folder = kernels, device, seed, folder
         self._remembered: dict[Cell, Row] = {}
         self._drawn: tuple[Grid, dict[Cell, Row]] | None = None
-        self._jobs = Jobs(self._complain, self._rest)
+        self._jobs = Jobs(self._complain, self._show_busy)
         self.table = pd.DataFrame()
         self.figure: Figure | None = None
 
@@ -66,7 +66,7 @@ class Explorer:
         save = widgets.Button(description="Write bug report")
         draw.on_click(lambda _: self._guarded(self._draw))
         save.on_click(lambda _: self._guarded(self._save))
-        self._cancel.on_click(lambda _: self._stop())
+        self._cancel.on_click(lambda _: self._jobs.cancel(self._announce_cancelling))
         self._op.observe(lambda _: self._reset(), "value")
         self._cell.observe(lambda _: self._guarded(self._inspect), "value")
         choices = widgets.VBox([self._op, self._distribution, self._dtype, self._part])
@@ -114,16 +114,13 @@ class Explorer:
         message = "Cancelled." if isinstance(error, KeyboardInterrupt) else str(error)
         self._status.value = f'<span style="color: #c2410c">{_lines([message])}</span>'
 
-    def _begin(self, kind: str, work: Callable[[Job], None]) -> None:
-        self._cancel.disabled = False
-        self._jobs.submit(kind, work)
-
-    def _stop(self) -> None:
+    def _announce_cancelling(self) -> None:
         self._status.value = "Cancelling…"
-        self._jobs.cancel()
 
-    def _rest(self) -> None:
-        self._cancel.disabled, self._bar.layout.display = True, "none"
+    def _show_busy(self, busy: bool) -> None:
+        self._cancel.disabled = not busy
+        if not busy:
+            self._bar.layout.display = "none"
 
     def _is_own(self, cell: Cell) -> bool:
         return cell.backend in self._kernels.get(cell.op.name, {})
@@ -140,7 +137,7 @@ class Explorer:
         self._drawn, self._cell.options, self._cell.disabled = None, [_NO_CELL], True
         self._status.value, self._gaps.value, self._saved.value = "Drawing…", "", ""
         _show(self._map, b"")
-        self._begin(_DRAW, partial(self._drawing, grid, self._part.value))
+        self._jobs.submit(_DRAW, partial(self._drawing, grid, self._part.value))
 
     def _drawing(self, grid: Grid, part: str, job: Job) -> None:
         cells = grid.cells
@@ -190,7 +187,7 @@ class Explorer:
         self._cause.value = _lines([_verdict_line(grid.label(cell), rows[cell]["verdict"], rows[cell]["detail"])])
         if rows[cell]["verdict"] is not Verdict.NOT_RUN:
             self._status.value = "Looking at that cell…"
-            self._begin(_INSPECT, partial(self._inspecting, cell, grid.label(cell), rows[cell]["verdict"]))
+            self._jobs.submit(_INSPECT, partial(self._inspecting, cell, grid.label(cell), rows[cell]["verdict"]))
 
     def _inspecting(self, cell: Cell, label: str, drawn: object, job: Job) -> None:
         clock.check()
@@ -221,7 +218,7 @@ class Explorer:
         if rows[cell]["verdict"] is Verdict.NOT_RUN:
             raise ValueError(f"That cell did not run, so there is nothing to report: {rows[cell]['detail']}")
         self._status.value = "Writing the bug report…"
-        self._begin(_SAVE, partial(self._saving, cell, grid.label(cell)))
+        self._jobs.submit(_SAVE, partial(self._saving, cell, grid.label(cell)))
 
     def _saving(self, cell: Cell, label: str, job: Job) -> None:
         name = re.sub(r"\W+", "_", f"{cell.op.name} {cell.backend} {cell.place(list(cell.op.grid))}")

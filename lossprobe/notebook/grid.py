@@ -107,7 +107,11 @@ def device_for(op: Operation, kernel: Given, device: object) -> str:
 
 def judged(cells: Sequence[Cell], kernel: Given, device: object) -> Iterator[tuple[Cell, Row]]:
     """The cells of one backend, as each is finished. One whose case cannot be made is not run, and stops nothing."""
-    label, device = cells[0].backend, device_for(cells[0].op, kernel, device)
+    try:
+        label, device = cells[0].backend, device_for(cells[0].op, kernel, device)
+    except ValueError as error:  # such as a file that is not there
+        yield from ((cell, cell.not_run(Obstacle.UNAVAILABLE, str(error))) for cell in cells)
+        return
     waiting: list[Case] = []
     cases = (waiting.pop() for _ in cells)  # one sweep takes them as they are made, so that one child serves them all
     with contextlib.closing(rows_by_case(cases, {label: kernel}, partial(set_up, device=device), device)) as rows:

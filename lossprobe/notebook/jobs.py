@@ -22,8 +22,8 @@ class Job:
 class Jobs:
     """A queue of them. To `on_error`, a job that was cancelled has raised KeyboardInterrupt."""
 
-    def __init__(self, on_error: Callable[[BaseException], None], on_idle: Callable[[], None]) -> None:
-        self._on_error, self._on_idle = on_error, on_idle
+    def __init__(self, on_error: Callable[[BaseException], None], on_busy: Callable[[bool], None]) -> None:
+        self._on_error, self._on_busy = on_error, on_busy
         self._thread, self._lock = ThreadPoolExecutor(1), threading.RLock()
         self._open: list[Job] = []
         self._last: Future[None] | None = None
@@ -32,6 +32,7 @@ class Jobs:
         """It starts when those before it have ended."""
         with self._lock:
             self._open.append(job := Job(kind))
+            self._on_busy(True)
             self._last = self._thread.submit(self._run, job, work)
         if "google.colab" in sys.modules:  # Colab shows a widget's changes only while a cell or callback runs
             self.wait()
@@ -44,9 +45,11 @@ class Jobs:
                     job.overtaken = True
                     job.stop.set()
 
-    def cancel(self) -> None:
-        """End them all, but let each show what it has."""
+    def cancel(self, announce: Callable[[], None] | None = None) -> None:
+        """End them all, but let each show what it has. `announce` comes before that, if there are any."""
         with self._lock:
+            if announce and self._open:
+                announce()
             for job in self._open:
                 job.stop.set()
 
@@ -77,5 +80,4 @@ class Jobs:
         finally:
             with self._lock:
                 self._open.remove(job)
-                if not self._open:
-                    self._on_idle()
+                self._on_busy(bool(self._open))

@@ -12,6 +12,7 @@ from ..core.privacy import scrub, short_path
 _TRUTHS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 _WORDS = {"true": True, "false": False, "none": None}
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+")
+_NUMBERS = re.compile(r"[\d\s.,eE+\[\]-]+")
 _SPLIT_NUMBER = re.compile(r"\d,0\d")  # no item of a list starts with a needless 0
 
 
@@ -36,7 +37,7 @@ def parse_value(text: str, default: object) -> object:
         return _TRUTHS[text.lower()]
     if isinstance(default, int | float):
         return _number(text, default)
-    if _SPLIT_NUMBER.search(text) and not text.startswith("{"):
+    if _NUMBERS.fullmatch(text) and _SPLIT_NUMBER.search(text) and not _holds_text(default):
         raise ValueError("a comma separates the items of a list, so write a number as 1000 or 0.001")
     if isinstance(default, list | tuple):
         return _list(text, default)
@@ -44,6 +45,10 @@ def parse_value(text: str, default: object) -> object:
     if isinstance(default, dict) and text.startswith("{") and not isinstance(value, dict):
         raise ValueError('write a dict as in {"k": 2}')
     return list(value) if isinstance(value, tuple) else value
+
+
+def _holds_text(default: object) -> bool:
+    return isinstance(default, list | tuple) and any(isinstance(item, str) for item in default)
 
 
 def _number(text: str, default: float) -> float:
@@ -63,12 +68,11 @@ def _number(text: str, default: float) -> float:
 
 def _list(text: str, default: list[object] | tuple[object, ...]) -> list[object]:
     """Written as Python, as "a,b", or as one item alone."""
-    kinds = {type(item) for item in default}
-    example = default[0] if default and (len(kinds) == 1 or kinds == {int, float}) else None
+    example = default[0] if default and all(isinstance(item, int | float) for item in default) else None
     value = _literal(text)
     if isinstance(value, list | tuple):
         return list(value)
-    if value != text and isinstance(value, str):  # one item, in quotes
+    if value != text and isinstance(value, str | dict):
         return [value]
     return [parse_value(item.strip(), example) for item in text.strip("[]").split(",") if item.strip()]
 
@@ -104,7 +108,7 @@ def command(notebook: str, values: Mapping[str, object]) -> str:
 def _shareable(value: object) -> object:
     """As plain literals, with no absolute path."""
     if isinstance(value, Mapping):
-        return {key: _shareable(item) for key, item in value.items()}
+        return {_shareable(key): _shareable(item) for key, item in value.items()}
     if isinstance(value, range) and value.step == 1 and len(value) > 16:
         return f"{value[0]}..{value[-1]}"  # as `supports` reads it
     if isinstance(value, list | tuple | range):

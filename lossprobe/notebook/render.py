@@ -22,7 +22,7 @@ Output = dict[str, Any]
 Block = tuple[str, str | tuple[str, str, str]]  # its kind, and its text or a picture's address, description and label
 
 
-def cleaned(notebook: Notebook) -> Notebook:
+def cleaned(notebook: Notebook, folder: Path = Path()) -> Notebook:
     """A copy without widgets, progress bars, papermill's records or anything that names the user."""
 
     def private(value: Any, key: str = "") -> Any:
@@ -33,7 +33,8 @@ def cleaned(notebook: Notebook) -> Notebook:
             return private("".join(value), key) if lines else [private(item) for item in value]
         return scrub(value) if isinstance(value, str) and key not in ("image/png", "image/jpeg", "id") else value
 
-    cells = private(notebook["cells"])
+    # Pictures go in first, while their paths are whole.
+    cells = private([_with_pictures({**cell, "source": "".join(cell["source"])}, folder) for cell in notebook["cells"]])
     for cell in cells:
         # Colab keeps the name and picture of whoever ran a cell in its metadata.
         cell["metadata"] = {

@@ -15,6 +15,7 @@ from ..publish import html, keeping
 
 _SUFFIXES = {"html": ".html", "table": ".csv", "notebook": ".ipynb", "failed notebook": ".failed.ipynb"}
 _INDEX, _RECORD = "index.html", "index.json"
+_TITLE, _SEAL = "lossprobe reports", "\n<!-- digest "
 Entry = dict[str, Any]  # of one notebook, as index.json has it
 
 
@@ -75,14 +76,14 @@ class Site:
             if os.path.lexists(path) and not self._is_ours(path, earlier):
                 keeping.set_aside(path)
             keeping.write(path, text)
-        entry.setdefault("digests", {})[path.name] = "" if is_source else _digest(path)
+        entry.setdefault("digests", {})[path.name] = "" if is_source else _digest(path.read_bytes())
 
     @staticmethod
     def _is_ours(path: Path, entry: Entry) -> bool:
         """An entry without digests has only its names to go by."""
         if not (path.name in entry["files"].values() and path.is_file()):
             return False
-        return entry.get("digests", {}).get(path.name) in (None, _digest(path))
+        return entry.get("digests", {}).get(path.name) in (None, _digest(path.read_bytes()))
 
     @contextlib.contextmanager
     def _entries(self) -> Iterator[dict[str, Entry]]:
@@ -96,8 +97,10 @@ class Site:
             yield entries
             entries, current = dict(sorted(entries.items())), {path.stem for path in self.sources}
             keeping.write(self.folder / _RECORD, json.dumps(entries, indent=1))
-            index = html.fill(_INDEX, title="lossprobe reports", pages=entries, current=current)
-            keeping.write(self.folder / _INDEX, index)
+            index = html.fill(_INDEX, title=_TITLE, pages=entries, current=current)
+            if os.path.lexists(self.folder / _INDEX) and not _is_our_index(self.folder / _INDEX):
+                keeping.set_aside(self.folder / _INDEX)
+            keeping.write(self.folder / _INDEX, f"{index}{_SEAL}{_digest(index.encode())} -->")
         finally:
             os.close(handle)
 
@@ -108,9 +111,8 @@ class Site:
             listed = {name: dict(entry["files"]) for name, entry in entries.items() if entry["time"]}
         except (OSError, ValueError, KeyError, AttributeError, TypeError):
             entries, listed = {}, {}
-        if not listed:
-            for path in filter(os.path.lexists, (self.folder / _INDEX, self.folder / _RECORD)):
-                keeping.set_aside(path)
+        if not listed and os.path.lexists(self.folder / _RECORD):
+            keeping.set_aside(self.folder / _RECORD)
         kept = {}
         for name, files in listed.items():
             present = {kind: file for kind, file in files.items() if (self.folder / file).exists()}
@@ -119,5 +121,11 @@ class Site:
         return kept
 
 
-def _digest(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
+def _is_our_index(path: Path) -> bool:
+    """It ends in its own digest. One without has only its title to go by."""
+    page, sealed, digest = path.read_bytes().partition(_SEAL.encode())
+    return digest == f"{_digest(page)} -->".encode() if sealed else f"<title>{_TITLE}</title>".encode() in page
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]

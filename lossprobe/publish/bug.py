@@ -1,5 +1,6 @@
 """The files of a bug report."""
 
+import hashlib
 import json
 import os
 import tempfile
@@ -57,10 +58,11 @@ def _write_all(report: Report, scratch: Path, destination: Path) -> list[str]:
     texts = html.fill("bug.html", title=title, outline=outline), issue(outline), json.dumps(data, indent=1)
     for name, text in zip(_ALWAYS, texts):
         keeping.write(scratch / name, text)
-    names = _names_in(data)
+    names = [*_ALWAYS, *(name for entry in entries for name in (entry.file, entry.case_file))]
     with zipfile.ZipFile(scratch / _ARCHIVE, "w", zipfile.ZIP_DEFLATED) as archive:
         for name in names:
             archive.write(scratch / name, name)
+        archive.comment = _digest(archive)
     return [*names, _ARCHIVE]
 
 
@@ -81,17 +83,18 @@ def _write_script(report: Report, scratch: Path, destination: Path, number: int,
     return replace(entry, file=path.name, case_file=case_file, script=text, status=status)
 
 
-def _names_in(data: dict[str, list[dict[str, str]]]) -> list[str]:
-    return [*_ALWAYS, *(record[kind] for record in data["findings"] for kind in ("script", "case"))]
-
-
 def _untouched(folder: Path) -> list[str]:
     """The files of an earlier report that nobody has changed since. Its zip has them as they were written."""
     try:
         with zipfile.ZipFile(folder / _ARCHIVE) as archive:
-            names = _names_in(json.loads(archive.read(_DATA)))
-            present = [path for path in folder.iterdir() if path.name in names and path.is_file()]
-            same = [path.name for path in present if path.read_bytes() == archive.read(path.name)]
-            return [*same, _ARCHIVE] if archive.namelist() == names else same
-    except (OSError, zipfile.BadZipFile, ValueError, KeyError, TypeError):
+            if archive.comment != _digest(archive):  # it is the user's, or they have put their changes into it
+                return []
+            present = [path for path in folder.iterdir() if path.name in archive.namelist() and path.is_file()]
+            return [_ARCHIVE, *(path.name for path in present if path.read_bytes() == archive.read(path.name))]
+    except (OSError, zipfile.BadZipFile):
         return []
+
+
+def _digest(archive: zipfile.ZipFile) -> bytes:
+    members = [(member.filename, member.CRC) for member in archive.infolist()]
+    return b"lossprobe " + hashlib.sha256(repr(members).encode()).hexdigest()[:16].encode()

@@ -20,7 +20,7 @@ _IGNORED = re.compile(r"^Exception ignored.*\n(?:Traceback.*\n)?(?:[ \t].*\n)*.*
 CONFIRMED = "a reproducer: it was run, and fails"
 
 
-def confirm(subject: Subject, trial: Trial, path: Path, variables: Mapping[str, str]) -> str:
+def confirm(subject: Subject, trial: Trial, path: Path, variables: Mapping[str, str] | None = None) -> str:
     """What the script is, in words. It is a reproducer only if it fails, and in the way that the trial did."""
     try:
         done = subprocess.run(
@@ -29,7 +29,7 @@ def confirm(subject: Subject, trial: Trial, path: Path, variables: Mapping[str, 
             capture_output=True,
             text=True,
             errors="replace",
-            env={**os.environ, **variables, INSIDE_CHILD: "1"},
+            env={**os.environ, **(variables or {}), INSIDE_CHILD: "1"},
             timeout=subject.timeout + 180,
         )
     except subprocess.TimeoutExpired:
