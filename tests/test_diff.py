@@ -131,6 +131,10 @@ def test_a_mangled_copy_gives_a_message_that_names_the_cause(spoil, message, old
         lp.diff(tmp_path / "old.csv", old)
 
 
+def test_headings_in_capitals_are_the_same_columns(old, new):
+    assert story(lp.diff(old.rename(columns=str.upper), new)) == story(lp.diff(old, new))
+
+
 def test_the_command(old, new, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     old.to_csv("old.csv")

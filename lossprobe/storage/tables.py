@@ -50,10 +50,11 @@ def _cells(text: str, name: str) -> pd.DataFrame:
     except csv.Error as error:
         raise ValueError(f"{name} is not a CSV file: {error}") from None
     rows = {number: [cell.strip() for cell in record] for number, record in enumerate(records, 1) if any(record)}
-    first = next((number for number, row in rows.items() if "verdict" in row), None)
+    first = next((number for number, row in rows.items() if "verdict" in map(str.lower, row)), None)
     if first is None:
         raise ValueError(f"{name} is not a table of results: no line names a column `verdict`")
-    columns = [_unguarded(cell) for cell in rows[first]]
+    recased = "verdict" not in rows[first]
+    columns = [_unguarded(cell.lower() if recased else cell) for cell in rows[first]]
     body = {number: row for number, row in rows.items() if number > first}
     for number, row in body.items():
         if any(row[len(columns) :]):
