@@ -144,7 +144,8 @@ def _check(arguments: argparse.Namespace) -> int:
         text = report.details if arguments.details else str(report)
         print(json.dumps(report.to_dict(), indent=1) if arguments.json else text, flush=True)
     if folder:
-        print(f"The bug report is in {folder}: paste issue.md, attach report.zip.", file=sys.stderr)
+        source = " Your kernel's own file is not in it." if ".py:" in arguments.kernel else ""
+        print(f"The bug report is in {folder}: paste issue.md, attach report.zip.{source}", file=sys.stderr)
     elif report.checked and not (report.ok or arguments.json):
         print("\nFor a bug report with reproducers, add --out DIR.")
     return 0 if report.ok else 1 if report.checked else 2
@@ -179,4 +180,5 @@ def main(argv: Sequence[str] | None = None) -> int:
             print(json.dumps({"format": 1, "ok": False, "checked": False, "headline": str(error), "findings": []}))
         return 2
     except KeyboardInterrupt:
+        print("lossprobe: interrupted", file=sys.stderr)
         return 130

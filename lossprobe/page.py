@@ -96,7 +96,8 @@ def gpu_notice() -> str:
             f"WARNING: NVIDIA-SMI SEES A GPU, BUT TORCH {torch.__version__} DOES NOT. No GPU backend will run. "
             "Install a torch that suits the driver, or check CUDA_VISIBLE_DEVICES."
         )
-    return "There is no GPU, so only CPU backends ran. In Colab: Runtime > Change runtime type > T4 GPU, then Run all."
+    remedy = " In Colab: Runtime > Change runtime type > T4 GPU, then Run all." if "google.colab" in sys.modules else ""
+    return f"There is no GPU, so only CPU backends ran.{remedy}"
 
 
 def say(text: str) -> None:

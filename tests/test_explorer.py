@@ -101,16 +101,18 @@ def test_a_mended_file_is_seen_and_the_bug_report_names_its_cell(router, tmp_pat
 def test_a_long_draw_shows_progress_and_can_be_cancelled_or_replaced(router):
     pick(router, "mine")
     draw(router, wait=False, experts="8", k="1, 3")
-    until(lambda: (router._bar.value, router._bar.max) == (3, 4))
+    until(lambda: (router._bar.value, router._bar.max) == (2, 4))
     assert (
         router._cell.disabled and len(router._cell.options) == 1 and not (router._cause.value or router._errors.value)
     )
     router._cancel.click()
     router.wait()
-    assert list(router.table.verdict) == ["match", "match", "wrong", "not-run"] and "Cancelled" in router._status.value
+    assert (
+        list(router.table.verdict) == ["match", "not-run", "wrong", "not-run"] and "Cancelled" in router._status.value
+    )
 
     draw(router, wait=False)
-    until(lambda: "3 of 4 cells are done" in router._status.value)
+    until(lambda: "2 of 4 cells are done" in router._status.value)
     draw(router, k="2")
     assert list(router.table.k) == [2, 2] and router._cancel.disabled
 

@@ -63,3 +63,21 @@ def test_your_kernel_is_judged_as_the_model_that_you_name(tmp_path, monkeypatch)
     yours = pd.read_csv(tmp_path / "05_topk_softmax.csv").query("backend == 'your kernel'")
     assert set(yours.model) == {"DeepSeek-V3"}
     assert set(yours.dtype[yours.verdict == "wrong"]) == {"bfloat16"}
+
+
+@pytest.mark.parametrize(
+    ("source", "opening", "outcome"),
+    [
+        ("from examples.planted import planted_rnnt as loss", "`your kernel` is right", "caution"),  # for hazards
+        ("def loss(logits, *rest):\n    return {}[0]", "NOT CHECKED: `your kernel` gave no usable answer", "unknown"),
+    ],
+)
+def test_a_port_is_not_accused_for_how_it_was_called(source, opening, outcome, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(shipped.ROOT))
+    (tmp_path / "mine.py").write_text(source)
+    given = {"kernel": f"{tmp_path}/mine.py:loss", "backends": "torchaudio-cpu", "dtypes": "float32"}
+    given |= {"distributions": "randn", "target_lengths": "3", "vocabularies": "6", "pruned_lengths": "8"}
+    words = [word for name, value in given.items() for word in ("-p", name, value)]
+    assert cli.main(["report", "04_rnnt", "--out", str(tmp_path), *words]) == 0
+    entry = json.loads((tmp_path / "index.json").read_text())["04_rnnt"]
+    assert entry["headline"].startswith(opening) and entry["outcome"] == outcome

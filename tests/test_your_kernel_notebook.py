@@ -35,6 +35,9 @@ def test_a_kernel_in_the_cell_is_the_users_own(tmp_path):
     )
     assert "planted" not in answer and "no command can give its <code>kernel" in answer and "<img" in answer
     assert set(pd.read_csv(tmp_path / "out" / "mine.csv").section) == {"probes"}
+    assert cli.main(["report", "--render", str(tmp_path / "out" / "mine.ipynb"), "--out", str(tmp_path / "apart")]) == 0
+    dead = 'href="06_bug_report'
+    assert dead in answer and not [path for path in tmp_path.glob("apart/*.html") if dead in path.read_text()]
 
 
 @pytest.mark.parametrize("with_batch", [False, True])

@@ -33,7 +33,8 @@ class Named:
             return Named(where, name, python)
         file = Path(where).expanduser()
         if not file.is_file():
-            raise ValueError(f"there is no file {where!r}")
+            searched = "" if file.is_absolute() else f" in the working folder, {os.getcwd()!r}"
+            raise ValueError(f"there is no file {where!r}{searched}")
         return Named(str(file.resolve()), name, python, is_relative=not file.is_absolute())
 
     def load(self) -> Kernel:

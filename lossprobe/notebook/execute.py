@@ -13,7 +13,7 @@ from unittest import mock
 from .. import shipped
 from ..core.privacy import scrub
 from . import parameters
-from .render import ANSWER, Notebook, answer_of, cleaned, error_of, failure_of, render, title_of
+from .render import ANSWER, Notebook, answer_of, cleaned, error_of, failure_of, links_of, render, title_of
 from .site import Site
 
 _SLOW = ("08_libraries",)  # it takes minutes for each library that happens to be installed
@@ -60,7 +60,7 @@ def report(names: Sequence[str], given: dict[str, str], out: Path, run: bool = T
             print(f"{path.stem}: FAILED: {errors[path]}", flush=True)
         else:
             notebook, failure = _execute(path, values[path], out) if run else _executed(path)
-            errors[path] = _publish(site, path, cleaned(notebook, path.parent), failure)
+            errors[path] = _publish(site, path, notebook, failure)
     print(f"Open {out / 'index.html'}")
     return not any(errors.values())
 
@@ -111,18 +111,20 @@ def _execute(path: Path, values: dict[str, object], out: Path) -> tuple[Notebook
     return notebook, f"it stopped in code cell {begun}: {error}" if error and begun else error
 
 
-def _publish(site: Site, source: Path, notebook: Notebook, failure: str) -> str:
-    """Returns why it failed, or ""."""
+def _publish(site: Site, source: Path, executed: Notebook, failure: str) -> str:
+    """Returns why it failed, or "". The terminal is the user's own, so it is told that with its paths whole."""
+    notebook = cleaned(executed, source.parent)
     title, answer = title_of(notebook, source.stem), dict(answer_of(notebook).get(ANSWER, {}))
     texts = {"notebook": json.dumps(notebook, indent=1)}
     if error := failure_of(notebook) or scrub(failure):
         site.fail(source.stem, title, error, texts["notebook"])
-        print(f"{source.stem}: FAILED: {error}", flush=True)
+        print(f"{source.stem}: FAILED: {failure_of(executed) or failure}", flush=True)
         return error
-    texts["html"] = render(notebook, source.stem, source.parent, beside_index=True)
+    texts["html"] = render(notebook, source.stem, source.parent, site.folder)
     if answer:
         texts["table"] = answer.pop("csv")
     entry = {"title": title, "headline": "It ran, and gives no headline.", **answer}
+    entry["links"] = links_of(notebook, site.folder)
     site.publish(source.stem, entry, texts)
     print(f"{source.stem}: {entry['headline']}", flush=True)
     return ""

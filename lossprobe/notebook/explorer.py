@@ -88,7 +88,7 @@ class Explorer:
         """The controls of the chosen operation."""
         op = operation(self._op.value)
         ours, own = [backend.name for backend in built_in(op)], list(self._kernels.get(op.name, {}))
-        self._backends.options = list(dict.fromkeys(ours + own))
+        self._backends.options = list(dict.fromkeys(own + ours))
         kind = chosen_device(self._device).partition(":")[0]
         on_device = [backend.name for backend in built_in(op) if backend.device == kind]
         self._backends.value = list(dict.fromkeys((on_device or ours)[:1] + own))
@@ -156,13 +156,16 @@ class Explorer:
         with self._jobs.showing(job):
             self.table, self.figure, self._drawn = table, figure, (grid, rows)
             self._cell.options = [_NO_CELL, *((f"{grid.label(cell)}: {rows[cell]['verdict']}", cell) for cell in cells)]
-            self._cell.disabled, self._status.value = False, status
+            self._cell.index = None  # or the browser, which forgets its choice with the options, is not told of the 0
+            self._cell.index, self._cell.disabled = 0, False
+            self._status.value = status
             self._gaps.value = _lines([*tables.gaps(table), *tables.absentees(table)])
             _show(self._map, picture)
 
     def _fill(self, rows: dict[Cell, Row], cells: list[Cell], job: Job) -> None:
-        """Add the rows that are missing, one by one."""
-        for name, group in itertools.groupby([cell for cell in cells if cell not in rows], lambda cell: cell.backend):
+        """Add the rows that are missing, one by one. The user's own come first, in case they cancel."""
+        missing = sorted((cell for cell in cells if cell not in rows), key=lambda cell: not self._is_own(cell))
+        for name, group in itertools.groupby(missing, lambda cell: cell.backend):
             wanted = list(group)
             self._progress(job, name, len(rows), len(cells))
             for cell, row in judged(wanted, self._kernel(wanted[0]), self._device):

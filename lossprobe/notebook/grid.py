@@ -20,7 +20,7 @@ from ..publish.heatmap import heatmap
 from ..sweep import rows_by_case
 from ..table import Row
 
-_GROUPED = re.compile(r"(?<!\d)[1-9]\d{0,2},\d{3}(?!\d)")
+_GROUPED = re.compile(r"(?<!\d)[1-9]\d{0,2}(,\d{3})+(?!\d)")
 _MOST_CELLS = 2000
 
 
@@ -28,7 +28,7 @@ def read_sizes(name: str, text: str) -> tuple[int, ...]:
     """Whole numbers between commas or spaces."""
     if grouped := _GROUPED.search(text):
         one, two = grouped[0].replace(",", ""), grouped[0].replace(",", ", ")
-        raise ValueError(f'In {name}, "{grouped[0]}" could be one number or two. Write "{one}" or "{two}".')
+        raise ValueError(f'In {name}, "{grouped[0]}" could be one number or several. Write "{one}" or "{two}".')
     words = re.split(r"[,;\s]+", text.strip(",; \t"))
     if not all(re.fullmatch(r"0|[1-9]\d{0,17}", word) for word in words):
         raise ValueError(f'{name} must be whole numbers separated by commas, as in "4, 1500", not {text!r}')

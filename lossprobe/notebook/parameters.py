@@ -122,4 +122,5 @@ def _as_typed(value: object) -> str:
         short = ",".join(map(str, value))
         if not _SPLIT_NUMBER.search(short) and parse_value(short, []) == value:
             return short
-    return str(value)
+    is_json = isinstance(value, dict) and all(isinstance(key, str) for key in value)
+    return json.dumps(value, ensure_ascii=False) if is_json else str(value)  # its quotes need no escaping in a shell

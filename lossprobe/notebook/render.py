@@ -61,6 +61,12 @@ def answer_of(notebook: Notebook) -> dict[str, Any]:
     return next((o["data"] for o in _outputs(notebook)[::-1] if o.get("data", {}).get(ANSWER)), {})
 
 
+def links_of(notebook: Notebook, site: Path | None) -> dict[str, str]:
+    """Those of its answer, if their files are in that folder. They are not if it was run somewhere else."""
+    links = answer_of(notebook).get(ANSWER, {}).get("links", {})
+    return links if site and all((site / file).is_file() for file in links.values()) else {}
+
+
 def title_of(notebook: Notebook, default: str) -> str:
     """The first top-level heading."""
     text = "\n".join("".join(cell["source"]) for cell in notebook["cells"] if cell["cell_type"] == "markdown")
@@ -83,12 +89,15 @@ def failure_of(notebook: Notebook) -> str:
     return ""
 
 
-def render(notebook: Notebook, name: str, folder: Path = Path(), beside_index: bool = False) -> str:
-    """Takes a cleaned notebook. Its pictures are made smaller if the page would be over the limit."""
+def render(notebook: Notebook, name: str, folder: Path = Path(), site: Path | None = None) -> str:
+    """Takes a cleaned notebook. Its pictures are made smaller if the page would be over the limit.
+
+    site: the folder that the page is for, which has an index. Without one, the page links to no other file.
+    """
     notebook = {**notebook, "cells": [_with_pictures(cell, folder) for cell in notebook["cells"]]}
     for scale in (None, 1.0, 0.7, 0.5, 0.3):
-        blocks = list(_blocks(notebook, scale))
-        page = fill("notebook.html", title=title_of(notebook, name), blocks=blocks, beside_index=beside_index)
+        blocks = list(_blocks(notebook, scale, bool(links_of(notebook, site))))
+        page = fill("notebook.html", title=title_of(notebook, name), blocks=blocks, beside_index=site is not None)
         if len(page.encode()) < PAGE_LIMIT:
             break
     return page
@@ -112,7 +121,7 @@ def _with_pictures(cell: Cell, folder: Path) -> Cell:
     return {**cell, "source": re.sub(r'(!\[[^\]]*\]\(|<img[^>]*\bsrc=")([^\s)"]+)', embedded, cell["source"])}
 
 
-def _blocks(notebook: Notebook, scale: float | None) -> Iterator[Block]:
+def _blocks(notebook: Notebook, scale: float | None, with_links: bool) -> Iterator[Block]:
     """The heading, the answer, and then the cells."""
     from nbconvert.filters import markdown2html
     from pygments import highlight
@@ -131,7 +140,7 @@ def _blocks(notebook: Notebook, scale: float | None) -> Iterator[Block]:
     if failure := failure_of(notebook):
         yield "error", f"This run failed: {failure}"
     elif answer := answer_of(notebook):
-        yield "answer", answer["text/html"]
+        yield "answer", answer["text/html"] if with_links else re.sub(r'<p class="links">.*', "", answer["text/html"])
 
     code: list[str] = []
     for cell in cells:

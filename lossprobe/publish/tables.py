@@ -84,7 +84,7 @@ def conventions(table: pd.DataFrame) -> list[str]:
 
 def outcome(table: pd.DataFrame) -> Tone:
     """The colour of an answer: "wrong" if any ordinary row is, and "caution" if only hazards are."""
-    if "verdict" not in table:
+    if "verdict" not in table or _never_answers(table):
         return "unknown"
     failing = table[table.verdict.isin(FAILURES)]
     if len(failing):
@@ -118,8 +118,19 @@ def _wrong(backend: str, failed: pd.DataFrame, total: int) -> str:
     return f"`{backend}` {verb} on {len(failed):,} of {_inputs(total)}; at worst, {first_line(worst.detail)}."
 
 
+def _never_answers(rows: pd.DataFrame) -> bool:
+    """Whether there is not one number to judge, as when a kernel is called in a way that it does not expect."""
+    errors = rows.filter(regex="_error$")
+    return not errors.empty and errors.isna().all(axis=None)
+
+
 def _not_checked(rows: pd.DataFrame, subject: str) -> str:
     own = rows[rows.backend == subject]
+    if _never_answers(own) and len(failed := own[own.verdict.isin(FAILURES)]):
+        return (
+            f"NOT CHECKED: `{subject}` gave no usable answer to any input: {first_line(failed.detail.iloc[0])}. "
+            "If it has another signature, `lp.check` works that out, and `lp.adapt` states it."
+        )
     if own.empty or (own.verdict.isin(RIGHT) | (own.verdict.isin(FAILURES) & own.hazard.ne(True))).any():
         return ""
     return f"NOT CHECKED: `{subject}` got no verdict ({own.verdict.iloc[0]}): {own.detail.iloc[0].rstrip('.')}."

@@ -67,6 +67,8 @@ def cause_label(finding: Finding) -> str:
 def smallest_case(finding: Finding) -> str:
     """The sentence that gives its sizes."""
     said, trial = ", ".join(f"{name} {size:,}" for name, size in finding.case.sizes.items()), finding._trial
+    if (case := finding.case).trim() is not case:
+        said += f", with spare padding; the scores have the shape [{', '.join(case.axes)}] = {list(case.values.shape)}"
     if trial.call.copies > 1:
         said += f", repeated {trial.call.copies:,} times"
         if trial.parts:
