@@ -28,7 +28,9 @@ def diff(old: Source, new: Source) -> pd.DataFrame:
     """
     names = _name(old, "the old table"), _name(new, "the new table")
     tables = [read_cells(old), read_cells(new)]
-    before, after = (dict(zip(keys, _rows(*each))) for keys, *each in zip(keys_of(tables), tables, names))
+    old_keys, new_keys = keys_of(tables)
+    before = dict(zip(old_keys, _rows(tables[0], names[0])))
+    after = dict(zip(new_keys, _rows(tables[1], names[1])))
     naming = question_columns(name for name in tables[0] if name in tables[1])
     if not before.keys() & after.keys():
         raise ValueError(f"{names[0]} and {names[1]} have no row in common{_mismatch(tables, naming)}")
@@ -47,7 +49,7 @@ def diff(old: Source, new: Source) -> pd.DataFrame:
     changes[naming] = changes[naming].map(_typed)
     changes.attrs["compared"] = len(before.keys() & after.keys())
     if len(before) == len(after):  # so any rows that are left over may be the same ones, under other names
-        unmatched = [table[~keys.isin(other)] for table, keys, other in zip(tables, keys_of(tables), (after, before))]
+        unmatched = [tables[0][~old_keys.isin(new_keys)], tables[1][~new_keys.isin(old_keys)]]
         changes.attrs["unmatched"] = _mismatch(unmatched, naming)
     return changes
 

@@ -80,7 +80,7 @@ def test_pictures_in_markdown_go_into_the_page(tmp_path):
     (tmp_path / "a b.png").write_bytes(b"one")
     cell = nbformat.v4.new_markdown_cell("# T\n![](a%20b.png) ![](attachment:c.png) ![](attachment:lost.png)")
     cell["attachments"] = {"c.png": {"image/png": "dHdv"}}
-    text = rendering.render(rendering.cleaned({"cells": [cell]}), "mine", tmp_path)
+    text = rendering.render(rendering.cleaned({"cells": [cell]}, tmp_path), "mine")
     assert re.findall('<img[^>]* src="data:image/png;base64,(.*?)"', text) == ["b25l", "dHdv", ""]
 
 

@@ -120,7 +120,7 @@ def _publish(site: Site, source: Path, executed: Notebook, failure: str) -> str:
         site.fail(source.stem, title, error, texts["notebook"])
         print(f"{source.stem}: FAILED: {failure_of(executed) or failure}", flush=True)
         return error
-    texts["html"] = render(notebook, source.stem, source.parent, site.folder)
+    texts["html"] = render(notebook, source.stem, site.folder)
     if answer:
         texts["table"] = answer.pop("csv")
     entry = {"title": title, "headline": "It ran, and gives no headline.", **answer}

@@ -5,7 +5,7 @@ import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -76,7 +76,7 @@ class Grid:
         if len(self.cells) > _MOST_CELLS:
             raise ValueError(f"{len(self.cells):,} cells are too many for one picture; `lp.compare` takes any number.")
 
-    @property
+    @cached_property
     def cells(self) -> list[Cell]:
         places = [tuple(zip(self.sizes, values)) for values in itertools.product(*self.sizes.values())]
         return [Cell(self.op, name, place, (*self.settings.items(),)) for name in self.backends for place in places]

@@ -89,14 +89,14 @@ def failure_of(notebook: Notebook) -> str:
     return ""
 
 
-def render(notebook: Notebook, name: str, folder: Path = Path(), site: Path | None = None) -> str:
+def render(notebook: Notebook, name: str, site: Path | None = None) -> str:
     """Takes a cleaned notebook. Its pictures are made smaller if the page would be over the limit.
 
     site: the folder that the page is for, which has an index. Without one, the page links to no other file.
     """
-    notebook = {**notebook, "cells": [_with_pictures(cell, folder) for cell in notebook["cells"]]}
+    with_links = bool(links_of(notebook, site))
     for scale in (None, 1.0, 0.7, 0.5, 0.3):
-        blocks = list(_blocks(notebook, scale, bool(links_of(notebook, site))))
+        blocks = list(_blocks(notebook, scale, with_links))
         page = fill("notebook.html", title=title_of(notebook, name), blocks=blocks, beside_index=site is not None)
         if len(page.encode()) < PAGE_LIMIT:
             break

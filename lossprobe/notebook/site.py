@@ -3,7 +3,6 @@
 import contextlib
 import datetime
 import fcntl
-import hashlib
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -76,14 +75,14 @@ class Site:
             if os.path.lexists(path) and not self._is_ours(path, earlier):
                 keeping.set_aside(path)
             keeping.write(path, text)
-        entry.setdefault("digests", {})[path.name] = "" if is_source else _digest(path.read_bytes())
+        entry.setdefault("digests", {})[path.name] = "" if is_source else keeping.digest(path.read_bytes())
 
     @staticmethod
     def _is_ours(path: Path, entry: Entry) -> bool:
         """An entry without digests has only its names to go by."""
         if not (path.name in entry["files"].values() and path.is_file()):
             return False
-        return entry.get("digests", {}).get(path.name) in (None, _digest(path.read_bytes()))
+        return entry.get("digests", {}).get(path.name) in (None, keeping.digest(path.read_bytes()))
 
     @contextlib.contextmanager
     def _entries(self) -> Iterator[dict[str, Entry]]:
@@ -100,7 +99,7 @@ class Site:
             index = html.fill(_INDEX, title=_TITLE, pages=entries, current=current)
             if os.path.lexists(self.folder / _INDEX) and not _is_our_index(self.folder / _INDEX):
                 keeping.set_aside(self.folder / _INDEX)
-            keeping.write(self.folder / _INDEX, f"{index}{_SEAL}{_digest(index.encode())} -->")
+            keeping.write(self.folder / _INDEX, f"{index}{_SEAL}{keeping.digest(index.encode())} -->")
         finally:
             os.close(handle)
 
@@ -124,8 +123,4 @@ class Site:
 def _is_our_index(path: Path) -> bool:
     """It ends in its own digest. One without has only its title to go by."""
     page, sealed, digest = path.read_bytes().partition(_SEAL.encode())
-    return digest == f"{_digest(page)} -->".encode() if sealed else f"<title>{_TITLE}</title>".encode() in page
-
-
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:16]
+    return digest == f"{keeping.digest(page)} -->".encode() if sealed else f"<title>{_TITLE}</title>".encode() in page

@@ -1,6 +1,5 @@
 """The files of a bug report."""
 
-import hashlib
 import json
 import os
 import tempfile
@@ -97,4 +96,4 @@ def _untouched(folder: Path) -> list[str]:
 
 def _digest(archive: zipfile.ZipFile) -> bytes:
     members = [(member.filename, member.CRC) for member in archive.infolist()]
-    return b"lossprobe " + hashlib.sha256(repr(members).encode()).hexdigest()[:16].encode()
+    return f"lossprobe {keeping.digest(repr(members).encode())}".encode()

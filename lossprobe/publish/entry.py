@@ -6,7 +6,7 @@ from ..checking.findings import Finding
 from ..core.expectation import Expectation
 from .error_map import error_map
 from .pictures import png
-from .wording import cause_label, smallest_case
+from .wording import finding_label, smallest_case
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Entry:
 
     @property
     def label(self) -> str:
-        return f"{self.finding.verdict}: {cause_label(self.finding)}"
+        return finding_label(self.finding)
 
     @property
     def expectations(self) -> tuple[Expectation, ...]:

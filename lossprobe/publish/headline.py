@@ -39,8 +39,10 @@ def sentences(record: Record, with_other_findings: bool = True) -> list[str]:
     limits, amiss = list(_limits(record)), list(advice(record))[:1]
     if record.standing is Standing.FAILED:
         partial = f" (a partial check, as {record.stop.value} {_how_far(record)})" if record.stop else ""
-        others = _other_faults(record) if with_other_findings else []
-        said = [" ".join([f"FAILED{partial}: {_fault(record)}", *_training_only(record)]), *others, *limits]
+        said = [" ".join([f"FAILED{partial}: {_fault(record)}", *_training_only(record)])]
+        if with_other_findings:
+            said += _other_faults(record)
+        said += limits
     elif record.stop and (waiting := stopped(record.outcomes)):
         where = f'"{waiting[0].probe.group}: {waiting[0].probe.name}"'
         ended = f"This check is partial, as {record.stop.value} {_how_far(record)}."
@@ -54,7 +56,10 @@ def sentences(record: Record, with_other_findings: bool = True) -> list[str]:
     else:
         said = [f"OK: {subject.backend.name} is right on {_scope(record)}{_proviso(record)}."]
     count = len(outcomes := list(walk(record.outcomes)))
-    said += [*_caveats(record), *(_hazards(record) if with_other_findings else []), *_gradient_unchecked(record)]
+    said += _caveats(record)
+    if with_other_findings:
+        said += _hazards(record)
+    said += _gradient_unchecked(record)
     return [*said, f"Ran {name} on {count} probes: {tally(outcomes)}."]
 
 

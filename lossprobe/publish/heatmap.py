@@ -37,10 +37,11 @@ def heatmap(
     if missing := [name for name in (value, x, y, col, row) if name is not None and name not in table]:
         raise ValueError(f"the table has no column {missing[0]!r}; it has {', '.join(map(str, table.columns))}")
     idle: list[Hashable] = []
-    for panels_by in filter(None, (row, col) if "verdict" in table else ()):
-        levels = _idle_levels(table, panels_by)
-        table = table[~table[panels_by].isin(levels)]
-        idle += levels if panels_by in ("backend", "pair") else [f"{panels_by} = {level}" for level in levels]
+    if "verdict" in table:
+        for panels_by in filter(None, (row, col)):
+            levels = _idle_levels(table, panels_by)
+            table = table[~table[panels_by].isin(levels)]
+            idle += levels if panels_by in ("backend", "pair") else [f"{panels_by} = {level}" for level in levels]
     xs, ys, cols, rows = (_levels(table, column) for column in (x, y, col, row))
     painter = _Painter.of(table, value)
 

@@ -1,5 +1,6 @@
 """Writing into a folder that may hold files of the user's."""
 
+import hashlib
 import itertools
 import os
 import sys
@@ -14,6 +15,11 @@ def write(path: Path, text: str) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def digest(data: bytes) -> str:
+    """To tell later whether something is still as it was written."""
+    return hashlib.sha256(data).hexdigest()[:16]
 
 
 def set_aside(path: Path) -> None:

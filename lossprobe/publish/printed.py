@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from ..checking.findings import Finding
 from ..core.verdict import Verdict
 from .headline import leading_finding
-from .wording import cause_label, smallest_case
+from .wording import finding_label, smallest_case
 
 if TYPE_CHECKING:
     from .report import Report
@@ -50,5 +50,5 @@ def _opening(report: "Report") -> Iterator[str]:
 
 
 def _with_evidence(finding: Finding) -> Iterator[str]:
-    yield from ("", f"{finding.verdict}: {cause_label(finding)}")
+    yield from ("", finding_label(finding))
     yield from (f"  {line}" for line in (finding.summary, *finding.evidence, smallest_case(finding)))

@@ -16,11 +16,12 @@ from ..checking.record import Record
 from ..core.privacy import scrub
 from . import combinations, notes, printed
 from .headline import headline, needs_attention
-from .html import Tone
 from .wording import advice
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from .html import Tone
 
 FORMAT = 1
 
@@ -70,7 +71,7 @@ class Report:
         return *(text for text in self.advice if scrub(text) not in headline), *self.notes
 
     @property
-    def _outcome(self) -> Tone:
+    def _outcome(self) -> "Tone":
         if not self.ok:
             return "wrong" if self.checked else "unknown"
         return "caution" if needs_attention(self._record) else "right"

@@ -27,16 +27,21 @@ def _against_reference(table: pd.DataFrame) -> pd.DataFrame:
     return table[table.against == "reference"].reset_index(drop=True).fillna({"detail": ""})
 
 
+def _of_backends_that_ran(table: pd.DataFrame) -> pd.Series:
+    """Which rows belong to a backend that ran at all."""
+    return table.backend.isin(table.backend[table.verdict != Verdict.NOT_RUN])
+
+
 def ran(table: pd.DataFrame) -> pd.DataFrame:
     """Without the backends that did not run at all, unless that is all of them."""
-    active = table.backend.isin(table.backend[table.verdict != Verdict.NOT_RUN])
+    active = _of_backends_that_ran(table)
     return table[active] if active.any() else table
 
 
 def absentees(table: pd.DataFrame) -> list[str]:
     """One line for all the backends that did not run at all, with their reasons; or none."""
     rows = _against_reference(table)
-    idle = rows[~rows.backend.isin(rows.backend[rows.verdict != Verdict.NOT_RUN])].drop_duplicates("backend")
+    idle = rows[~_of_backends_that_ran(rows)].drop_duplicates("backend")
     clauses = [f"{_names(each)} ({first_line(why)})" for why, each in idle.groupby("detail", sort=False)]
     return [f"Did not run: {'; '.join(clauses)}."] if clauses else []
 
@@ -44,7 +49,7 @@ def absentees(table: pd.DataFrame) -> list[str]:
 def gaps(table: pd.DataFrame) -> list[str]:
     """Why rows have no verdict: a sentence for each backend and reason. Reasons that differ only in numbers are one."""
     rows = _against_reference(table)
-    rows = rows[rows.verdict.isin(_NO_VERDICT) & rows.backend.isin(rows.backend[rows.verdict != Verdict.NOT_RUN])]
+    rows = rows[rows.verdict.isin(_NO_VERDICT) & _of_backends_that_ran(rows)]
     reasons = rows.detail.str.replace(r"\d[\d.,e+-]*", "", regex=True)
     said = []
     for (backend, verdict, _), each in rows.groupby(["backend", "verdict", reasons], sort=False):

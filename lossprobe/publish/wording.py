@@ -64,6 +64,11 @@ def cause_label(finding: Finding) -> str:
     return f"{finding.cause} (hazard)" if finding.hazard else finding.cause
 
 
+def finding_label(finding: Finding) -> str:
+    """As in "wrong: padding"."""
+    return f"{finding.verdict}: {cause_label(finding)}"
+
+
 def smallest_case(finding: Finding) -> str:
     """The sentence that gives its sizes."""
     said, trial = ", ".join(f"{name} {size:,}" for name, size in finding.case.sizes.items()), finding._trial
