@@ -73,30 +73,32 @@ def rnnt_half_terms(x: Tensor, targets: Tensor, frames: Tensor, lengths: Tensor,
     return loss.detach().to(x.dtype), (softmax_term - arcs).to(x.dtype)
 
 
-def _route(p: Tensor, k: int, renormalize: bool) -> Pair:
-    weights, ids = p.topk(k)
+def _route(x: Tensor, p: Tensor, k: int, renormalize: bool) -> Pair:
+    """The experts are chosen by their logits, and only weighed by the half probabilities."""
+    ids = x.topk(k).indices
+    weights = p.gather(1, ids)
     return weights / weights.sum(1, keepdim=True) if renormalize else weights, ids
 
 
 def topk_half_softmax(x: Tensor, k: int, renormalize: bool) -> Pair:
     """The softmax in half, renormalised in float32."""
-    return _route(x.softmax(1).float(), k, renormalize)
+    return _route(x, x.softmax(1).float(), k, renormalize)
 
 
 def topk_stepwise_softmax(x: Tensor, k: int, renormalize: bool) -> Pair:
     """Every step in half."""
     terms = (x - x.amax(1, keepdim=True)).exp()
-    return _route(terms / terms.sum(1, keepdim=True), k, renormalize)
+    return _route(x, terms / terms.sum(1, keepdim=True), k, renormalize)
 
 
 def topk_from_log_softmax(x: Tensor, k: int, renormalize: bool) -> Pair:
     """The exponential of a half log-softmax."""
-    return _route(stepwise_log_softmax(x).exp(), k, renormalize)
+    return _route(x, stepwise_log_softmax(x).exp(), k, renormalize)
 
 
 def topk_flushed(x: Tensor, k: int, renormalize: bool) -> Pair:
-    """A float32 softmax, flushed to half before the experts are chosen."""
-    return _route(flushed(x.float().softmax(1), x.dtype), k, renormalize)
+    """A float32 softmax, flushed to half."""
+    return _route(x, flushed(x.float().softmax(1), x.dtype), k, renormalize)
 
 
 _KERNELS = ctc_half_softmax, ctc_half_terms, rnnt_half_softmax, rnnt_stepwise_softmax, rnnt_flushed, rnnt_half_terms

@@ -31,15 +31,16 @@ def _parser() -> argparse.ArgumentParser:
     report.add_argument("--render", action="store_true", help="take the notebooks as already executed")
 
     check = commands.add_parser(
-        "check", help="judge one kernel; exits 0 if it is ok, 1 if not, 2 if it could not be checked"
+        "check",
+        help="judge one kernel; exits 0 if it is ok, 1 if it or your batch is wrong, 2 if some input got no verdict",
     )
     check.set_defaults(command=_check)
     check.add_argument("op", metavar="OP", help="an operation that `lossprobe backends` lists")
     check.add_argument("kernel", metavar="KERNEL", help="a backend's name, file.py:function or module:function")
-    check.add_argument("--device", default="cpu", metavar="D", help="such as cuda:1, or auto; default: cpu")
+    check.add_argument("--device", default="auto", metavar="D", help="such as cpu or cuda:1; default: the GPU, if any")
     check.add_argument("--dtype", metavar="T", help="default: that of --case, or else float32")
     check.add_argument("--packed", action="store_true", help="the kernel takes its logits packed into two axes")
-    check.add_argument("--strict", action="store_true", help="let hazards, such as -inf masks, fail the check")
+    check.add_argument("--strict", action="store_true", help="let hazards, such as invalid labels, fail the check")
     check.add_argument("--huge", action="store_true", help="also probe an input of over 2**31 elements")
     check.add_argument(
         "--supports",
@@ -49,7 +50,7 @@ def _parser() -> argparse.ArgumentParser:
         action="extend",
         default=[],
         metavar="NAME=VALUES",
-        help="the sizes and settings that it was built for, as in experts=64,128 k=1..8 renormalize=true; "
+        help="the sizes and settings that it was built for, as in experts=64,128 k=1..8 gradient=false; "
         "or a model that has them, as in DeepSeek-V3",
     )
     check.add_argument("--out", type=_path, metavar="DIR", help="write the bug report here")
@@ -145,10 +146,12 @@ def _check(arguments: argparse.Namespace) -> int:
         print(json.dumps(report.to_dict(), indent=1) if arguments.json else text, flush=True)
     if folder:
         source = " Your kernel's own file is not in it." if ".py:" in arguments.kernel else ""
+        if any(finding.case.held.private for finding in report.findings):
+            source += " The cases from your batch lie beside the zip, not in it; attach them if you may share them."
         print(f"The bug report is in {folder}: paste issue.md, attach report.zip.{source}", file=sys.stderr)
-    elif report.checked and not (report.ok or arguments.json):
+    elif report.headline.startswith("FAILED") and not arguments.json:
         print("\nFor a bug report with reproducers, add --out DIR.")
-    return 0 if report.ok else 1 if report.checked else 2
+    return report._exit_status
 
 
 def _diff(arguments: argparse.Namespace) -> int:

@@ -1,7 +1,7 @@
 """The arguments of a check, and the way from those to a report."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
 
 import numpy as np
@@ -23,12 +23,12 @@ from .publish.report import Report
 
 
 def own_cases(op: Operation, cases: Case | Iterable[Case]) -> list[Case]:
-    """One case or several, all of this operation."""
+    """One case or several, all of this operation. Those that no generator made are marked as private."""
     own = list(cases) if isinstance(cases, Iterable) else [cases]
     for case in own:
         if require_case(case).operation is not op:
             raise ValueError(f"a {case.op} case cannot check a {op.name} kernel")
-    return own
+    return [case.held_as(replace(case.held, private=not case.recipe)) for case in own]
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +44,7 @@ class Plan:
     seed: int
     huge: bool
     declared: Domain
+    gradient: bool | None  # whether `supports` says that it has one
     model: str  # whose sizes and settings those are, if any's
     seconds: float | None
 
@@ -66,7 +67,8 @@ class Plan:
         except KeyboardInterrupt as interrupt:
             subject = setup.unstarted("it had not been loaded yet")
             return Record(subject, self.dtype or USUAL_DTYPE, self.strict, self.seed, stop=clock.Stop.of(interrupt))
-        return run_check(subject, probes, self.cases or [], self.dtype, self.strict, self.seed, self.declared)
+        cases = self.cases or []
+        return run_check(subject, probes, cases, self.dtype, self.strict, self.seed, self.declared, self.gradient)
 
     def _probes(self) -> list[Probe]:
         designed = iter(self.op.require_checks().probes(self.seed))

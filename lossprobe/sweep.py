@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sized
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 
 import pandas as pd
 
@@ -18,7 +18,7 @@ from .backend.setup import Setup, check_arguments, set_up
 from .backend.subject import Subject
 from .core.arrays import TooLarge, dtype_name
 from .core.call import Call
-from .core.case import Case, Hazard, require_case
+from .core.case import Case, require_case
 from .core.distributions import flattened
 from .core.judge import Exact
 from .core.operation import Operation
@@ -39,7 +39,7 @@ def run(
     case: Case,
     backend: Given,
     *,
-    device: object = None,
+    device: object = "auto",
     dtype: object = None,
     options: Mapping[str, object] | None = None,
     weights: Iterable[float] | None = None,
@@ -65,7 +65,7 @@ def run(
     try:
         check_arguments(case.operation, [setup], device)
         subject = setup.start()
-        return _as_set_up(subject, Call(case, weights=upstream, label=invalid_label), _in_either_integers)
+        return _as_set_up(subject, Call(case, weights=upstream, label=invalid_label), _in_either_form)
     finally:
         setup.close()
 
@@ -74,7 +74,7 @@ def compare(
     cases: Source | Iterable[Source],
     backends: Several = None,
     *,
-    device: object = None,
+    device: object = "auto",
     dtype: object = None,
     options: Mapping[str, object] | None = None,
     pairs: bool = False,
@@ -194,26 +194,34 @@ def _operation_and_source(given: Source) -> tuple[Operation, Source]:
 def _as_set_up(
     subject: Subject, call: Call, judged: Callable[[Subject, Call, Exact | None], Trial], exact: Exact | None = None
 ) -> Trial:
-    """A variant in the kernel's options or in a partial, such as a clamp, changes the right answer too."""
+    """Judge the call as this kernel is to get it, and say what was changed or assumed.
+
+    A variant in its options or in a partial, such as a clamp, changes the right answer too. A batch of logits gets its
+    log-softmax, unless the kernel's signature or the name of its parameter says that it takes logits.
+    """
     try:
         case = as_set_up(subject, call.case)
     except ValueError as error:
         return Trial.not_run(call, Obstacle.OUTSIDE, f"as it was set up, {error}")
-    if case is call.case:
-        return judged(subject, call, exact)
     added = [f"{name} = {value}" for name, value in case.variant_settings.items() if name not in call.case.variants]
-    trial = judged(subject, call.on(case), None)
-    return trial.remarked(f"judged with {joined(added)}, as it was set up") if trial.parts else trial
+    remarks = [f"judged with {joined(added)}, as it was set up" if added else "", case.assumption]
+    if case.held.choices.get("scores") == "logits":
+        case, change = case.for_kernel({**subject.signature.choices, **subject.named_choices, **subject.stated})
+        remarks.append(
+            "it was given the log-softmax of the logits" if change and case.values is not call.case.values else ""
+        )
+    trial = judged(subject, call.on(case), exact if case is call.case else None)
+    return reduce(Trial.remarked, remarks, trial) if trial.parts else trial
 
 
 def _trial(subject: Subject, call: Call, exact: Exact | None) -> Trial:
     case, backend = call.case, subject.backend
     if not (backend.named or subject.problem) and backend.seconds_for(case, subject.device) > _SLOW:
         return Trial.not_run(call, Obstacle.SKIPPED, "it is slow on a case of this size; name it to run it anyway")
-    frameless = case.hazard is Hazard.NO_FRAMES  # a kernel may then read stray memory, which can look right once
-    trial = _in_either_integers(subject, replace(call, repeats=8 if frameless else 1), exact)
+    frameless = case.may_damage  # a kernel may then read stray memory, which can look right once
+    trial = _in_either_form(subject, replace(call, repeats=8 if frameless else 1), exact)
     if trial.obstacle is Obstacle.REFUSED and (trimmed := case.trim()) is not case:
-        again = _in_either_integers(subject, Call(trimmed))
+        again = _in_either_form(subject, Call(trimmed))
         if again.obstacle is not Obstacle.REFUSED:
             trial = again.remarked("run without the spare padding, which it refused")
     if trial.failed and frameless:
@@ -225,6 +233,24 @@ def _trial(subject: Subject, call: Call, exact: Exact | None) -> Trial:
     if trial.failed and unpassed:
         return trial.remarked(f"it was taken to have {' and '.join(unpassed)} built in")
     return trial
+
+
+def _in_either_form(subject: Subject, call: Call, exact: Exact | None = None) -> Trial:
+    """With the case's own strides, or as a contiguous copy if the kernel refuses those."""
+    if not call.case.strides:
+        return _in_either_integers(subject, call, exact)
+    contiguous = call.on(call.case.contiguous())
+    if call.label is not None:  # to refuse the strides would pass for refusing the label
+        return _in_either_integers(subject, contiguous, exact)
+    trial = _in_either_integers(subject, call, exact)
+    if trial.right or trial.result.fatal:
+        return trial
+    again = _in_either_integers(subject, contiguous, exact)
+    if again.verdict is trial.verdict:
+        return trial
+    if trial.obstacle is Obstacle.REFUSED:
+        return again.remarked("run on a contiguous copy, since it refused the case's own strides")
+    return trial.remarked(f"on a contiguous copy, the verdict is {again.verdict}")
 
 
 def _in_either_integers(subject: Subject, call: Call, exact: Exact | None = None) -> Trial:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def check(
     op: str,
     kernel: Given,
-    device: object = "cpu",
+    device: object = "auto",
     dtype: object = None,
     cases: Case | Iterable[Case] | None = None,
     strict: bool = False,
@@ -36,16 +36,17 @@ def check(
     """Judge a kernel, find the cause of each failure by experiment, and shrink its input.
 
     kernel: a function, a backend's name, "file.py:function" or "module:function". Its signature is worked out.
-    device: a torch device, or "auto" for the GPU if there is one.
+    device: a torch device, or "auto": that of a module's own tensors, or else the GPU if there is one.
     dtype: of every input. By default a user's case runs in its own, and the probes in float32 or with that case.
     cases: the user's own. They replace all but the basic probes, and each also runs as a low-loss twin.
-    strict: let the hazard probes, such as -inf masks and invalid labels, change `ok`.
+    strict: also count the hazards, which torch or torchaudio gets wrong too, such as invalid labels.
     timeout: seconds for one call, leaving out start-up and compilation.
     options: keywords for the kernel.
     huge: also probe an input of over 2**31 elements, which takes about 25 GiB on the device, or 13 in half precision.
     supports: the sizes and settings that it was built for, each a value, a list or a range, as in {"k": range(1, 9)}.
         Only those are probed, and to refuse one is a failure. Variants, such as a router's bias or a transducer's
         clamp, are probed only if they are named here. `lp.topk.MODELS` has those of well-known models.
+        {"gradient": False} says that it has no backward pass.
     seconds: for the whole check. After that, as after Ctrl-C, the report so far comes back, marked as partial.
     """
     refuse_inside_child()
@@ -57,7 +58,7 @@ def check(
     # Only now, since numba and the rest load while another process imports torch.
     from .backend.setup import set_up
     from .core.arrays import dtype_name
-    from .core.supports import model_in, read_supports
+    from .core.supports import gradient_in, model_in, read_supports
     from .operations import operation
     from .plan import Plan, own_cases
 
@@ -73,6 +74,7 @@ def check(
         seed=seed,
         huge=huge,
         declared=read_supports(chosen, supports),
+        gradient=gradient_in(supports),
         model=model_in(chosen, supports),
         seconds=seconds,
     )

@@ -54,9 +54,8 @@ def grouped_sigmoid(gating: Tensor, k: int, renormalize: bool, bias: Tensor) -> 
 
 @entry(supports=V3, dtype="bfloat16")
 def grouped_in_half(gating: Tensor, k: int, renormalize: bool, bias: Tensor) -> Pair:
-    """Scores and weights stay bfloat16. Only the sum with the bias is float32."""
-    scores = gating.sigmoid()
-    return _weigh(scores, _in_best_groups(scores + bias), k, renormalize)
+    """The weights stay bfloat16. Only the choice is made in float32."""
+    return _weigh(gating.sigmoid(), _in_best_groups(gating.float().sigmoid() + bias), k, renormalize)
 
 
 @entry(supports=V3, dtype="float16")
@@ -74,7 +73,7 @@ def grouped_by_sorting(gating: Tensor, bias: Tensor) -> tuple[np.ndarray, np.nda
 @entry(supports=V2, dtype="bfloat16")
 def softmax_groups_masked_with_zero(gating: Tensor, k: int, renormalize: bool) -> Pair:
     """With no bias, every score is at least 0, so that 0 is a harmless mask."""
-    masked = _in_best_groups(gating.softmax(1), kept=3, top=1, mask=0)
+    masked = _in_best_groups(gating.float().softmax(1), kept=3, top=1, mask=0)
     return _weigh(masked, masked, k, renormalize, scale=16)
 
 

@@ -103,6 +103,17 @@ def without_variants(op: Operation, parameters: Parameters, placed: Sequence[str
     return replace(parameters, listed=tuple(listed), more_by_position=parameters.more_by_position and by_position)
 
 
+def named_parameters(op: Operation, signature: Signature, parameters: Parameters) -> dict[str, str]:
+    """For each argument that lands in a parameter with a name, that name."""
+    slots = without_variants(op, parameters, signature.arguments).positional
+    return {ours: slot.name for ours, slot in zip(signature.positional, slots)} | dict(signature.by_name)
+
+
+def choices_named(op: Operation, signature: Signature, parameters: Parameters) -> dict[str, str]:
+    """The keywords of `adapt` that the name of the parameter for the scores speaks for, as `logits` does."""
+    return op.choices.named_by(named_parameters(op, signature, parameters).get(op.case.declared()[0].name, ""))
+
+
 def options_of(op: Operation, parameters: Parameters) -> Keywords:
     """What a kernel takes by name, besides the operation's own arguments."""
     fields = fields_of(op)

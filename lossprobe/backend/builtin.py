@@ -46,7 +46,7 @@ class Backend:
 
     def device_for(self, asked: object) -> str:
         """A backend that is tied to a type of device takes only an index from `asked`."""
-        device = str(asked or "cpu")
+        device = str(asked or AUTO)
         if device == AUTO:
             set_apart = self.library and self.python  # as `make k2` builds it, with a torch too old for recent GPUs
             return self.device or ("cpu" if set_apart else chosen_device(AUTO))
@@ -58,9 +58,9 @@ class Backend:
 
 
 def chosen_device(asked: object) -> str:
-    """The device's name. "auto" is the GPU if torch sees one, and no device is the CPU."""
-    if str(asked) != AUTO:
-        return str(asked or "cpu")
+    """The device's name. "auto", or none, is the GPU if torch sees one."""
+    if str(asked or AUTO) != AUTO:
+        return str(asked)
     import torch
 
     return "cuda" if torch.cuda.is_available() else "cpu"

@@ -35,9 +35,10 @@ class Setup:
     child: InChild | None  # None if it runs in this process
     trusted: bool = False  # it is this environment's torch, which is safe to import here
     notice: str = ""
+    device_is_open: bool = False  # neither the user nor the backend has chosen it
 
     def start(self) -> Subject:
-        """Find the device, load the kernel, and see which options it takes."""
+        """Find the device, load the kernel, and see which options it takes. A module runs where its tensors are."""
         backend = self.backend
         here = InProcess(backend.kernel, backend.adapter)
         runner: Runner = here if self.child is None or (self.trusted and self.device == "cpu") else self.child
@@ -46,6 +47,9 @@ class Setup:
         if loaded.problem and runner.isolated and _is_at_hand(backend):
             self.close()
             return replace(self, child=None, notice=_in_place_notice(backend, loaded.problem)).start()
+        lacks_gpu = backend.python and environment.problem  # another environment may have no torch for it
+        if self.device_is_open and (home := "cpu" if lacks_gpu else loaded.parameters.device):
+            return replace(self, device=home, device_is_open=False).start()
         return self._subject(runner, environment, loaded)
 
     def for_model(self, model: str) -> "Setup":
@@ -129,6 +133,7 @@ def set_up(
     if not (isinstance(warmup, int) and warmup >= 0):
         raise ValueError(f"warmup must be a number of calls, not {warmup!r}")
     setup = Setup(op, backend, backend.device_for(device), dict(options or {}), timeout, warmup, child=None)
+    setup = replace(setup, device_is_open=str(device or AUTO) == AUTO and not backend.device)
     if isolate is False and not backend.python:
         return setup
     if backend.library:

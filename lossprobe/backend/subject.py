@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,16 +14,17 @@ from ..core.call import Call
 from ..core.case import Case
 from ..core.judge import Exact, Terms
 from ..core.operation import Operation
+from ..core.privacy import without_options
 from ..core.result import Result, Status
 from ..core.signature import Signature
-from ..core.trial import Trial, first_line
+from ..core.trial import Trial
 from ..core.usage import Usage
 from ..core.verdict import Obstacle
 from ..running.copies import Copies
 from ..running.invoke import Request
 from ..running.parameters import Keywords, Parameters
 from ..running.runner import Runner
-from .adapt import options_of
+from .adapt import choices_named, options_of
 from .builtin import Backend
 
 _PLAIN_TERMS = Terms()
@@ -49,11 +50,11 @@ class Subject:
     asked: dict[str, object]  # the options that the user gave
     timeout: float
     warmup: int
+    gradient: bool = True  # whether it is asked for one
     rejected: set[str] = field(default_factory=set)  # options that its open-ended signature turned out not to take
     unheeded: set[str] = field(default_factory=set)  # those that it took in that way, and did not act on
     has_answered: bool = False
     has_graph: bool = False  # it has given a gradient of the operation's objective
-    _graphless: list[dict[str, Any]] = field(default_factory=list)  # the settings at which a second call adds nothing
     _begun: dict[Call, Request] = field(default_factory=dict)  # the call that the runner is at work on, if any
 
     @property
@@ -64,6 +65,21 @@ class Subject:
     @cached_property
     def keywords(self) -> Keywords:
         return options_of(self.op, self.parameters)
+
+    @property
+    def input_kind(self) -> str:
+        """What its first argument holds: "log-probs", "logits", or "hidden states" for a linear layer of its own."""
+        return self.signature.choices.get("scores", "hidden states" if self.parameters.has_matrix else "logits")
+
+    @property
+    def named_choices(self) -> dict[str, str]:
+        """The keywords of `adapt` that its parameters' names speak for. A built-in backend's names are only ours."""
+        return {} if self.backend.library else choices_named(self.op, self.signature, self.parameters)
+
+    @property
+    def takes_logits(self) -> bool:
+        """Whether it is held to a softmax of its own. To apply one to `log_probs`, as cuDNN does, promises nothing."""
+        return self.input_kind == (self.named_choices | self.stated).get("scores", "logits") == "logits"
 
     def takes(self, keyword: str) -> bool:
         """An option, or a variant under any of its names."""
@@ -78,6 +94,14 @@ class Subject:
     def dtypes(self, case: Case) -> dict[str, str]:
         """Of each tensor that the kernel gets. Integers are as the user held them, unless `adapt` states others."""
         return {**case.dtypes, **self.signature.integers, **({} if "integers" in self.stated else case.held.integers)}
+
+    def strides(self, case: Case) -> dict[str, tuple[int, ...]]:
+        """The user's own, for the axes as the kernel gets them. A tensor that is made anew for it has none."""
+        strides = {name: tuple(each) for name, each in case.strides.items()}
+        for step in self.signature.for_variants(case.variants).steps:
+            if (own := strides.pop(step.reads[0], None)) and step.swaps_axes:
+                strides[step.reads[0]] = own[1], own[0], *own[2:]
+        return strides
 
     def in_its_integers(self, call: Call) -> Call | None:
         """The call with the integer types of the kernel's signature; None if it has those already."""
@@ -115,10 +139,11 @@ class Subject:
 
         exact: the reference, if it is at hand.
         retry: after a death or a hang, try again in a fresh child, since an earlier call may have done the damage.
+            A call that runs out of memory is always tried again, since earlier calls may have leaked it.
         profile: look for torch's kernel with the profiler, which is slow but sees through a wrapper.
         meanwhile: what to set going before the judging, if the kernel simply answers and is then done with this call.
         """
-        runner = self.hazard_runner if call.hazard else self.runner
+        runner = self.hazard_runner if call.risky else self.runner
         terms = self.as_stated(terms)
         if self.problem:
             return Trial.not_run(call, Obstacle.UNAVAILABLE, self.problem)
@@ -138,10 +163,14 @@ class Subject:
                     result = replace(again, earlier=result)
                 elif result.status is not Status.DIED:  # a timeout or SIGKILL must not stand in for a real crash
                     result = again
+            elif result.status is Status.OUT_OF_MEMORY and runner.isolated:
+                runner.restart()
+                again = self._send(runner, request, timeout or self.timeout)
+                result = replace(again, earlier=result) if again.status is Status.ANSWERED else again
             if judged and _is_same(result, judged):
                 continue
             trial, judged = self._judge(call, result, exact, terms), result
-            if trial.failed or not trial.parts or result.earlier:
+            if trial.failed or not trial.answered or result.earlier:
                 break
             exact = trial.exact
         return trial
@@ -165,16 +194,17 @@ class Subject:
         if call.label is not None:
             arguments[case.label_field] = labels = np.array(arguments[case.label_field])
             labels[0, 0] = call.label
-        wanted = call.label is None and call.usage is not Usage.NO_GRADIENT  # after a bad label, backward does harm
+        trains = self.gradient and call.usage is not Usage.NO_GRADIENT
         return Request(
             arguments,
             self.variants(case),
             self.dtypes(case),
             self.signature.for_variants(case.variants),
             self.device,
-            gradient=self.op.differentiable and wanted,
+            gradient=self.op.differentiable and trains and call.label is None,  # after a bad label, backward does harm
             options=self.options,
             layout=call.layout,
+            strides=self.strides(case),
             weights=call.weights,
             routes=dict(self.op.routes),
             profile=profile,
@@ -183,17 +213,24 @@ class Subject:
             copies=copies_of(call) if call.copies > 1 else None,
             usage=call.usage,
             batch_axes={} if call.usage is Usage.ALONE else copies_of(call).input_axes,
-            objective=self.op.objective if call.copies == 1 and case.settings not in self._graphless else None,
+            loss_only=self.op.differentiable and not trains,
+            objective=self.op.objective if trains and call.copies == 1 else None,
         )
 
     def _send(self, runner: Runner, request: Request, timeout: float) -> Result:
         clock.check()
         result = runner.call(request, timeout)
+        if result.message and not self.backend.library:
+            hidden = partial(without_options, options=self.asked)
+            message, traceback, reason = map(hidden, (result.message, result.traceback, result.no_gradient))
+            result = replace(result, message=message, traceback=traceback, no_gradient=reason)
         if result.rejected and result.rejected not in self.keywords.names and not self.has_answered:
             self.rejected.add(result.rejected)
             variants = {name: value for name, value in request.variants.items() if name != result.rejected}
             if result.rejected not in request.dtypes:
                 return self._send(runner, replace(request, variants=variants, options=self.options), timeout)
+        if self.backend.library and result.error in ("ImportError", "ModuleNotFoundError"):
+            return replace(result, status=Status.UNAVAILABLE)  # this version of the library has no such kernel
         self.has_answered |= result.status is Status.ANSWERED
         return result
 
@@ -218,24 +255,15 @@ class Subject:
         return trial.remarked(f"Once, and not again: {result.earlier.message}") if result.earlier else trial
 
     def _with_training(self, call: Call, result: Result, terms: Terms, exact: Exact | None) -> Trial:
-        """The plain call is judged first, and then the one for the gradient, which a kernel is free to refuse."""
+        """Judge the plain call first, and then the one that was made for the gradient."""
         training, plain = result.training, replace(result, training=None)
         if training is None:
             return Trial.of(call, plain, terms, exact)
-        if training.declined:
-            reason = f"asking for one raises {first_line(training.message)}"
-            trial = Trial.of(call, replace(plain, no_gradient=reason), terms, exact)
-            return trial.remarked(f"no gradient, since {reason}") if trial.right else trial
         self.has_graph |= training.gradient is not None
-        if not _is_same(replace(training, gradient=None), plain):
-            trial = Trial.of(call, plain, terms, exact)
-            return trial if trial.failed else trial.with_result(training)
-        trial = Trial.of(
-            call, replace(plain, gradient=training.gradient, no_gradient=training.no_gradient), terms, exact
-        )
-        if trial.parts and training.gradient is None:
-            self._graphless.append(call.case.settings)
-        return trial
+        if _is_same(plain, replace(training, gradient=None)):  # one judgement does for both
+            return Trial.of(call, replace(training, trained=False, seconds=plain.seconds), terms, exact)
+        trial = Trial.of(call, plain, terms, exact)
+        return trial if trial.failed else trial.with_result(training)
 
     def _without_unheeded_options(self, failed: Trial) -> Trial:
         """**kwargs may swallow an option. A kernel that is right without it has not got that option, and no fault."""
@@ -267,7 +295,12 @@ class Subject:
 
 def _is_same(result: Result, other: Result) -> bool:
     """Whether a repeat has nothing new to judge."""
-    if result.earlier or result.mutated or (result.route, result.dtypes) != (other.route, other.dtypes):
+    if (
+        result.earlier
+        or result.mutated
+        or other.mutated
+        or (result.route, result.dtypes) != (other.route, other.dtypes)
+    ):
         return False
     return all(map(np.array_equal, _arrays(result), _arrays(other)))
 

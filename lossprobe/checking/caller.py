@@ -5,13 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
-import numpy as np
-
 from ..backend.subject import Subject
 from ..core.arrays import TooLarge, require_memory
 from ..core.call import Call
 from ..core.case import Case, reaches
-from ..core.checks import Checks, Feature
+from ..core.checks import NO_GRADIENT, Checks, Feature
 from ..core.domain import Domain, Outside
 from ..core.judge import Exact, Terms
 from ..core.result import Status
@@ -30,7 +28,7 @@ class Caller:
     subject: Subject
     pace: Pace = field(default_factory=Pace)
     terms: Terms = Terms()
-    has_gradient: bool = False
+    returns_gradient: bool = False  # beside its loss, so that it may insist on an input that requires one
     refuses: list[Feature] = field(default_factory=list)
     hung: list[Call] = field(default_factory=list)
     profile: bool = True  # until an answer shows that the route can be seen without
@@ -42,12 +40,14 @@ class Caller:
     def checks(self) -> Checks:
         """The operation's, within the domain, and with the one feature that depends on the kernel's signature."""
         checks, domain = self.subject.op.require_checks(), self.domain
+        inference = replace(NO_GRADIENT, dispensable=self.returns_gradient)
+        settings = [inference if each is NO_GRADIENT else each for each in checks.settings]
         return replace(
             checks,
             smallest=domain.snapped(checks.smallest),
             fit=lambda sizes: domain.snapped(checks.fit(domain.snapped(sizes))),
             features=(self._own_integers, *(each for each in checks.features if not domain.fixes(each.setting))),
-            settings=tuple(each for each in checks.settings if not domain.fixes(each.setting)),
+            settings=tuple(each for each in settings if not domain.fixes(each.setting)),
         )
 
     @cached_property
@@ -86,7 +86,6 @@ class Caller:
         if call.copies > 1 and trial.result.status is Status.ANSWERED and self._may_reduce(trial):
             reason = "it did not crash, but copies of a batch can be judged only by a loss for each sample"
             return trial.withheld(Obstacle.UNDEFINED, reason)
-        trial = self._with_missing_gradient(trial)
         self._learn_from(trial)
         return trial
 
@@ -118,7 +117,7 @@ class Caller:
 
     def _hangs_like(self, call: Call) -> list[Call]:
         """A hang on a hazard says nothing about ordinary input."""
-        return [earlier for earlier in self.hung if call.hazard or not earlier.hazard]
+        return [earlier for earlier in self.hung if call.risky or not earlier.risky]
 
     def _time_limit(self, call: Call) -> float:
         """Once a kernel is known to hang, its further hangs are not waited out in full."""
@@ -144,19 +143,11 @@ class Caller:
                 self.pace.record(step, result.seconds)
         return self.pace.is_ample(limit, case)
 
-    def _with_missing_gradient(self, trial: Trial) -> Trial:
-        """A kernel that has given a gradient before, and gives none now, is judged on a gradient of zeros."""
-        if not (self.has_gradient and trial.forward_only) or trial.call.usage is Usage.NO_GRADIENT:
-            return trial
-        result, zeros = trial.result, np.zeros(trial.call.case.values.shape, np.float32)
-        return trial.with_result(replace(result, outputs=(*result.outputs, zeros), dtypes=(*result.dtypes, "float32")))
-
     def _learn_from(self, trial: Trial) -> None:
         if trial.result.status is Status.ANSWERED and trial.call.copies == 1:
             self.pace.record(trial.call.case, trial.result.seconds)
             self.profile &= trial.result.hidden
-        if trial.parts and not trial.forward_only:
-            self.has_gradient = self.subject.op.differentiable
+        self.returns_gradient |= len(trial.result.items) > 1 and len(trial.outputs) > 1
         if trial.right and not self.terms.form:
             self.terms = replace(self.terms, form=trial.form)
         if trial.right and trial.call.case.batch_size > 1 and not self.terms.seen:

@@ -97,9 +97,11 @@ def _at(op: Operation, values: Mapping[str, Any], seed: int, dtype: str = "float
 def plain_at(caller: Caller, like: Case, changes: Mapping[str, Any]) -> Trial:
     """The kernel on a plain case with the sizes and settings of another, but for these."""
     try:
-        return caller.run_as_accepted(_at(like.operation, {**like.sizes_and_settings, **changes}, 0, like.dtype))
+        call = _at(like.operation, {**like.sizes_and_settings, **changes}, 0, like.dtype)
     except (Outside, TooLarge) as error:
         return Trial.not_run(Call(like), Obstacle.OUTSIDE, str(error))
+    trial = caller.run_as_accepted(call)
+    return trial if trial.call.case.sizes == call.case.sizes else caller.run(call)
 
 
 def refused_for(caller: Caller, case: Case) -> list[str]:
@@ -115,7 +117,7 @@ def refused_for(caller: Caller, case: Case) -> list[str]:
     if not names or plain_at(caller, case, {}).obstacle is not Obstacle.REFUSED:
         return []
     for changed in (*([name] for name in names), names):
-        if plain_at(caller, case, {name: good[name] for name in changed}).parts:
+        if plain_at(caller, case, {name: good[name] for name in changed}).answered:
             return changed
     return []
 

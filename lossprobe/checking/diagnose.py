@@ -84,7 +84,7 @@ def diagnose(experiments: Experiments, trial: Trial, mix: Mix | None = None) -> 
     if large and (found := inquiry.by_size(trial)):
         return found
     mixer = experiments.checks.mixer
-    if mixer is None or trial.call.hazard:
+    if mixer is None or trial.call.risky:
         return _by_explanations(inquiry, trial, noise, large)
     if mix and (conditions := of_mix(experiments, trial, mix)):
         if conditions.boundaries:
@@ -156,7 +156,7 @@ def feature_explanation(feature: Feature) -> Explanation:
             return experiments.abstain() if feature.shows_in(trial.call) else ""
         if not experiments.cures(trial, without):
             return ""
-        present = trial.call.layout.value if feature is STRIDES else feature.present
+        present = trial.call.layout.value if feature is STRIDES and not trial.call.case.strides else feature.present
         return f"{trial.failure.complaint} with {present}, and {trial.failure.relief} with {feature.absent}."
 
     return Explanation(feature.cause, comes_and_goes)
@@ -188,7 +188,7 @@ def _of_copies(experiments: Experiments, trial: Trial) -> Diagnosis:
 
 def _unsteady(experiments: Experiments, trial: Trial, noise: Noise) -> Diagnosis | None:
     """A failure that the input alone does not bring on. On a hazard, stray memory is the input's doing."""
-    if trial.call.hazard and noise.failed:
+    if trial.call.risky and noise.failed:
         return None
     if noise.varies and not noise.failed:
         said = f"{trial.failure.complaint} now and then: the same call was right {noise.answered} times afterwards."
@@ -208,7 +208,7 @@ def _strip(experiments: Experiments, trial: Trial) -> Trial:
     """Take out every sample and every feature that the failure does not need, without bringing in a hazard."""
 
     def persists(other: Trial) -> bool:
-        if other.call.hazard and not trial.call.hazard:
+        if other.call.risky and not trial.call.risky:
             return False
         return experiments.persists(trial, other) and other.ratio >= min(trial.ratio, 10) / 2
 

@@ -8,6 +8,7 @@ from functools import partial
 from operator import attrgetter
 from typing import Any
 
+from ..backend.adapt import choices_named
 from ..backend.given import hidden_tensors
 from ..backend.subject import Subject
 from ..core.case import Case
@@ -17,8 +18,8 @@ from ..core.result import Status
 from ..core.signature import Signature
 from ..core.trial import Trial
 from ..running.errors import is_device_error
-from .attempts import Attempt, Tryout
-from .guesses import Guess, guesses, kept_settings, may_mean_something_else
+from .attempts import Attempt, Tryout, is_understood
+from .guesses import Guess, contradiction, guesses, kept_settings, may_mean_something_else
 from .own_settings import most_telling, own_domain
 
 _MOST_DEATHS = 4  # each costs a process
@@ -31,6 +32,7 @@ class Doubt(Enum):
     REFUSES = auto()  # the documented call and all others. The probes still run, since it may take other input
     RAISES = auto()  # under every one, and other input would be passed by a guess
     FITS_NONE = auto()  # it answers only under guesses, and is wrong under all of them
+    CONTRADICTED = auto()  # it is right only against the name of a parameter, or with one left out
     OTHER_VARIANT = auto()  # it is right for a variant that was not asked for
     HIDDEN_INPUT = auto()  # it keeps a tensor that belongs to the input
 
@@ -53,6 +55,11 @@ class Discovery:
     def blocks(self) -> bool:
         """Whether a probe that failed would prove nothing."""
         return self.doubt not in (Doubt.NONE, Doubt.REFUSES)
+
+    @property
+    def backward_raises(self) -> bool:
+        """Whether it did on every call whose forward pass gave an answer."""
+        return self.answered is not None and all(trial.result.error for trial in self.trials if trial.parts)
 
     @property
     def answered(self) -> Case | None:
@@ -93,10 +100,15 @@ def discover(
         if search.answered or search.tryout.deaths:
             return replace(search.conclusion(own), domain=domain)
         unanswered.append(search.attempts)
-    if is_open and not set_by_cases:
-        for needs in subject.op.choices.last_resorts:
-            if found := searched(Domain.at(needs) | declared, dtypes[0]).as_other_variant(needs):
+    for needs in subject.op.choices.last_resorts:
+        is_variant = not needs.keys().isdisjoint(subject.op.case.variant_names())
+        may_vary = is_open and not set_by_cases
+        if may_vary or not is_variant:
+            search = searched(Domain.at(needs) | declared, dtypes[0])
+            if may_vary and (found := search.as_other_variant(needs)):
                 return found
+            if search.answered and not is_variant:
+                return replace(search.conclusion(own), domain=domains[0])
     return replace(_never_answered(subject, unanswered[0]), domain=domains[0])
 
 
@@ -255,6 +267,8 @@ class _Search:
                 self.tryout.subject.runner.restart()
             guess = self._with_conventions(attempt)
             guess = replace(guess, built_in=guess.built_in | self._as_kept(guess))
+            if contradiction(self.tryout.subject, guess.signature):
+                doubt = Doubt.CONTRADICTED
         forms = self.tryout.subject.op.choices.chosen
         needed = [
             each for each in forms(attempt.guess.signature.choices) if each not in forms(first.guess.signature.choices)
@@ -275,12 +289,17 @@ class _Search:
         return kept.without(name for name in kept.allowed if name not in guess.built_in or name in self.declared)
 
     def _with_conventions(self, attempt: Attempt) -> Guess:
-        """The choices that change nothing in a call, and that show only on scores which are not normalised."""
+        """The choices that change nothing in a call, and that show only on scores which are not normalised.
+
+        If the kernel is wrong on those either way, the name of its parameter decides.
+        """
         guess, case, subject = attempt.guess, self.tryout.cases[0], self.tryout.subject
+        named = choices_named(subject.op, guess.signature, subject.parameters)
         for choice in subject.op.choices.forms:
             if choice.convention and choice.keyword not in subject.stated and attempt.measured:
                 trial = self.tryout.run(guess, case.with_values(case.values + 2))
-                if trial and choice.convention in trial.conventions:
+                is_named = named.get(choice.keyword) == choice.value
+                if trial and (choice.convention in trial.conventions or (is_named and not is_understood(trial))):
                     guess = self.tryout.changed(guess, **{choice.keyword: choice.value})
         return guess
 

@@ -35,10 +35,11 @@ class Ledger:
     trials: dict[tuple[int, str], Trial] = field(default_factory=dict)  # by fingerprint and dtype
 
     def experiments(self, dtype: str, calls: int, like: Case | None = None) -> "Experiments":
-        """They keep to the caller's domain, and to the variant of the case that they are about."""
+        """They keep to the caller's domain, and to the variant and kind of scores of the case that they are about."""
         variant = Domain.at(like.variant_settings if like else {})
         domain = Domain(like.possible_sizes if like else {}) | self.caller.domain | variant
-        return Experiments(self, dtype, calls, time.monotonic() + BACKSTOP, domain, variant)
+        logits = self.caller.subject.takes_logits and (like is None or like.as_logits() is like)
+        return Experiments(self, dtype, calls, time.monotonic() + BACKSTOP, domain, variant, logits)
 
     def about(self, trial: Trial, calls: int) -> "Experiments":
         return self.experiments(trial.call.case.dtype, calls, trial.call.case)
@@ -54,6 +55,7 @@ class Experiments:
     deadline: float
     domain: Domain
     variant: Domain
+    logits: bool  # whether their scores are kept unnormalised
     unanswered: int = 0  # how many have said nothing
 
     @property
@@ -76,7 +78,7 @@ class Experiments:
         except (Outside, TooLarge) as error:
             self.unanswered += 1
             return Trial.not_run(call, Obstacle.OUTSIDE, str(error))
-        call = call.on(call.case.cast(self.dtype))
+        call = call.on((call.case.as_logits() if self.logits else call.case).cast(self.dtype))
         repeatable = call.repeats == 1 and call.dirt is None and call.case.values.size <= _REMEMBERED
         key = (call.fingerprint, self.dtype) if repeatable else None
         trial = (key and self.ledger.trials.get(key)) or self._call(call)
@@ -120,7 +122,8 @@ class Experiments:
         to show everywhere is a cure too. A hang says nothing about a wrong value, nor a wrong value about a hang.
         """
         least, jump = (2, 4) if self.dtype in HALVES else (CLEARLY, 10)  # a right half output uses more of its budget
-        if other.right and failed.ratio > max(least, jump * other.ratio):
+        shown = not (failed.failure.in_gradient and other.forward_only)
+        if other.right and shown and failed.ratio > max(least, jump * other.ratio):
             return Answer.CURED
         if other.failed and other.failure == failed.failure:
             return Answer.PERSISTS

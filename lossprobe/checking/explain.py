@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ..core.case import Hazard
 from ..core.checks import Answer, Feature, Reach, Role
 from ..core.clock import Stop
 from ..core.trial import Trial
@@ -96,7 +95,7 @@ def _order(outcome: Outcome) -> tuple[bool, bool, bool, float, bool]:
     faint = outcome.ratio < _FAINT
     faintness = 1 / outcome.ratio if faint else 0
     derived = outcome.failure.in_gradient and outcome.call.case.operation.objective is not None
-    return outcome.role is Role.HAZARD, bool(outcome.call.hazard), derived, faintness, bool(outcome.probe.mix)
+    return outcome.role is Role.HAZARD, outcome.call.risky, derived, faintness, bool(outcome.probe.mix)
 
 
 def trial_of(ledger: Ledger, outcome: Outcome) -> Trial:
@@ -122,7 +121,7 @@ class _Explainer:
         if fault is None or answer is Answer.UNKNOWN:
             fault = self._file(self._diagnose(experiments, trial, outcome), outcome)
         fault.outcomes.append(outcome)
-        if trial.call.hazard is Hazard.NO_FRAMES:  # the experiments may have damaged the process
+        if trial.call.case.may_damage:  # the experiments may have damaged the process
             self.ledger.caller.subject.runner.restart()
 
     def _eligible(self, outcome: Outcome) -> list[Fault]:

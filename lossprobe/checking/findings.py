@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ..core.call import Call
-from ..core.case import Case, Hazard
+from ..core.case import Case
 from ..core.checks import Feature, Role
 from ..core.trial import Trial
 from ..core.verdict import Cause, Verdict
@@ -56,7 +56,7 @@ def _of_fault(ledger: Ledger, fault: Fault, other_causes: set[Cause]) -> Finding
     if needed:
         found = replace(found, summary=f"{found.summary.removesuffix('.')}; it also needs {joined(needed)}.")
     found = replace(found, summary=" ".join([found.summary, *onsets]))
-    if found.trial.call.hazard is Hazard.NO_FRAMES:  # the experiments may have damaged the process
+    if found.trial.call.case.may_damage:  # the experiments may have damaged the process
         ledger.caller.subject.runner.restart()
     trial, evidence = found.trial, tuple(dict.fromkeys(_evidence(fault, found)))
     return Finding(
@@ -74,7 +74,7 @@ def minimise(experiments: Experiments, diagnosis: Diagnosis, other_causes: set[C
     def holds(other: Trial) -> bool:
         if other.failure != start.failure or other.ratio < min(start.ratio, 30):
             return False
-        if other.call.hazard not in (Hazard.NONE, start.call.hazard):
+        if other.call.risky and not start.call.risky:
             return False
         if _is_infinite(other) and not _is_infinite(start):
             return False
@@ -127,10 +127,13 @@ def _evidence(fault: Fault, found: Diagnosis) -> Iterator[str]:
     yield f"On the smallest case, {trial.detail}."
     if found.cause is not Cause.UNEXPLAINED:
         for other in fault.more:
-            yield f"Also, {other.trial.detail}." if other.summary == found.summary else other.summary
+            if other.summary != found.summary:
+                yield other.summary
+            elif not other.trial.call.case.held.private:
+                yield f"Also, {other.trial.detail}."
     if found.varies:
         yield "The wrong values differ between identical calls, as they do where memory is never written."
-    if fault.hazard and not trial.call.hazard:
+    if fault.hazard and not trial.call.risky:
         yield "Only hazard probes showed this, yet the smallest case is ordinary input. Check it as a case of your own."
     if found.ruled_out:
         yield f"Ruled out: {', '.join(found.ruled_out)}."
@@ -158,18 +161,18 @@ def convention_findings(ledger: Ledger, outcomes: Sequence[Outcome]) -> list[Fin
     return [_of_convention(ledger, cause, max(showing, key=_tells_apart)) for cause, showing in seen.items()]
 
 
-def _tells_apart(outcome: Outcome) -> tuple[bool, bool, bool]:
+def _tells_apart(outcome: Outcome) -> tuple[bool, ...]:
     """Only a ragged batch tells one reduction from another."""
     assert outcome.call
     case = outcome.call.case
-    return not case.hazard, case.ragged, case.batch_size > 1
+    return not outcome.call.risky, case.ragged, case.batch_size > 1, not case.held.private
 
 
 def _of_convention(ledger: Ledger, cause: Cause, outcome: Outcome) -> Finding:
     start, said = trial_of(ledger, outcome), outcome.conventions[cause]
 
     def holds(other: Trial) -> bool:
-        return other.right and other.conventions.get(cause) == said and not other.call.hazard
+        return other.right and other.conventions.get(cause) == said and not other.call.risky
 
     start = replace(start, call=replace(start.call, repeats=1))
     trial = shrink(ledger.about(start, SHRINKING // 2), start, holds)

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..backend.adapt import INTEGER_TYPES, fields_of, signature_of, without_variants
+from ..backend.adapt import INTEGER_TYPES, choices_named, fields_of, named_parameters, signature_of, without_variants
 from ..backend.subject import Subject
 from ..core.case import Field, Kind, plain_name
 from ..core.domain import Domain
 from ..core.operation import Operation
 from ..core.signature import Signature
-from ..running.parameters import Parameters
+from ..running.parameters import Parameter, Parameters
 
 _MOST_VALUES = 16  # of one built-in setting
 
@@ -102,13 +102,39 @@ def _settings_taken(op: Operation, parameters: Parameters) -> Iterator[list[Fiel
     taken, doubtful = [], []
     for setting in settings:
         position = fields.index(setting)
-        has_slot = position < len(slots) and position not in claimed
+        has_slot = position < len(slots) and position not in claimed and _may_hold(slots[position], setting)
         if _place(setting, parameters) is not None or (has_slot and not slots[position].default):
             taken.append(setting)
         elif has_slot or (parameters.more_by_position and position >= len(slots)):
             doubtful.append(setting)
     for count in range(len(doubtful), -1, -1):
         yield taken + doubtful[:count]
+
+
+def _may_hold(parameter: Parameter, setting: Field) -> bool:
+    """Whether its default, if it has one, is of a type that the setting could have. `reduction="mean"` is no blank."""
+    return parameter.default in ("", "NoneType", "int", setting.convert.__name__)
+
+
+def contradiction(subject: Subject, signature: Signature) -> tuple[str, dict[str, Any]] | None:
+    """A parameter whose name speaks against a signature, or that it leaves out; and what `adapt` would say instead."""
+    op, parameters = subject.op, without_variants(subject.op, subject.parameters)
+    if subject.backend.library:
+        return None
+    for keyword, value in choices_named(op, signature, subject.parameters).items():
+        harmless = signature.choices[keyword] == "logits"  # a softmax leaves log-probs as they are
+        if keyword not in subject.stated and signature.choices[keyword] != value and not harmless:
+            return named_parameters(op, signature, subject.parameters)[op.case.declared()[0].name], {keyword: value}
+    if "arguments" in subject.stated:
+        return None
+    most = next(_settings_taken(op, parameters))
+    fields = [each for each in fields_of(op) if each.kind is not Kind.SETTING or each in most]
+    by_names = _in_order_of_names(fields, parameters)
+    for slot, name, passed in zip(parameters.positional, by_names, [*signature.arguments, *[""] * len(by_names)]):
+        is_named = any(each.name == name and _place(each, parameters) is not None for each in fields)
+        if name not in signature.arguments or (is_named and passed != name and name not in signature.by_name):
+            return slot.name, {"arguments": by_names}
+    return None
 
 
 def may_mean_something_else(subject: Subject, signature: Signature) -> list[str]:

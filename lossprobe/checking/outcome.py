@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from enum import Enum, auto
+from enum import Enum
 
 from ..core.call import Call
 from ..core.checks import Feature, Probe, Role
 from ..core.privacy import scrub
-from ..core.result import Result
+from ..core.result import Result, Status
 from ..core.trial import Trial
 from ..core.verdict import FAILURES, RIGHT, Cause, Failure, Obstacle, Output, Verdict
 
@@ -21,17 +21,19 @@ class Outcome:
     detail: str = ""
     obstacle: Obstacle = Obstacle.NONE
     sizes: dict[str, int] = field(default_factory=dict)
+    settings: dict[str, object] = field(default_factory=dict)
     ratio: float = float("nan")
     failure: Failure = Failure()
     route: str = ""
     narrowed: bool = False  # float64 input was answered in float32, and held to that budget
     form: str = ""
     conventions: dict[Cause, str] = field(default_factory=dict)
-    forward_only: bool = False
-    no_gradient: str = ""  # why, if a second call asked for one
+    with_gradient: bool = False  # one was judged
+    no_gradient: str = ""  # why, if it was asked for one
     weighted: bool = False  # the kernel's own backward pass got upstream weights
     detached: bool = False
     stray: str = ""  # a death or a timeout that a fresh process did not repeat, and that was not held against it
+    leaked: bool = False  # that was a lack of memory
     call: Call | None = field(default=None, repr=False)
     result: Result | None = field(default=None, repr=False)
 
@@ -43,24 +45,26 @@ class Outcome:
     @staticmethod
     def of(probe: Probe, trial: Trial) -> "Outcome":
         case, result = trial.call.case, trial.result
-        interesting = trial.verdict in (*FAILURES, Verdict.CONVENTION, Verdict.REFUSED) or probe.role is Role.OWN
+        interesting = trial.verdict is not Verdict.MATCH or result.no_gradient or probe.role is Role.OWN
         return Outcome(
             probe,
             trial.verdict,
             trial.detail,
             trial.obstacle,
             sizes=case.sizes,
+            settings=case.settings,
             ratio=trial.ratio if trial.parts else float("nan"),
             failure=trial.failure,
             route=result.route,
             narrowed=trial.terms.precision(case, result) != case.dtype,
             form=trial.form if trial.right else "",
             conventions=trial.conventions,
-            forward_only=trial.forward_only,
+            with_gradient=bool(trial.parts) and not trial.forward_only,
             no_gradient=scrub(result.no_gradient),
             weighted=bool(result.weights),
             detached=result.detached and trial.call.label is None,
             stray=scrub(result.earlier.message) if result.earlier else "",
+            leaked=bool(result.earlier and result.earlier.status is Status.OUT_OF_MEMORY),
             call=trial.call if interesting else None,
             result=result if interesting else None,
         )
@@ -96,11 +100,13 @@ def walk(outcomes: Iterable[Outcome]) -> Iterator[Outcome]:
 
 
 class Standing(Enum):
-    """The verdict on a whole kernel."""
+    """The verdict on a whole kernel, as its headline starts."""
 
-    OK = auto()
-    FAILED = auto()
-    NOT_CHECKED = auto()  # neither cleared nor accused
+    OK = "OK"  # every valid input in the declared domain got an answer, and every answer was right
+    FAILED = "FAILED"
+    CHECK_YOUR_CALL = "CHECK YOUR CALL"  # the kernel is right, and the user's batch is amiss
+    LIMITED = "LIMITED"  # what it answered is right, but valid input got no answer
+    NOT_CHECKED = "NOT CHECKED"  # it could not be called, or the check was cut short
 
 
 def failures(outcomes: Sequence[Outcome], strict: bool) -> list[Outcome]:
@@ -108,18 +114,32 @@ def failures(outcomes: Sequence[Outcome], strict: bool) -> list[Outcome]:
     return [each for each in walk(outcomes) if each.failed and (strict or each.role is not Role.HAZARD)]
 
 
-def unanswered(outcomes: Sequence[Outcome]) -> list[Outcome]:
-    """The basic probes and user's cases from which nothing was learnt."""
-    return [each for each in outcomes if each.role in (Role.BASIC, Role.OWN) and not each.answered]
+def unanswered(outcomes: Sequence[Outcome], needs_gradient: bool) -> list[Outcome]:
+    """The valid inputs that got no answer, or none with the gradient that is needed."""
+
+    def is_unanswered(outcome: Outcome) -> bool:
+        if outcome.second_try:
+            return not all(feature.dispensable for feature in outcome.second_try.dropped)
+        if outcome.right or outcome.failed:
+            return outcome.right and needs_gradient and bool(outcome.no_gradient)
+        if outcome.probe.requested:
+            return True
+        left_out = () if outcome.probe.again else (Obstacle.SKIPPED, Obstacle.OUTSIDE)
+        return outcome.obstacle not in (Obstacle.UNDEFINED, Obstacle.RUN_OUT, Obstacle.STOPPED, *left_out)
+
+    return [each for each in walk(outcomes) if each.role is not Role.HAZARD and is_unanswered(each)]
+
+
+def unjudged(outcomes: Sequence[Outcome]) -> list[Outcome]:
+    """The user's cases that got no verdict through no doing of the kernel's; or all, if none got one."""
+    if not any(each.answered for each in outcomes):
+        return list(outcomes)
+    its_doing = Obstacle.REFUSED, Obstacle.OUT_OF_MEMORY, Obstacle.OUT_OF_TIME
+    return [
+        each for each in outcomes if each.role is Role.OWN and not (each.answered or each.final.obstacle in its_doing)
+    ]
 
 
 def stopped(outcomes: Sequence[Outcome]) -> list[Outcome]:
     """Those that a check which ended early did not reach."""
     return [each for each in outcomes if each.obstacle is Obstacle.STOPPED]
-
-
-def standing(outcomes: Sequence[Outcome], strict: bool) -> Standing:
-    """The verdict on a kernel. Nothing that explains or shrinks a failure has a say in it."""
-    if failures(outcomes, strict):
-        return Standing.FAILED
-    return Standing.OK if outcomes and not (unanswered(outcomes) or stopped(outcomes)) else Standing.NOT_CHECKED

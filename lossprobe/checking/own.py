@@ -3,12 +3,12 @@
 import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from enum import Enum, auto
 from functools import partial
 
+from ..backend.given import as_set_up
 from ..core.arrays import TooLarge
 from ..core.call import Call
-from ..core.case import Case, Hazard
+from ..core.case import Case, Kind
 from ..core.checks import Advice, Feature, Habits, Probe, Role
 from ..core.domain import Domain, Outside
 from ..core.trial import Trial
@@ -20,25 +20,6 @@ from .screen import Screen
 USUAL_DTYPE = "float32"
 
 
-class DtypeReason(Enum):
-    """Why a case runs in the dtype that it does."""
-
-    OWN = auto()
-    REQUESTED = auto()
-    UNTYPED = auto()  # it was given as plain numbers
-    REFUSED = auto()  # the kernel does not take its own
-
-
-@dataclass(frozen=True)
-class DtypeChoice:
-    """The dtype that a case runs in."""
-
-    dtype: str
-    reason: DtypeReason
-    trial_run: Outcome | None = None  # the basic probe that settled it
-    refusal: str = ""  # the kernel's message
-
-
 @dataclass(frozen=True, eq=False)
 class OwnCase:
     """One of the user's cases, and how it came out."""
@@ -47,22 +28,21 @@ class OwnCase:
     ran: Case  # as the kernel needs it
     change: str  # between the two, in a sentence, if nothing is amiss with it
     built_in: dict[str, object]  # the kernel's own settings, where they differ from the case's
-    choice: DtypeChoice
+    dtype: str  # that it was first passed in
     outcome: Outcome
     advice: tuple[Advice, ...]  # for this kernel
+
+    @property
+    def is_amiss(self) -> bool:
+        """Whether the user has something to mend in it."""
+        return bool(self.built_in) or any(each.amiss for each in self.advice)
 
 
 def _in_usual_dtype(call: Call) -> Call | None:
     return None if call.case.dtype == USUAL_DTYPE else call.on(call.case.cast(USUAL_DTYPE))
 
 
-_OWN_DTYPE = Feature(
-    Cause.LOW_PRECISION,
-    "the dtype of your batch at its size",
-    "the batch in float32",
-    _in_usual_dtype,
-    dispensable=True,
-)
+OWN_DTYPE = Feature(Cause.LOW_PRECISION, "the dtype of your batch", "the batch in float32", _in_usual_dtype)
 
 
 def likely_dtypes(cases: Sequence[Case], requested: str | None) -> list[str]:
@@ -71,56 +51,36 @@ def likely_dtypes(cases: Sequence[Case], requested: str | None) -> list[str]:
     return [requested] if requested else list(dict.fromkeys([*own, USUAL_DTYPE]))
 
 
-def choose_dtypes(screen: Screen, cases: Sequence[Case], requested: str | None, basic: Probe) -> list[DtypeChoice]:
-    """For each case: the requested dtype, or else its own if the kernel takes that on a basic probe."""
-    if requested:
-        return [DtypeChoice(requested, DtypeReason.REQUESTED) for _ in cases]
-    own = {dtype: _try_dtype(screen, dtype, basic) for dtype in dict.fromkeys(c.dtype for c in cases if c.typed)}
-    return [own[case.dtype] if case.typed else DtypeChoice(USUAL_DTYPE, DtypeReason.UNTYPED) for case in cases]
-
-
-def _try_dtype(screen: Screen, dtype: str, basic: Probe) -> DtypeChoice:
-    if dtype == USUAL_DTYPE:
-        return DtypeChoice(dtype, DtypeReason.OWN)
-    outcome = screen.run(basic, dtype)
-    if outcome.final.obstacle is not Obstacle.REFUSED:
-        return DtypeChoice(dtype, DtypeReason.OWN, outcome)
-    usual = screen.run(basic, USUAL_DTYPE)
-    if usual.final.obstacle is Obstacle.REFUSED:
-        return DtypeChoice(dtype, DtypeReason.OWN)
-    return DtypeChoice(USUAL_DTYPE, DtypeReason.REFUSED, usual, outcome.detail)
-
-
-def screen_own(
-    screen: Screen, cases: Sequence[Case], choices: Sequence[DtypeChoice], built_in: Domain, seed: int
-) -> list[OwnCase]:
-    """Each case as it was given, and then its twin. Hazards go last, since they may damage the process."""
-    order = sorted(range(len(cases)), key=lambda index: bool(cases[index].hazard))
-    screened = {
-        index: _screen_one(screen, f"case {index}", cases[index], choices[index], built_in, seed) for index in order
-    }
+def screen_own(screen: Screen, cases: Sequence[Case], dtype: str | None, built_in: Domain, seed: int) -> list[OwnCase]:
+    """Each case as it was given, or in `dtype`, and then its twin. Those that may damage the process go last."""
+    order = sorted(range(len(cases)), key=lambda index: cases[index].may_damage)
+    screened = {index: _screen_one(screen, f"case {index}", cases[index], dtype, built_in, seed) for index in order}
     return [screened[index] for index in range(len(cases))]
 
 
-def _screen_one(screen: Screen, name: str, given: Case, choice: DtypeChoice, built_in: Domain, seed: int) -> OwnCase:
+def _screen_one(screen: Screen, name: str, given: Case, requested: str | None, built_in: Domain, seed: int) -> OwnCase:
     """A refused case is tried again only as the same problem, or with what is amiss put right.
 
     Its twin may lose any feature, and so shows what else the kernel refuses.
     """
-    caller, checks, damaging = screen.caller, screen.caller.checks, given.hazard is Hazard.NO_FRAMES
+    caller, checks, damaging = screen.caller, screen.caller.checks, given.may_damage
+    dtype = requested or (given.dtype if given.typed else USUAL_DTYPE)
     habits = Habits(caller.subject.signature.choices)
     case, change = given.for_kernel(habits.choices)
     try:
+        with contextlib.suppress(ValueError):  # the kernel's variants do not go with it, which is said below
+            case = as_set_up(caller.subject, case)
         case, differing = _at_settings_of_kernel(case, caller, built_in)
     except Outside as misfit:
         probe = Probe("your cases", name, lambda: Call(case), Role.OWN)
         screen.log.append(Outcome(probe, Verdict.NOT_RUN, str(misfit), Obstacle.OUTSIDE, case.sizes))
-        return OwnCase(given, case, change, {}, choice, screen.log[-1], ())
+        return OwnCase(given, case, change, {}, dtype, screen.log[-1], ())
     advice = checks.advice(case, habits) if checks.advice else []
-    repairs = [feature for feature in checks.features if any(each.cause is feature.cause for each in advice)]
-    widening = [] if choice.reason is DtypeReason.REQUESTED else [_OWN_DTYPE]
+    causes = [each.cause for each in advice]
+    repairs = [feature for feature in checks.refusable if feature.dispensable or feature.cause in causes]
+    widening = [] if requested else [OWN_DTYPE]
     probe = Probe("your cases", name, lambda: Call(case), Role.OWN, damaging=damaging)
-    outcome = screen.run(probe, choice.dtype, [*checks.cosmetic_features, *widening, *repairs])
+    outcome = screen.run(probe, dtype, [*repairs, *widening])
     if checks.advice and outcome.call and outcome.result:
         advice = checks.advice(outcome.call.case, replace(habits, trial=_judged(outcome.final, caller)))
     if outcome.verdict is Verdict.MATCH:  # its gradient would take room from the twin's
@@ -129,8 +89,8 @@ def _screen_one(screen: Screen, name: str, given: Case, choice: DtypeChoice, bui
         twin = Probe(
             "their low-loss twins", name, partial(_twin, checks.twin, case, seed), Role.TWIN, damaging=damaging
         )
-        outcome = replace(outcome, twin=screen.run(twin, choice.dtype, [*widening, *checks.refusable]))
-    return OwnCase(given, case, change, differing, choice, outcome, tuple(advice))
+        outcome = replace(outcome, twin=screen.run(twin, dtype, [*widening, *checks.refusable]))
+    return OwnCase(given, case, change, differing, dtype, outcome, tuple(advice))
 
 
 def _judged(outcome: Outcome, caller: Caller) -> Trial | None:
@@ -144,9 +104,15 @@ def _judged(outcome: Outcome, caller: Caller) -> Trial | None:
 def _at_settings_of_kernel(case: Case, caller: Caller, built_in: Domain) -> tuple[Case, dict[str, object]]:
     """A kernel cannot be told a setting that is built into it. A variant that the case leaves plain is as declared.
 
-    It raises `Outside` if that would take other sizes.
+    It raises `Outside` if that would take other sizes, or a tensor that the case lacks.
     """
     plain = [name for name in case.variant_names() if name not in case.variants]
+    for tensor in case.declared():
+        if tensor.kind is Kind.SCORES and tensor.name in plain and not caller.declared.allows(tensor.name, False):
+            raise Outside(
+                f"it holds no {tensor.name}, which the kernel is set up for. Give it to the case as {tensor.name}=..., "
+                f"or name its entry with keys={{{tensor.name!r}: KEY}} or --key {tensor.name}=KEY"
+            )
     declared = {name: caller.declared.allowed[name] for name in plain if name in caller.declared}
     differing = {name: built_in.allowed[name][0] for name in built_in.strays(case) if name in case.settings}
     wanted = Domain(declared) | Domain.at(differing)

@@ -17,7 +17,7 @@ from ..core.trial import Trial, first_line
 from ..core.verdict import Obstacle, Verdict
 from .caller import Caller, drop
 from .declared import refused_for, reneged
-from .outcome import Outcome
+from .outcome import Outcome, unanswered
 from .resolution import resolution
 from .staging import Staged, in_advance, inside, stage
 
@@ -57,12 +57,13 @@ class Screen:
     _announced: set[str] = field(default_factory=set)  # groups
 
     def run_all(self, probes: Sequence[Probe], dtype: str) -> list[Outcome]:
-        """The outcomes, in order. If no basic probe gets an output from the kernel, the others are not tried.
+        """The outcomes, in order. If neither a first call nor a basic probe is answered, the others are not tried.
 
         Once a probe has failed, half of a time limit is kept for finding the cause.
         """
         outcomes: list[Outcome] = []
-        basic, callable_at_all = sum(probe.role is Role.BASIC for probe in probes), False
+        basic = sum(probe.role is Role.BASIC for probe in probes)
+        callable_at_all = self.caller.answered is not None
         reserve = clock.seconds_left() / 2
         with_next = pairwise(chain(self._staged(probes, dtype), [None]))
         for index, (staged, following) in enumerate(progress(with_next, "probes", len(probes))):
@@ -89,7 +90,7 @@ class Screen:
         subject, domain = self.caller.subject, self.caller.domain
         turns = (None if probe.role is Role.BASIC else index for index, probe in enumerate(probes))
         jobs = (
-            partial(stage, subject.op, probe, dtype, replace(domain, turn=turn), self._refused)
+            partial(stage, subject, probe, dtype, replace(domain, turn=turn), self._refused)
             for probe, turn in zip(probes, turns)
         )
         return in_advance(jobs) if subject.runner.isolated else (job() for job in jobs)
@@ -98,7 +99,7 @@ class Screen:
         """The next call of the same process once this probe is answered, whether rightly or not."""
         if not isinstance(following, Staged) or not probe.role is following.probe.role is Role.ORDINARY:
             return None
-        if probe.damaging or following.call.hazard or self._reason_to_skip(following.probe, following.call):
+        if probe.damaging or following.call.risky or self._reason_to_skip(following.probe, following.call):
             return None
         return following.call
 
@@ -111,7 +112,7 @@ class Screen:
 
     def run(self, probe: Probe, dtype: str, may_drop: Sequence[Feature] | None = None) -> Outcome:
         """One probe in `dtype`. If it is refused, it is tried again without some of `may_drop`, by default any."""
-        return self._run(stage(self.caller.subject.op, probe, dtype, self.caller.domain), may_drop)
+        return self._run(stage(self.caller.subject, probe, dtype, self.caller.domain), may_drop)
 
     def _run(
         self, staged: Staged | Outcome, may_drop: Sequence[Feature] | None = None, then: Call | None = None
@@ -131,9 +132,19 @@ class Screen:
         if outcome.obstacle is not Obstacle.REFUSED or call.label is not None:
             return outcome
         second_try = self._second_try(probe, call, may_drop)
-        if not second_try and probe.role is not Role.HAZARD and outcome.result and refused_for(self.caller, call.case):
+        if not second_try and probe.role is Role.ORDINARY and (kept := self._too_costly_to_drop(call)):
+            reason = f"it would be too large without {kept.present}, which the kernel refuses"
+            return Outcome(probe, Verdict.NOT_RUN, reason, Obstacle.SKIPPED, call.case.sizes)
+        outcome = replace(outcome, second_try=second_try)
+        if not outcome.final.failed and unanswered([outcome], False) and refused_for(self.caller, call.case):
+            assert outcome.result
             return Outcome.of(probe, reneged(Trial.of(call, outcome.result, self.caller.terms)))
-        return replace(outcome, second_try=second_try)
+        return outcome
+
+    def _too_costly_to_drop(self, call: Call) -> Feature | None:
+        """A feature that the kernel is free to refuse, is known to, and that no second try could take out."""
+        rest, _ = drop(call, self.caller.refuses)
+        return next((each for each in self.caller.refuses if each.dispensable and each.shows_in(rest)), None)
 
     def _announce(self, outcome: Outcome) -> None:
         """The first failure of the first few groups, since the report may be long in coming."""
@@ -186,7 +197,7 @@ class Screen:
         One timeout or SIGKILL may be the machine's doing. A second, where time was ample, is the kernel's.
         """
         stray = trial.result.earlier
-        if stray is None or trial.failed:
+        if stray is None or trial.failed or stray.status is Status.OUT_OF_MEMORY:
             return trial
         if stray.status is not Status.DIED:
             if not self.caller.pace.is_ample(self.caller.subject.timeout, trial.call.case):
@@ -222,7 +233,7 @@ class Screen:
         caller = self.caller
         if may_drop is None:
             explore = probe.role is not Role.HAZARD and call.case.values.size <= _SMALL
-            may_drop = caller.checks.refusable if explore else caller.refuses
+            may_drop = [each for each in caller.checks.refusable if explore or each.cosmetic or each in caller.refuses]
         may_drop = [feature for feature in may_drop if feature.setting not in caller.declared]
         if probe.otherwise:
             other = inside(replace(probe, make=probe.otherwise), caller.domain)[1]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from ..core.call import Call
-from ..core.case import Case, Hazard
+from ..core.case import Case
 from ..core.trial import Trial
 from .experiments import Experiments
 
@@ -77,9 +77,7 @@ def shrink(
                 return None
             if complexity(call.case) >= limit or (key := call.fingerprint) in tried:
                 continue
-            if (
-                call.hazard is Hazard.NO_FRAMES and current.call.hazard is not Hazard.NO_FRAMES
-            ):  # it may end the process
+            if call.case.may_damage and not current.call.case.may_damage:
                 continue
             tried.add(key)
             other = experiments.run(call)

@@ -7,6 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from functools import partial
 
+from ..backend.subject import Subject
 from ..core import clock
 from ..core.arrays import TooLarge
 from ..core.call import Call
@@ -35,18 +36,19 @@ Job = Callable[[], Staged | Outcome]  # it gives the outcome if the probe cannot
 
 
 def stage(
-    op: Operation, probe: Probe, dtype: str, domain: Domain, refused: frozenset[Trait] = frozenset()
+    subject: Subject, probe: Probe, dtype: str, domain: Domain, refused: frozenset[Trait] = frozenset()
 ) -> Staged | Outcome:
-    """A mix goes without the traits that the kernel is known to refuse."""
+    """A mix goes without the traits that the kernel is known to refuse. A kernel that takes logits gets logits."""
     try:
         if probe.mix and not probe.again:
-            probe = _reordered(op, probe, domain, refused)
+            probe = _reordered(subject.op, probe, domain, refused)
         probe, call = inside(probe, domain)
-        return Staged(probe, call.on(call.case.cast(dtype)))
+        case = call.case.as_logits() if subject.takes_logits and probe.role is not Role.OWN else call.case
+        return Staged(probe, call.on(case.cast(dtype)))
     except Outside as error:
         return Outcome(probe, Verdict.NOT_RUN, str(error), Obstacle.OUTSIDE)
     except TooLarge as error:
-        return Outcome(probe, Verdict.NOT_RUN, str(error), Obstacle.TOO_LARGE)
+        return Outcome(probe, Verdict.NOT_RUN, str(error), Obstacle.SKIPPED)
 
 
 def _reordered(op: Operation, probe: Probe, domain: Domain, refused: frozenset[Trait]) -> Probe:
@@ -68,6 +70,8 @@ def inside(probe: Probe, domain: Domain) -> tuple[Probe, Call]:
     if set(domain.strays(call.case)) & {probe.axis, *probe.about}:
         raise Outside("the kernel is not built for what this probe is about")
     moved = domain.moved(call)
+    if any(size > domain.allowed[axis][-1] for axis, size in moved.case.padded_sizes.items() if axis in domain):
+        moved = moved.on(moved.case.trim())
     sizes = [counted(size, axis) for axis, size in moved.case.sizes.items() if size != call.case.sizes[axis]]
     if sizes and not probe.requested:
         probe = replace(probe, name=f"{probe.name} (moved to {', '.join(sizes)})")

@@ -1,6 +1,7 @@
 """Tensors, arrays and lists as validated, read-only numpy arrays. bfloat16 values are held in float32."""
 
 import contextlib
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ SPACING = {
     "bfloat16": (2.0**-7, 2.0**-133),
 }
 HALVES = ("float16", "bfloat16")
+_ALIGNMENT = 256  # elements. An offset is kept only as far as it can matter to a kernel
 
 
 class TooLarge(MemoryError, ValueError):
@@ -148,6 +150,29 @@ def integer_dtype(data: object) -> str:
     """The name of the dtype of a tensor or array of whole numbers, or of a list of such. Otherwise ""."""
     name = _dtype_of(_first(data))
     return name if name.removeprefix("u") in ("int8", "int16", "int32", "int64") else ""
+
+
+def strides_of(data: Any) -> tuple[int, ...]:
+    """Of a tensor or array: its strides in elements, and then its offset. () if it is contiguous from its start."""
+    if hasattr(data, "storage_offset"):
+        offset = data.storage_offset() and (data.storage_offset() % _ALIGNMENT or _ALIGNMENT)
+        return (*data.stride(), offset) if offset or not data.is_contiguous() else ()
+    if isinstance(data, np.ndarray) and not data.flags.c_contiguous:
+        return *(step // data.itemsize for step in data.strides), 0
+    return ()
+
+
+def fits_strides(array: Array, strides: Sequence[int]) -> bool:
+    """Whether a view with these strides can hold the array: no two elements share a place, unless they are equal."""
+    if len(strides) != array.ndim or not array.size:
+        return False
+    reach = 1
+    for step, size, axis in sorted(zip(strides, array.shape, range(array.ndim))):
+        repeats = step == 0 and (array == array.take([0], axis)).all()
+        if size > 1 and step < reach and not repeats:
+            return False
+        reach += step * (size - 1)
+    return min(strides, default=0) >= 0
 
 
 def floats(name: str, data: object, axes: tuple[str, ...], dtype: object) -> tuple[Array, str]:

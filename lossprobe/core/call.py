@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .case import Case, Hazard
+from .case import Case
 from .layouts import Layout
 from .usage import Usage
 
@@ -24,16 +24,16 @@ class Call:
     usage: Usage = Usage.ALONE
 
     @property
-    def hazard(self) -> Hazard:
-        if self.usage is Usage.TWICE:
-            return Hazard.SECOND_BACKWARD
-        return Hazard.INVALID_LABEL if self.label is not None else self.case.hazard
+    def risky(self) -> bool:
+        """Whether even the standard kernel may fail on it, or damage its process."""
+        return self.label is not None or bool(self.case.hazard) or self.case.may_damage
 
     @property
     def fingerprint(self) -> int:
         """Equal for calls that hand a kernel the same things."""
         arrays = map(np.asarray, (self.case.arguments | self.case.variants).values())
-        manner = self.layout, self.usage, self.weights, self.label, self.copies, *self.case.held.integers.items()
+        held = *self.case.held.integers.items(), *self.case.held.strides, self.case.held.choices.get("scores")
+        manner = self.layout, self.usage, self.weights, self.label, self.copies, *held
         return hash((*manner, *((array.shape, array.tobytes()) for array in arrays)))
 
     def on(self, case: Case) -> "Call":

@@ -9,8 +9,8 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, MISSING, dataclass, field, replace
-from enum import Enum, StrEnum, auto
-from functools import cache, cached_property, partial
+from enum import Enum, auto
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -22,19 +22,7 @@ if TYPE_CHECKING:
     from .operation import Operation
     from .saved import Saved
 
-HUGE = 1e4
 Sizes = dict[str, int]
-
-
-class Hazard(StrEnum):
-    """What a careful user would have avoided in an input. `NONE` is false."""
-
-    NONE = ""
-    NO_FRAMES = "a sample with no frames"
-    NOT_FINITE = "values that are not finite"
-    HUGE = "very large magnitudes"
-    INVALID_LABEL = "an invalid label"
-    SECOND_BACKWARD = "a second backward pass"
 
 
 class Kind(Enum):
@@ -59,7 +47,7 @@ class Field:
     among: tuple[str, ...] = ()  # the words that a setting can be
     spellings: Mapping[str, object] = field(default_factory=dict, hash=False)  # words for some of its values
     last_resorts: tuple[str, ...] = ()  # entries of a saved batch that give it, if nothing else does
-    lookalikes: tuple[str, ...] = ()  # entries that may or may not be it
+    resembles: str = ""  # a pattern for the plain names of entries that may or may not be it
     implied: bool = False  # other fields show it, so that its default is no guess
     vague: tuple[str, ...] = ()  # its names that inside a nested dict mean something else, as `scaler.scale` does
 
@@ -161,6 +149,10 @@ class Held:
 
     integers: Mapping[str, str] = field(default_factory=dict)  # the dtype of each integer tensor that had one
     choices: Mapping[str, str] = field(default_factory=dict)  # as `adapt` words them: {"targets": "concatenated"}
+    strides: Mapping[str, Sequence[int]] = field(default_factory=dict)  # of each view, followed by its offset
+    assumed: tuple[str, ...] = ()  # the settings that its file lacked
+    unread: tuple[str, ...] = ()  # the keys of its file that are no argument
+    private: bool = False  # it is the user's data or was made from that, so it stays out of what is shared
 
 
 @dataclass(frozen=True, eq=False)
@@ -208,7 +200,11 @@ class Case:
     def how_held(self) -> Held:
         """From the fields as they were given."""
         names = [declared.name for declared in self.declared() if declared.kind is Kind.INTEGERS]
-        return Held({name: dtype for name in names if (dtype := arrays.integer_dtype(getattr(self, name)))})
+        given = {declared.name: getattr(self, declared.name) for declared in self.declared()}
+        return Held(
+            integers={name: dtype for name in names if (dtype := arrays.integer_dtype(given[name]))},
+            strides={name: strides for name in given if (strides := arrays.strides_of(given[name]))},
+        )
 
     def read_tensor(self, declared: Field, given: object) -> tuple[Array, str]:
         """A read-only copy of one tensor, and its dtype. An axis that `values` has too must be as long as there."""
@@ -281,6 +277,11 @@ class Case:
         return dict(zip(self.axes, self.values.shape))
 
     @property
+    def padded_sizes(self) -> Sizes:
+        """Those of its sizes that padding adds to, with that padding."""
+        return {}
+
+    @property
     def settings(self) -> dict[str, Any]:
         """All of them, whether or not they are at their default; and of a variant tensor, whether there is one."""
         return {
@@ -309,6 +310,18 @@ class Case:
         return self.sizes_and_settings[name] in values
 
     @property
+    def strides(self) -> dict[str, Sequence[int]]:
+        """The user's strides and offset, for each tensor that they still fit."""
+        held = {name: each for name, each in self.held.strides.items() if name in self.dtypes}
+        return {name: each for name, each in held.items() if arrays.fits_strides(getattr(self, name), each[:-1])}
+
+    @property
+    def assumption(self) -> str:
+        """What its file lacked, in a clause; or ""."""
+        assumed = [f"{name} = {getattr(self, name)}" for name in self.held.assumed]
+        return f"{' and '.join(assumed)} was assumed, since the batch did not say" if assumed else ""
+
+    @property
     def ragged(self) -> bool:
         """Whether the samples differ in length."""
         return False
@@ -323,11 +336,15 @@ class Case:
         """About how many bytes it takes to judge a typical backend on this case."""
         return 48.0 * self.values.size
 
-    @cached_property
-    def hazard(self) -> Hazard:
-        if not np.isfinite(self.values).all():
-            return Hazard.NOT_FINITE
-        return Hazard.HUGE if np.abs(self.values).max(initial=0) > HUGE else Hazard.NONE
+    @property
+    def hazard(self) -> str:
+        """What it holds that the operation's standard kernel gets wrong too, in words; or "" if nothing."""
+        return ""
+
+    @property
+    def may_damage(self) -> bool:
+        """Whether kernels are known to reach outside their memory on such input."""
+        return False
 
     def require_memory(self) -> None:
         """Raise `TooLarge` if this machine cannot judge the case."""
@@ -353,8 +370,13 @@ class Case:
     def held_as(self, held: Held) -> Self:
         """The same case, as if the user had held it so."""
         other = copy.copy(self)
+        vars(other).pop("hazard", None)  # which is cached, and depends on what the scores are meant as
         other.assign(held=held)
         return other
+
+    def contiguous(self) -> Self:
+        """The same case without the user's strides."""
+        return self.held_as(replace(self.held, strides={}))
 
     def with_values(self, values: Array) -> Self:
         """The same case with other `values`, rounded to its dtype."""
@@ -380,6 +402,10 @@ class Case:
     def for_kernel(self, choices: Mapping[str, str]) -> tuple[Self, str]:
         """The user's case as a kernel with these choices of signature needs it, and a sentence if that is a change."""
         return self, ""
+
+    def as_logits(self) -> Self:
+        """The same problem in scores that only a softmax normalises; the very same object if they are such already."""
+        return self
 
     def trim(self) -> Self:
         """The case without the padding that no sample needs; the very same object if it has none."""

@@ -20,10 +20,10 @@ from .verdict import Cause
 class Role(Enum):
     """What a probe's outcome means for the verdict."""
 
-    BASIC = auto()  # must be answered, or the kernel is not checked
+    BASIC = auto()  # small and plain, and part of every check
     ORDINARY = auto()
-    HAZARD = auto()  # its failure counts only under `strict`
-    OWN = auto()  # the user's batch: must be answered, and its failure always counts
+    HAZARD = auto()  # the standard kernel is wrong on it too, so its failure counts only under `strict`
+    OWN = auto()  # the user's batch, whose failure always counts
     TWIN = auto()  # the same shapes, with scores on which a small error shows
 
 
@@ -35,11 +35,12 @@ class Probe:
     name: str
     make: Callable[[], Call]
     role: Role = Role.ORDINARY
+    only_for: str = ""  # of a hazard: the kind of input for which it is one, as in "logits"; else it is ordinary
     axis: str = ""  # the size that it is about
     about: tuple[str, ...] = ()  # further sizes and settings that it would be pointless to change
     otherwise: Callable[[], Call] | None = None  # its second try, where taking out a feature would make it too large
     damaging: bool = False  # may corrupt the process that runs it
-    requested: bool = False  # the user asked for it, so the headline says if it got no answer
+    requested: bool = False  # the user asked for it, so it may not be left out
     again: bool = False  # it is in a recheck, since it failed before
     mix: Mix | None = None  # what it was made of, if it was made to order
     price: float = 0  # its work, over how much it may reveal that cheaper probes do not
@@ -57,7 +58,7 @@ class Feature:
     single_sample: bool = False  # it cannot be the cause of a failure that needs several samples
     unwritten: bool = False  # a kernel that mishandles it often leaves memory unwritten, so that its output varies
     misleading: bool = False  # shrinking must not bring it in, or the reader would blame it
-    dispensable: bool = False  # a kernel may refuse it, and lose nothing that a caller needs
+    dispensable: bool = False  # a kernel may refuse it: it is only a form of the input, or is not finite
     cosmetic: bool = False  # the call is the same problem without it
     setting: str = ""  # the one that it is a value of
     onset: Callable[["Experimenter", Trial], str] | None = None  # a sentence on how much of it a failure takes, or ""
@@ -87,6 +88,8 @@ def on_case(remove: Callable[[Any], Case | None]) -> Callable[[Call], Call | Non
 
 
 def _contiguous(call: Call) -> Call | None:
+    if call.case.strides:
+        return call.on(call.case.contiguous())
     return None if call.layout in (Layout.CONTIGUOUS, Layout.SHIFTED) else replace(call, layout=Layout.CONTIGUOUS)
 
 
@@ -100,16 +103,17 @@ STRIDES = Feature(
 SHIFT = Feature(Cause.STRIDES, Layout.SHIFTED.value, "a copy", _unshifted, unwritten=True, dispensable=True)
 
 
-def usage_feature(usage: Usage, cause: Cause, absent: str) -> Feature:
+def usage_feature(usage: Usage, cause: Cause, absent: str, dispensable: bool = False) -> Feature:
     """The call is made in this way."""
 
     def alone(call: Call) -> Call | None:
         return replace(call, usage=Usage.ALONE) if call.usage is usage else None
 
-    return Feature(cause, usage.value, absent, alone, dispensable=True)
+    return Feature(cause, usage.value, absent, alone, dispensable=dispensable)
 
 
 AFTER_ANOTHER = usage_feature(Usage.AFTER_ANOTHER, Cause.NON_DETERMINISTIC, Usage.ALONE.value)
+NO_GRADIENT = usage_feature(Usage.NO_GRADIENT, Cause.UNEXPLAINED, "one that does")
 
 
 class Answer(Enum):
@@ -220,8 +224,8 @@ class Checks:
 
     @property
     def refusable(self) -> tuple[Feature, ...]:
-        """All that a second try may go without, the least intrusive first."""
-        return *self.settings, *self.all_features
+        """All that a second try may go without. Those that a kernel is free to refuse come first."""
+        return tuple(sorted([*self.settings, *self.all_features], key=lambda feature: not feature.dispensable))
 
     @property
     def cosmetic_features(self) -> list[Feature]:

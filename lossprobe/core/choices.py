@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from .case import Case
+from .case import Case, plain_name
 from .result import Item
 from .signature import Returns, Step
 from .verdict import Cause
@@ -20,6 +20,7 @@ class Choice:
     step: Step | None = None  # what it takes to call such a kernel
     convention: Cause | None = None  # by which the judge knows such a kernel, on scores that are not normalised
     lookalike: Step | None = None  # the memory that `step` gives, in the documented shape
+    named: tuple[str, ...] = ()  # parts of a parameter's name that speak for it
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,10 @@ class Choices:
     built_in: Mapping[str, tuple[object, ...]] = field(default_factory=dict)  # the usual values of each setting
     attributes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # where a module keeps a size
     last_resorts: tuple[Mapping[str, object], ...] = ()  # sizes and variants without which some kernels do not run
+
+    def named_by(self, name: str) -> dict[str, str]:
+        """The keywords and values that a parameter or a key of this name speaks for."""
+        return {each.keyword: each.value for each in self.forms if any(part in plain_name(name) for part in each.named)}
 
     def of(self, keyword: str) -> list[Choice]:
         return [choice for choice in self.forms if choice.keyword == keyword]

@@ -23,6 +23,7 @@ class Terms:
     stated: frozenset[Cause] = frozenset()  # conventions that its signature promises, and that it must then have
     seen: tuple[str, ...] = ()  # its conventions on a batch that it got right, to hold a wrong one to
     any_signature: bool = False  # an output may come in a shape that only another signature has
+    trains: bool = False  # a backward pass that raises is a refusal, even where a gradient is optional
     may_narrow: bool = False  # it may answer float64 input in float32, and then gets that budget
     roundoff: float | None = None  # in place of the dtype's, to ask whether a coarser one would explain an error
 
@@ -126,10 +127,15 @@ def judge_outputs(case: Case, exact: Exact, result: Result, terms: Terms) -> Jud
         detail = f"it wrote to {', '.join(result.mutated)}"
         return Judgement(Verdict.WRONG, detail, Failure(Symptom.MUTATION), comparison=comparison)
 
+    if result.error and (case.operation.differentiable or terms.trains):
+        return Judgement(Verdict.REFUSED, result.message, obstacle=Obstacle.REFUSED, comparison=comparison)
+
     obstacle, reason = _obstacle(comparison, judged, terms.precision(case, result))
     remarks = [reason, *comparison.conventions.values()]
     if len(judged) < len(case.operation.outputs) and case.operation.differentiable:
         remarks.append("forward only: the loss has no gradient")
+    elif result.error:
+        remarks.append(f"no gradient, since {result.no_gradient}")
     detail = "; ".join(filter(None, remarks))
     if obstacle:
         return Judgement(obstacle.verdict, detail, obstacle=obstacle, comparison=comparison)

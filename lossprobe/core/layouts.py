@@ -67,6 +67,19 @@ def trimmed_transposed(x: Tensor) -> Tensor:
     return buffer[:, : len(x)].transpose(0, 1)
 
 
+def strided(x: Tensor, *strides_and_offset: int) -> Tensor:
+    """With these strides and this offset into its storage, as the user's own tensor had them."""
+    *strides, start = strides_and_offset
+    buffer = x.new_ones(start + 1 + sum((size - 1) * step for size, step in zip(x.shape, strides)))
+    view, once = buffer.as_strided(x.shape, strides, start), tuple(slice(None if step else 1) for step in strides)
+    view[once] = x[once]
+    if x.requires_grad and not all(strides):  # each element of an expanded tensor has a gradient of its own
+        x = x.clone()
+        x.data = view.detach()
+        return x
+    return view
+
+
 # layout: (the position of the argument, how it is laid out)
 VIEWS = {
     Layout.TRANSPOSED: (0, transposed),

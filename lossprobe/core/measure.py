@@ -11,6 +11,7 @@ from .truth import Truth, as_rows, blocks, rows_per_block
 from .verdict import Verdict
 
 CLEARLY = 4.0  # an error of this many budgets cannot be mistaken for one that hovers around the budget
+_LARGEST_BUDGET = 1e300
 _ERROR, _BUDGET, _RATIO, _SUMMED, _OUTSIDE, _SIZE, _COARSE = range(7)  # what is measured of each row
 
 
@@ -84,6 +85,7 @@ class Part:
         with np.errstate(invalid="ignore"):
             magnitude = np.abs(np.nan_to_num(self.expected, posinf=0, neginf=0))
             budgets = self.allowed * np.abs(self.scale) + self.spacing.step * magnitude + self.spacing.floor
+            budgets = np.fmin(budgets, _LARGEST_BUDGET)
             if not self.spacing.normal:
                 return budgets
             return np.where(magnitude - budgets < self.spacing.normal, budgets + magnitude, budgets)
@@ -95,7 +97,7 @@ class Part:
         with np.errstate(invalid="ignore"):
             errors = np.where(self.observed == expected, 0, np.abs(self.observed - expected))
             if self.spacing.largest < np.inf:
-                overflows = np.abs(expected) + self.budgets > self.spacing.largest
+                overflows = np.abs(expected) + np.minimum(self.budgets, np.abs(expected)) > self.spacing.largest
                 errors = np.where(overflows & (self.observed * np.sign(expected) == np.inf), 0, errors)
         return np.where(np.isnan(errors) & ~np.isnan(expected), np.inf, errors)
 
@@ -158,7 +160,10 @@ def _measure_rows(observed: Array, exact: Array, allowed: Array, scale: Array, s
             if normal and magnitude - budget < normal:
                 budget += magnitude
             error = 0.0 if observed[row, i] == expected else abs(observed[row, i] - expected)
-            if error == np.inf and magnitude + budget > largest and observed[row, i] * np.sign(expected) == np.inf:
+            if not budget < _LARGEST_BUDGET:  # so that one which has overflowed forgives no NaN
+                budget = _LARGEST_BUDGET
+            overflows = magnitude + min(budget, magnitude) > largest
+            if error == np.inf and overflows and observed[row, i] * np.sign(expected) == np.inf:
                 error = 0.0
             if error != error:
                 error = np.inf

@@ -10,6 +10,7 @@ import getpass
 import os
 import re
 import socket
+from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
 
@@ -62,6 +63,23 @@ def scrub(text: str) -> str:
         return text
     parts = re.split(r"(;base64,[A-Za-z0-9+/=]+)", _COLOUR.sub("", text))  # a picture can spell a short name by chance
     return "".join(part if index % 2 else _without_names(_with_short_paths(part)) for index, part in enumerate(parts))
+
+
+def without_options(text: str, options: Mapping[str, object]) -> str:
+    """`text` with the words of each option as <NAME>, since a kernel's error may quote a token or a path."""
+    for name, value in options.items():
+        for secret in sorted(filter(None, _texts_in(value)), key=len, reverse=True):
+            for spelling in (repr(secret)[1:-1], secret):
+                text = re.sub(_whole(spelling) if len(secret) < 8 else re.escape(spelling), f"<{name}>", text)
+    return text
+
+
+def _texts_in(value: object) -> Iterator[str]:
+    if isinstance(value, str | bytes | os.PathLike):
+        yield os.fsdecode(value)
+    elif isinstance(value, Mapping | list | tuple | set):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _texts_in(item)
 
 
 def _with_short_paths(text: str) -> str:

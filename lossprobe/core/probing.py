@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from .call import Call
 from .case import Case, Sizes
@@ -29,6 +30,11 @@ def group(
     """Small probes, by name."""
     for name, given in inputs.items():
         yield Probe(title, name, partial(_as_call, given), role, about=about, damaging=damaging)
+
+
+def hazards(title: str, inputs: Mapping[str, Case | Call], only_for: str = "", **more: Any) -> Iterator[Probe]:
+    """Small probes on which the standard kernel is wrong too; `only_for` one kind of input, if that is given."""
+    return (replace(each, role=Role.HAZARD, only_for=only_for) for each in group(title, inputs, **more))
 
 
 def later(op: Operation, title: str, name: str, sizes: Sizes, make: Callable[[], Case]) -> Probe:

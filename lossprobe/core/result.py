@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import TYPE_CHECKING
 
@@ -16,9 +16,9 @@ class Status(Enum):
 
     ANSWERED = auto()
     UNREADABLE = auto()  # it returned something other than tensors or arrays
-    REFUSED = auto()  # it raised an ordinary error
+    REFUSED = auto()  # it raised an error, whether or not that was meant
     RENEGED = auto()  # it refused a size or a setting that it was declared to support
-    BROKE = auto()  # it raised an error that nobody raises on purpose, such as an IndexError
+    BROKE = auto()  # a launch on its device failed, or it called exit
     DIED = auto()  # the process ended, or its device can no longer be used
     KILLED = auto()  # by SIGKILL, which is how a system that has run out of memory ends a process
     TIMED_OUT = auto()
@@ -53,8 +53,9 @@ class Result:
     dtypes: tuple[str, ...] = ()  # of the outputs, as the kernel returned them
     weights: tuple[float, ...] | None = None  # those that backward really got
     options: dict[str, object] = field(default_factory=dict)  # those that the kernel really got
-    error: str = ""  # the name of the exception's class
+    error: str = ""  # the name of the exception's class. Beside outputs, it was the backward pass that raised
     traceback: str = ""  # of that exception, from the kernel down
+    line: tuple[str, int] | None = None  # the file and the line of the kernel's own code that raised it
     items: tuple[Item, ...] = ()  # all that was returned
     rejected: str = ""  # the option that a TypeError named
     mutated: tuple[str, ...] = ()  # the arguments that were written to
@@ -70,12 +71,18 @@ class Result:
     no_gradient: str = ""  # why there is none, although it was asked for
     trained: bool = False  # this is the `training` of another result
     training: Result | None = None  # of the same call on an input that requires a gradient, for that objective
-    earlier: Result | None = None  # a fatal end of this same call, which a fresh process did not repeat
+    earlier: Result | None = None  # a death or lack of memory in this same call, which a fresh process did not repeat
 
-    @property
-    def declined(self) -> bool:
-        """Whether it ended in an error that accuses nobody."""
-        return self.status in (Status.REFUSED, Status.OUT_OF_MEMORY, Status.UNAVAILABLE)
+    def with_error_of(self, raised: Result) -> Result:
+        """These outputs, with the error that kept their gradient from being taken."""
+        return replace(
+            self,
+            no_gradient=f"asking for one raises {raised.message}",
+            message=raised.message,
+            error=raised.error,
+            traceback=raised.traceback,
+            line=raised.line,
+        )
 
     @property
     def fatal(self) -> bool:

@@ -15,7 +15,6 @@ class Saved:
     keys: Mapping[str, str]  # the batch's own name for each
     entries: Mapping[str, Any]  # all that it holds, by its own names
     layout: str | None
-    declared: Mapping[str, Any]  # the sizes and settings that `supports` fixes
 
     def lacking(self, name: str) -> str:
         """The message for an argument that nothing can stand in for."""

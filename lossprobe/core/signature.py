@@ -17,6 +17,7 @@ class Step:
     reads: tuple[str, ...]  # the fields that it is given. Its result takes the place of the first
     back: Kernel | None = None  # for a gradient that the kernel returns: (that gradient, our scores) -> ours
     unless: str = ""  # a variant that, once set, says that the argument has that form already
+    swaps_axes: bool = False  # the first two
 
 
 @dataclass(frozen=True)

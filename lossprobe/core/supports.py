@@ -13,6 +13,7 @@ from .operation import Operation
 
 _SPAN = re.compile(r"(\d+)\s*(?:\.\.|-)\s*(\d+)")
 _RANGE = re.compile(r"range\((\d+(?:,\s*\d+){0,2})\)")
+_GRADIENT = Field(Kind.SETTING, name="gradient")
 _OTHER_NAMES = {"targetlength": "labels", "batchsize": "batch", "numexperts": "experts", "numclasses": "classes"}
 
 
@@ -27,6 +28,7 @@ def read_supports(op: Operation, supports: Mapping[str, object] | str | None) ->
         supports = {"model": supports}
     if not isinstance(supports, Mapping):
         raise ValueError(f'supports is a dict, as in {{"k": [1, 2]}}, not {type(supports).__name__}')
+    supports = {key: given for key, given in supports.items() if plain_name(str(key)) != _GRADIENT.name}
     if "model" in supports:
         its_own = op.models[_spelt_right(op, supports["model"])]
         supports = {**its_own, **{key: supports[key] for key in supports if key != "model"}}
@@ -37,7 +39,8 @@ def read_supports(op: Operation, supports: Mapping[str, object] | str | None) ->
         aliased = [each.name for each in settings.values() if each.is_called(str(key))]
         name = aliased[0] if aliased else _OTHER_NAMES.get(plain_name(str(key)), str(key).lower())
         if name not in known:
-            raise ValueError(f"supports names {key!r}, but the sizes and settings of {op.name} are {', '.join(known)}")
+            listed = ", ".join([*known, _GRADIENT.name])
+            raise ValueError(f"supports names {key!r}, but the sizes and settings of {op.name} are {listed}")
         allowed[name] = _values(name, settings.get(name), _from_text(given) if isinstance(given, str) else given)
     domain = Domain(allowed)
     try:
@@ -45,6 +48,14 @@ def read_supports(op: Operation, supports: Mapping[str, object] | str | None) ->
     except (Outside, TooLarge) as error:
         raise ValueError(f"no probe fits supports: {error}") from None
     return domain
+
+
+def gradient_in(supports: Mapping[str, object] | str | None) -> bool | None:
+    """Whether a valid `supports` says that the kernel has a gradient; None if it does not say."""
+    for key, given in supports.items() if isinstance(supports, Mapping) else ():
+        if plain_name(str(key)) == _GRADIENT.name:
+            return _GRADIENT.read(read_value(given) if isinstance(given, str) else given)
+    return None
 
 
 def model_in(op: Operation, supports: Mapping[str, object] | str | None) -> str:

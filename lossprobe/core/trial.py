@@ -117,6 +117,11 @@ class Trial:
         return self.verdict in FAILURES
 
     @property
+    def answered(self) -> bool:
+        """Whether the kernel gave outputs that could be compared, and raised nothing in its backward pass."""
+        return bool(self.parts) and self.obstacle is not Obstacle.REFUSED
+
+    @property
     def right(self) -> bool:
         return self.verdict in RIGHT
 
@@ -137,7 +142,8 @@ class Trial:
 
 def first_line(detail: str) -> str:
     """As much of a kernel's message as fits into a sentence."""
-    return detail.partition("\n")[0][:200].rstrip(". ")
+    line = detail.partition("\n")[0]
+    return line.rstrip(". ") if len(line) <= 200 else f"{line[:200].rsplit(' ', 1)[0]} …"
 
 
 def _apart(part: Part, theirs: Array) -> bool:

@@ -1,6 +1,10 @@
 """The input of a CTC loss."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
 
 from ..core.arrays import Array
 from ..core.case import integers, scores, setting
@@ -9,6 +13,7 @@ from ..sequence.case import SequenceCase
 
 _NAMES = ("log_prob", "lprobs", "lp", "logp", "log_softmax", "p_ctc", "logits", "emissions", "emission", "acts")
 _VAGUE_NAMES = ("activations", "nnet_output", "probs", "scores", "inputs", "input", "x", "outputs", "output")
+_LARGEST_LOG_PROB = 80  # its exponential overflows float32 at 88.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +32,27 @@ class Case(SequenceCase):
     holds_logits = False
     has_columns = False
     blank_from_end = False
-    ceiling = 80  # exp(log_probs) overflows float32 at 88.7
+
+    @cached_property
+    def hazard(self) -> str:
+        """torch's gradient is NaN at -inf, and overflows with exp(log_probs). Its log-softmax spoils NaN padding."""
+        lowest, highest = self.values.min(initial=0), self.values.max(initial=0)
+        if np.isfinite(lowest) and highest <= _LARGEST_LOG_PROB:
+            return ""
+        live = self.scores[self.live]
+        if np.isneginf(live).any():
+            return "a score of -inf"
+        if self.meant_as_log_probs and (live > _LARGEST_LOG_PROB).any():
+            return f"log-probs above {_LARGEST_LOG_PROB}"
+        return "" if np.isfinite(self.scores[~self.live]).all() else "padding that is not finite"
+
+    def as_logits(self) -> Self:
+        """Log-probs are shifted frame by frame. The shifts sum to 1 or 3 at any frame, so the budget barely grows."""
+        if not self.holds_log_probs:
+            return self
+        shifts = np.resize(np.array([2, -2], np.float32), len(self.log_probs))
+        shifts[:1] = 3
+        return self.with_values(self.log_probs + shifts[:, None, None]).with_scores_called("logits")
 
     @property
     def frames_needed(self) -> Array:

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from ..core.arrays import HALVES, SPACING, Array, computable, require_memory
+from ..core.arrays import HALVES, SPACING, Array, computable, log_softmax, require_memory
 from ..core.compiled import SPLIT_LIMIT, exp, jit, largest, shifted_exp, threaded, total
 from ..core.truth import Rows, Truth, row_numbers
 from ..core.verdict import Cause
@@ -106,13 +106,31 @@ def _fill_form(
 
 @dataclass(frozen=True, eq=False)
 class ExactCtc(ExactLoss):
-    """`loss` [N], and `grad` [T, N, C], which is minus the posterior occupancy γ."""
+    """`loss` [N], and `grad` [T, N, C], which is minus the posterior occupancy γ.
+
+    For a case that holds logits, they are those of its log-softmax: the gradient is then softmax - γ.
+    """
 
     case: Case = field(repr=False)
-    loss: Array
-    grad: Array = field(repr=False)
+    plain_loss: Array  # of the scores as they are, with no softmax
+    plain_grad: Array = field(repr=False)
     _magnitude: Array = field(repr=False)  # [N]: the largest per-frame posterior mean of |log alpha| or |log beta|
     _cache: dict[tuple[str, float, bool], Truth] = field(default_factory=dict, repr=False)
+
+    @cached_property
+    def loss(self) -> Array:  # type: ignore[override]
+        return self.plain_loss if self.case.meant_as_log_probs else self._loss_of_logits
+
+    @cached_property
+    def grad(self) -> Array:  # type: ignore[override]
+        if self.case.meant_as_log_probs:
+            return self.plain_grad
+        counted = self.case.live.T & np.isfinite(self.plain_loss)
+        return self.plain_grad + np.where(counted[..., None], np.exp(log_softmax(self.case.log_probs)), 0)
+
+    @property
+    def _loss_of_logits(self) -> Array:
+        return self.plain_loss + np.nan_to_num(self._frames[1], posinf=0, neginf=0).sum(0)
 
     @cached_property
     def _frames(self) -> Array:
@@ -125,7 +143,7 @@ class ExactCtc(ExactLoss):
     @cached_property
     def _used(self) -> Array:
         """Which classes each sample's paths can cross, [N, C]."""
-        case, used = self.case, np.zeros(self.grad.shape[1:], bool)
+        case, used = self.case, np.zeros(self.plain_grad.shape[1:], bool)
         samples, positions = np.nonzero(case.labelled)
         used[samples, case.targets[samples, positions]] = used[:, case.blank] = True
         return used
@@ -143,22 +161,22 @@ class ExactCtc(ExactLoss):
 
     @property
     def mean_weights(self) -> Array:
-        return 1 / np.maximum(self.case.target_lengths, 1) / len(self.loss)
+        return 1 / np.maximum(self.case.target_lengths, 1) / self.case.batch_size
 
     def readings(self, unit: float) -> Iterator[Reading]:
-        """The input as given, then the input through a softmax.
+        """The input as given, unless it holds logits; then the input through a softmax.
 
         As given, B = u·(T + 4)·(M + 2), where M is the largest magnitude in the recursion. A softmax adds u·2X for
         subtracting each frame's maximum, and u·T·C/2 for its sums. An error in a sum shifts a whole frame, which
         leaves the occupancy as it is, so that last term stays out of the gradient's budget.
         """
-        frames, finite = self.case.input_lengths, np.isfinite(self.loss)
-        magnitude = np.where(finite, np.maximum(np.abs(self.loss), self._magnitude * ~self.normalised), 0)
-        budget = unit * (frames + 4) * (magnitude + 2)
-        yield Reading(self.loss, budget, self._forms(budget, unit, softmax=False))
+        frames, finite = self.case.input_lengths, np.isfinite(self.plain_loss)
+        magnitude = np.where(finite, np.maximum(np.abs(self.plain_loss), self._magnitude * ~self.normalised), 0)
+        if self.case.meant_as_log_probs:
+            budget = unit * (frames + 4) * (magnitude + 2)
+            yield Reading(self.plain_loss, budget, self._forms(budget, unit, softmax=False))
 
-        tops, sums = np.nan_to_num(self._frames, posinf=0, neginf=0)
-        loss = self.loss + sums.sum(0)
+        loss, tops = self._loss_of_logits, np.nan_to_num(self._frames[0], posinf=0, neginf=0)
         magnitude = np.where(finite, np.maximum(magnitude, np.abs(loss)), 0)
         of_paths = unit * ((frames + 4) * (magnitude + 2) + 2 * np.abs(tops).sum(0))
         budget = of_paths + unit * frames * (self.case.classes / 2)
@@ -169,7 +187,8 @@ class ExactCtc(ExactLoss):
         if self.normalised.all():
             yield Reading(loss, budget, forms)
         else:  # no log-softmax came before, whose backward pass would supply the softmax's own term
-            yield Reading(loss, budget, {TORCH_FORM: forms[TORCH_FORM]}, Cause.HIDDEN_SOFTMAX)
+            convention = Cause.HIDDEN_SOFTMAX if self.case.meant_as_log_probs else None
+            yield Reading(loss, budget, {TORCH_FORM: forms[TORCH_FORM]}, convention)
 
     def _forms(self, budget: Array, unit: float, softmax: bool) -> dict[str, partial[Truth]]:
         return {form: partial(self._form, form, budget, unit, softmax) for form in (TORCH_FORM, TRUE_FORM)}
@@ -179,7 +198,7 @@ class ExactCtc(ExactLoss):
         if (form, unit, softmax) in self._cache:
             return self._cache[form, unit, softmax]
         values, frames = computable(self.case.log_probs), self.case.input_lengths
-        true = np.nan_to_num(self.grad) if self.void.any() else self.grad
+        true = np.nan_to_num(self.plain_grad) if self.void.any() else self.plain_grad
         shift = self._frames[1] if softmax else np.where(self.void, np.nan, np.zeros(values.shape[:2]))
         factor, leak = gradient_terms(loss_budget, frames)
         roundings = 4.0 + self.case.classes if softmax else 4.0
@@ -211,10 +230,10 @@ class ExactCtc(ExactLoss):
 
     def _samples(self, softmax: bool) -> Iterator[tuple[int, Array, Array]]:
         """Each sample that has an answer, with its occupancy and its log-probabilities, both [its frames, C]."""
-        for sample in np.flatnonzero(np.isfinite(self.loss) & ~self.void).tolist():
+        for sample in np.flatnonzero(np.isfinite(self.plain_loss) & ~self.void).tolist():
             length = self.case.input_lengths[sample]
             shift = self._frames[1, :length, sample, None] if softmax else 0.0
-            yield sample, -self.grad[:length, sample], self.case.log_probs[:length, sample].astype(float) - shift
+            yield sample, -self.plain_grad[:length, sample], self.case.log_probs[:length, sample].astype(float) - shift
 
 
 def reference(case: Case, plain: bool = False) -> ExactCtc:

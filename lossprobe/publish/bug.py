@@ -17,7 +17,7 @@ from .entry import Entry
 from .issue import issue
 from .outline import Outline
 from .report import Report
-from .reproducer import script
+from .reproducer import expected_values, script
 
 _ARCHIVE, _DATA = "report.zip", "findings.json"
 _ALWAYS = "report.html", "issue.md", _DATA
@@ -25,7 +25,11 @@ _ALWAYS = "report.html", "issue.md", _DATA
 
 def fragment(report: Report) -> str:
     """The report as a notebook shows it, without scripts."""
-    return html.fill("findings.html", outline=Outline.of(report, list(map(Entry.of, report.findings))))
+    return html.fill("findings.html", outline=Outline.of(report, _entries(report)))
+
+
+def _entries(report: Report) -> list[Entry]:
+    return [Entry.of(finding, report._record.is_shared) for finding in report.findings]
 
 
 def save(report: Report, folder: Path) -> Path:
@@ -44,7 +48,7 @@ def save(report: Report, folder: Path) -> Path:
 
 def _write_all(report: Report, scratch: Path, destination: Path) -> list[str]:
     """Each script is run first, to see what it is. Returns the files' names."""
-    drawn, numbers = list(map(Entry.of, report.findings)), range(1, len(report.findings) + 1)
+    drawn, numbers = _entries(report), range(1, len(report.findings) + 1)
     with ThreadPoolExecutor(2) as pool:
         entries = list(pool.map(partial(_write_script, report, scratch, destination), numbers, drawn))
 
@@ -53,13 +57,16 @@ def _write_all(report: Report, scratch: Path, destination: Path) -> list[str]:
         record.update(
             script=entry.file, script_is=entry.status, confirmed=entry.status == CONFIRMED, case=entry.case_file
         )
+        if entry.is_withheld:
+            record["case_digest"] = keeping.digest((scratch / entry.case_file).read_bytes())
     title = scrub(f"{report._record.subject.op.title}: {report.kernel}")
     texts = html.fill("bug.html", title=title, outline=outline), issue(outline), json.dumps(data, indent=1)
     for name, text in zip(_ALWAYS, texts):
         keeping.write(scratch / name, text)
     names = [*_ALWAYS, *(name for entry in entries for name in (entry.file, entry.case_file))]
     with zipfile.ZipFile(scratch / _ARCHIVE, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name in names:
+        withheld = [entry.case_file for entry in entries if entry.is_withheld]
+        for name in (name for name in names if name not in withheld):
             archive.write(scratch / name, name)
         archive.comment = _digest(archive)
     return [*names, _ARCHIVE]
@@ -70,7 +77,7 @@ def _write_script(report: Report, scratch: Path, destination: Path, number: int,
     stem = f"{number}_{finding.cause.replace('-', '_')}"
     path, case_file = scratch / f"repro_{stem}.py", f"case_{stem}.npz"
     # A user's own params can name them or their data, and a maintainer needs none.
-    own_format.save(finding.case.changed(), scratch / case_file)
+    own_format.write(finding.case.changed(), scratch / case_file, expected_values(finding._trial))
     made = script(report._record, finding, case_file, destination)
     keeping.write(path, made.text)
     if made.is_template:
@@ -83,13 +90,19 @@ def _write_script(report: Report, scratch: Path, destination: Path, number: int,
 
 
 def _untouched(folder: Path) -> list[str]:
-    """The files of an earlier report that nobody has changed since. Its zip has them as they were written."""
+    """The files of an earlier report that nobody has changed since. Its zip has them, or a hash of them."""
     try:
         with zipfile.ZipFile(folder / _ARCHIVE) as archive:
             if archive.comment != _digest(archive):  # it is the user's, or they have put their changes into it
                 return []
-            present = [path for path in folder.iterdir() if path.name in archive.namelist() and path.is_file()]
-            return [_ARCHIVE, *(path.name for path in present if path.read_bytes() == archive.read(path.name))]
+            written = {name: keeping.digest(archive.read(name)) for name in archive.namelist()}
+            findings = json.loads(archive.read(_DATA))["findings"]
+            written |= {each["case"]: each["case_digest"] for each in findings if "case_digest" in each}
+            present = [path for path in folder.iterdir() if path.name in written and path.is_file()]
+            return [
+                _ARCHIVE,
+                *(path.name for path in present if keeping.digest(path.read_bytes()) == written[path.name]),
+            ]
     except (OSError, zipfile.BadZipFile):
         return []
 

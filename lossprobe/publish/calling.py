@@ -1,14 +1,14 @@
 """How a kernel was called, in words; and if that could not be worked out, what to do."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import numpy as np
 
-from ..backend.adapt import INTEGER_TYPES, keywords_of, signature_of
+from ..backend.adapt import INTEGER_TYPES, keywords_of, named_parameters, signature_of
 from ..backend.given import hidden_tensors
 from ..backend.subject import Subject
 from ..checking.discover import Discovery, Doubt
+from ..checking.guesses import contradiction
 from ..checking.outcome import walk
 from ..checking.record import Record
 from ..core.case import Kind
@@ -16,7 +16,7 @@ from ..core.domain import Domain
 from ..core.trial import Trial, first_line
 from ..core.verdict import Cause
 from ..core.words import joined
-from .wording import setting_words
+from .wording import setting_words, supports_line
 
 
 def called(record: Record) -> str:
@@ -96,7 +96,7 @@ def variants_assumed(record: Record) -> Iterator[str]:
     if record.given:
         yield f"It was judged with {_domain_words(record.subject, record.given)}, as it was set up."
     if replaced := [name for name in _tensor_variants(record.subject) if name in record.given]:
-        yield f"The {joined(replaced)} that it was set up with was replaced by that of each input."
+        yield f"The {joined(replaced)} that it was set up with was replaced by that of each input that has one."
     for own in record.own[:1]:
         added = Domain.at(own.ran.variant_settings).without(own.case.variants)
         if added := added.without(record.given.allowed):
@@ -132,10 +132,12 @@ def is_unknown(record: Record) -> bool:
 
 def unknown_sentence(record: Record) -> str:
     """The headline of such a check."""
-    found, name = record.discovery, record.subject.backend.name
+    found, name, device = record.discovery, record.subject.backend.name, record.subject.device
     assert found
     if found.doubt is Doubt.OTHER_VARIANT:
         return _other_variant_sentences(record, found)
+    if found.doubt is Doubt.CONTRADICTED:
+        return _both_readings(record)
     if found.doubt is Doubt.HIDDEN_INPUT:
         ours, theirs = next(iter(hidden_tensors(record.subject).items()))
         return (
@@ -148,7 +150,21 @@ def unknown_sentence(record: Record) -> str:
             f"{name} answers, but is wrong under every usual signature, so it may be faulty or misunderstood. "
             f"Under the nearest, {detail}."
         )
-    return f"{name} could not be called with any usual signature. With the likeliest: {detail}."
+    return f"{name} could not be called with any usual signature, on device {device}. With the likeliest: {detail}."
+
+
+def _both_readings(record: Record) -> str:
+    """With an `lp.adapt` line for the signature that fits its answers, and one for that which its parameters say."""
+    subject, signature = record.subject, record.subject.signature
+    parameter, instead = contradiction(subject, signature) or ("", {})
+    given = {theirs: ours for ours, theirs in named_parameters(subject.op, signature, subject.parameters).items()}
+    forms = [choice.words for choice in subject.op.choices.chosen(signature.choices) if choice.keyword in instead]
+    how = f"is given {joined(forms or [given[parameter]])}" if parameter in given else "is left out"
+    return (
+        f"{subject.backend.name} fits the exact answer only if its parameter `{parameter}` {how}. If that is meant, "
+        f"check {adapt_line(record)}. If not, that is its fault, and {adapt_line(record, **instead)} gives the bug "
+        "report."
+    )
 
 
 def _other_variant_sentences(record: Record, found: Discovery) -> str:
@@ -156,16 +172,16 @@ def _other_variant_sentences(record: Record, found: Discovery) -> str:
     subject, meant, plain = record.subject, {**found.variant, **found.needs}, record.subject.op.plain_case()
     said = (
         f"{subject.backend.name} is right for {_domain_words(subject, Domain.at(meant))}, which you did not name. "
-        f"If that is meant, check it with {_supports_line(record, meant)}."
+        f"If that is meant, check it with {supports_line(record, Domain.at(meant))}."
     )
     if changed := [name for name in plain.variant_names() if name in found.variant]:
-        unmeant = _supports_line(record, {changed[0]: plain.settings[changed[0]], **found.needs})
+        unmeant = supports_line(record, Domain.at({changed[0]: plain.settings[changed[0]], **found.needs}))
         said += f" If not, that is its fault, and {unmeant} gives the bug report."
     return said
 
 
 def _help(record: Record, found: Discovery) -> Iterator[str]:
-    if found.doubt is Doubt.HIDDEN_INPUT:
+    if found.doubt in (Doubt.HIDDEN_INPUT, Doubt.CONTRADICTED):
         return
     if found.doubt is Doubt.OTHER_VARIANT:
         yield called(record)
@@ -174,13 +190,19 @@ def _help(record: Record, found: Discovery) -> Iterator[str]:
         yield f"It was passed {_passed(record.subject, found.trials[0])}."
         if traceback := found.trials[0].result.traceback:
             yield traceback
+    other = "cuda" if record.subject.device == "cpu" else "cpu"
+    yield (
+        f"Its tensors were on device {record.subject.device}. If it runs only on another, name that, as in "
+        f'device="{other}" or --device {other}.'
+    )
     yield f"Edit this line to say how it wants to be called, and check its result instead: {adapt_line(record)}"
     yield "If it needs further arguments, or lengths in another form, wrap it in a function that supplies them."
     plain = record.subject.op.plain_case()
     fixed = {axis: plain.sizes[axis] for axis in record.subject.op.require_checks().model_sizes}
     example = fixed | {name: value for name, value in plain.settings.items() if name in plain.arguments}
     example |= found.built_in.fixed
-    yield f"If it is built for certain sizes or settings, declare them, as in {_supports_line(record, example)}."
+    line = supports_line(record, Domain.at(example).without(record.declared.allowed))
+    yield f"If it is built for certain sizes or settings, declare them, as in {line}."
 
 
 def _passed(subject: Subject, trial: Trial) -> str:
@@ -201,20 +223,16 @@ def _passed(subject: Subject, trial: Trial) -> str:
     return "; ".join(said)
 
 
-def adapt_line(record: Record) -> str:
+def adapt_line(record: Record, **changes: object) -> str:
     """The call of `adapt` that states the signature. Of one that got no answer, only what need not be worked out."""
     subject = record.subject
-    keywords = keywords_of(subject.signature)
-    if is_unknown(record) and record.discovery and record.discovery.doubt is not Doubt.FITS_NONE:
+    keywords = keywords_of(subject.signature) | changes
+    if is_unknown(record) and record.discovery and not record.discovery.answered:
         keywords = {name: value for name, value in keywords.items() if name in ("arguments", *subject.stated)}
     if keywords.get("integers") == INTEGER_TYPES[0] and "integers" not in subject.stated:
         del keywords["integers"]  # stated, it would replace the types of the user's batch
     spelt = ", ".join(f"{keyword}={value!r}" for keyword, value in keywords.items())
     return f"lp.adapt({subject.op.name!r}, kernel, {spelt})".replace("'", '"')
-
-
-def _supports_line(record: Record, more: Mapping[str, Any]) -> str:
-    return (Domain.at(more) | record.declared).as_supports
 
 
 def _domain_words(subject: Subject, domain: Domain) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ..backend.subject import Subject
-from ..core.privacy import scrub
+from ..core.privacy import scrub, without_options
 from ..core.trial import Trial
 from ..core.verdict import Symptom
 from ..running.errors import is_device_error
@@ -38,7 +38,8 @@ def confirm(subject: Subject, trial: Trial, path: Path, variables: Mapping[str, 
     if done.returncode and _fails_alike(trial, raised):
         return CONFIRMED
     if raised:
-        return f"unconfirmed: it failed in another way ({scrub(raised)[:200]})"
+        raised = raised.partition(":")[0] if trial.call.case.held.private else raised  # it may quote the batch
+        return f"unconfirmed: it failed in another way ({scrub(without_options(raised, subject.asked))[:200]})"
     return "unconfirmed: it did not fail when it was run"
 
 

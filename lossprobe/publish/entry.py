@@ -15,15 +15,18 @@ class Entry:
 
     finding: Finding
     picture: bytes
+    is_withheld: bool = False  # its case comes from the user's batch, and others will read this
     file: str = ""
     case_file: str = ""
     script: str = ""
     status: str = ""  # what running the script showed it to be
 
     @staticmethod
-    def of(finding: Finding) -> "Entry":
+    def of(finding: Finding, is_shared: bool) -> "Entry":
         trial, title = finding._trial, "Where is the error, on the smallest case?"
-        return Entry(finding, png(error_map(trial, title)) if trial.failure.numerical else b"")
+        is_withheld = is_shared and finding.case.held.private
+        picture = png(error_map(trial, title)) if trial.failure.numerical and not is_withheld else b""
+        return Entry(finding, picture, is_withheld)
 
     @property
     def label(self) -> str:
@@ -32,15 +35,21 @@ class Entry:
     @property
     def expectations(self) -> tuple[Expectation, ...]:
         """The rows of its table, which are the assertions of its script."""
-        return self.finding._trial.judgement.expectations
+        return () if self.is_withheld else self.finding._trial.judgement.expectations
 
     @property
     def observation(self) -> str:
         """The smallest case, and what happened on it if the table does not show that plainly."""
         blamed = self.finding._trial.failure.output
-        if (blamed and not blamed.discrete) or not self.finding.evidence:
-            return smallest_case(self.finding)
-        return f"{smallest_case(self.finding)} {self.finding.evidence[0]}"
+        said = [smallest_case(self.finding)]
+        if not blamed or blamed.discrete:
+            said += self.finding.evidence[:1]
+        if self.is_withheld and self.case_file:
+            said.append(
+                f"It comes from your batch, so it is saved as {self.case_file} beside report.zip, and not in it. The "
+                "script needs that file, so attach it too if you may share it."
+            )
+        return " ".join(said)
 
     @property
     def further_evidence(self) -> tuple[str, ...]:

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from ..checking.findings import Finding
-from ..checking.outcome import Outcome, Standing, failures, stopped, unanswered, walk
-from ..checking.own import DtypeReason
+from ..checking.outcome import Outcome, Standing, failures, stopped, unjudged, walk
 from ..checking.record import Record
 from ..core.checks import Role
 from ..core.result import Status
@@ -12,13 +11,8 @@ from ..core.trial import first_line
 from ..core.verdict import Cause, Obstacle
 from ..core.words import joined
 from .calling import called, is_unknown, lacking_tensor, unknown_sentence, variants_assumed, was_worked_out
+from .unanswered import limit_sentences, refused_forms
 from .wording import advice, cause_label, changes, own_name, tally
-
-_SHORTFALLS = {
-    Obstacle.OUT_OF_TIME: "ran out of time",
-    Obstacle.OUT_OF_MEMORY: "ran out of memory",
-    Obstacle.UNAVAILABLE: "could not run",
-}
 
 
 def headline(record: Record) -> str:
@@ -36,7 +30,7 @@ def sentences(record: Record, with_other_findings: bool = True) -> list[str]:
         return [f"NOT CHECKED: {name}: {subject.problem}"]
     if is_unknown(record) and not record.stop:
         return [f"NOT CHECKED: {unknown_sentence(record)}"]
-    limits, amiss = list(_limits(record)), list(advice(record))[:1]
+    limits, amiss = list(limit_sentences(record)), list(advice(record))[:1]
     if record.standing is Standing.FAILED:
         partial = f" (a partial check, as {record.stop.value} {_how_far(record)})" if record.stop else ""
         said = [" ".join([f"FAILED{partial}: {_fault(record)}", *_training_only(record)])]
@@ -49,23 +43,14 @@ def sentences(record: Record, with_other_findings: bool = True) -> list[str]:
         said = [f"NOT CHECKED: {ended}", f"No fault had been found by then, at {where}.", *amiss, *limits]
     elif record.standing is Standing.NOT_CHECKED:
         said = [f"NOT CHECKED: {_silence(record)}", *amiss, *limits]
-    elif amiss:
+    elif record.standing is Standing.CHECK_YOUR_CALL:
         said = [f"CHECK YOUR CALL: {amiss[0]}", *limits, "No fault was found in the kernel."]
-    elif limits:
+    elif record.standing is Standing.LIMITED:
         said = [f"LIMITED: {limits[0]}", *limits[1:], "No fault was found in what it answered."]
     else:
         said = [f"OK: {subject.backend.name} is right on {_scope(record)}{_proviso(record)}."]
-    count = len(outcomes := list(walk(record.outcomes)))
-    said += _caveats(record)
-    if with_other_findings:
-        said += _hazards(record)
-    said += _gradient_unchecked(record)
-    return [*said, f"Ran {name} on {count} probes: {tally(outcomes)}."]
-
-
-def needs_attention(record: Record) -> bool:
-    """Whether the user's call is amiss or the kernel is limited, so that a check that passed is not plainly OK."""
-    return any(_limits(record)) or any(advice(record))
+    counted = [each for each in walk(record.outcomes) if record.strict or each.role is not Role.HAZARD]
+    return [*said, *_caveats(record), f"Ran {name} on {len(counted)} probes: {tally(counted)}."]
 
 
 def leading_finding(record: Record) -> Finding | None:
@@ -82,9 +67,9 @@ def _scope(record: Record) -> str:
     if record.own:
         return "your batch" if len(record.own) == 1 else f"your {len(record.own)} cases"
     if any(outcome.probe.again for outcome in record.outcomes):
-        return "the ordinary probes that failed before"
+        return "the probes that failed before"
     basic = all(outcome.role is Role.BASIC for outcome in record.outcomes)
-    return "the basic probes" if basic else "the ordinary probes that ran"
+    return "the basic probes" if basic else "every ordinary probe"
 
 
 def _proviso(record: Record) -> str:
@@ -140,8 +125,8 @@ def _other_faults(record: Record) -> Iterator[str]:
 
 
 def _silence(record: Record) -> str:
-    """Why a probe that had to be answered was not. The user's own comes first."""
-    outcome = min(unanswered(record.outcomes), key=lambda each: each.role is not Role.OWN).final
+    """Why nothing was learnt from the user's batch, or else from any probe."""
+    outcome = min(unjudged(record.outcomes), key=lambda each: each.role is not Role.OWN).final
     detail = first_line(outcome.detail)
     if lacking := lacking_tensor(record):
         return lacking
@@ -155,33 +140,6 @@ def _silence(record: Record) -> str:
     return f"Nothing could be learnt from {batch}: {detail}."
 
 
-def _limits(record: Record) -> Iterator[str]:
-    """What the kernel did not answer as it was asked, although a caller may need it to."""
-    for own in record.own:
-        if second := own.outcome.second_try:
-            refusal = f"The kernel refuses {own_name(record, second)} as given ({first_line(own.outcome.detail)})"
-            then = "it is right" if second.right else f"the verdict is {second.verdict}"
-            yield f"{refusal}; with {changes(second)}, {then}."
-    for limit in record.limits:
-        if not limit.dispensable:
-            yield f"The kernel refuses {limit.what} ({first_line(limit.message)})."
-    optional = [outcome for outcome in walk(record.outcomes) if outcome.role in (Role.ORDINARY, Role.TWIN)]
-    for obstacle, verb in _SHORTFALLS.items():
-        if short := [outcome for outcome in optional if outcome.obstacle is obstacle]:
-            where = f'"{short[0].probe.group}: {short[0].probe.name}"'
-            if short[1:]:
-                where += f" and {len(short) - 1} more"
-            yield f"The kernel {verb} on {where} ({first_line(short[0].detail)})."
-    for outcome in optional:
-        told = outcome.obstacle in (*_SHORTFALLS, Obstacle.REFUSED)
-        if outcome.probe.requested and not (outcome.answered or told):
-            yield f'The probe "{outcome.probe.name}" got no verdict: {first_line(outcome.detail)}.'
-
-
-def _is_unasked_float64(record: Record) -> bool:
-    return any(own.choice.dtype == "float64" and own.choice.reason is DtypeReason.OWN for own in record.own)
-
-
 def _caveats(record: Record) -> Iterator[str]:
     """What needs no action, but must not be missed."""
     for own in record.own:
@@ -192,35 +150,20 @@ def _caveats(record: Record) -> Iterator[str]:
         said = f"Of {len(again)} inputs that it failed on before, it now fails on {sum(each.failed for each in again)}"
         silent = sum(not each.answered for each in again)
         yield f"{said}, and gets no verdict on {silent}." if silent else f"{said}."
+    if leaks := sum(each.leaked for each in walk(record.outcomes)):
+        probes = f"{leaks} probes" if leaks > 1 else "one probe"
+        yield f"It seems to leak memory: on {probes} it ran out, and then answered in a fresh process."
     if was_worked_out(record):
         yield called(record)
     yield from variants_assumed(record)
     yield from dict.fromkeys(own.change for own in record.own if own.change)
-    recast = {own.case.dtype: own.choice for own in record.own if own.case.typed and own.case.dtype != own.choice.dtype}
-    for given, choice in recast.items():
-        why = "as you asked" if choice.reason is DtypeReason.REQUESTED else f"since the kernel refuses {given}"
-        yield f"Your {given} batch ran as {choice.dtype}, {why}."
+    recast = {own.case.dtype: own.dtype for own in record.own if own.case.typed and own.case.dtype != own.dtype}
+    yield from (f"Your {given} batch ran as {dtype}, as you asked." for given, dtype in recast.items())
+    is_float64 = any(own.case.dtype == own.dtype == "float64" for own in record.own)
     if any(outcome.narrowed for outcome in walk(record.outcomes)):
         yield "It answers float64 input in float32, so it was held to float32's budget."
-    elif _is_unasked_float64(record) and any(finding.cause is Cause.LOW_PRECISION for finding in record.findings):
+    elif is_float64 and any(finding.cause is Cause.LOW_PRECISION for finding in record.findings):
         yield 'Your batch is float64, which is numpy\'s default. If you use float32, check with dtype="float32".'
-    told = {feature for own in record.own for feature in own.outcome.final.dropped}
-    if dispensable := [limit.what for limit in record.limits if limit.dispensable and limit.feature not in told]:
-        yield f"It refuses {joined(dispensable)}."
-
-
-def _hazards(record: Record) -> Iterator[str]:
-    if not record.strict and (hazards := [finding.cause for finding in record.findings if finding.hazard]):
-        yield f"It fails on hazards, which count only under strict: {', '.join(hazards)}."
-
-
-def _gradient_unchecked(record: Record) -> Iterator[str]:
-    """A router may be for serving alone, or have a fused path with no graph beside one that has. Neither is a fault."""
-    lacking = next((each for each in walk(record.outcomes) if each.right and each.no_gradient), None)
-    since = f", since {lacking.no_gradient}" if lacking else ""
-    if record.subject.has_graph:
-        if lacking:
-            where = f'"{lacking.probe.group}: {lacking.probe.name}"'
-            yield f"It gives a gradient on some inputs only. None was checked on {where}{since}."
-    elif any(outcome.final.forward_only for outcome in record.outcomes if outcome.role is Role.BASIC):
-        yield f"Forward only: no gradient was checked{since}."
+    yield from refused_forms(record)
+    if not (record.has_gradient or record.unanswered) and any(each.right for each in walk(record.outcomes)):
+        yield "Forward only: no gradient was checked."

@@ -1,12 +1,15 @@
 """How a reproducer finds the user's kernel and files, without spelling out where on their machine those are."""
 
 import inspect
+import numbers
 import os
 import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+
+import numpy as np
 
 from .. import shipped
 from ..backend.builtin import Backend
@@ -54,7 +57,7 @@ class Locator:
         return _under_home(root) or repr(os.path.relpath(root) if may_name else ".")
 
     def option(self, name: str, value: object) -> str:
-        """An option's value as Python. Each absolute path in it is read from a variable of the environment."""
+        """An option's value as Python. All but numbers, booleans and None is read from variables of the environment."""
         if isinstance(value, Mapping):
             return "{" + ", ".join(f"{self.option(name, k)}: {self.option(name, v)}" for k, v in value.items()) + "}"
         if isinstance(value, list):
@@ -63,11 +66,11 @@ class Locator:
             return f"({' '.join(f'{self.option(name, item)},' for item in value)})"
         if isinstance(value, os.PathLike):
             return f"pathlib.Path({self.option(name, os.fspath(value))})"
-        if not isinstance(value, str):
-            return scrub(repr(value))
-        if not os.path.isabs(value) and scrub(value) == value:
-            return repr(value)
-        return _under_home(value) or f"os.environ[{self._variable_for(name, value)!r}]"
+        if value is None or isinstance(value, numbers.Real | np.bool_):
+            return repr(np.asarray(value).item())
+        if isinstance(value, str):
+            return f"os.environ[{self._variable_for(name, value)!r}]"
+        return f"eval({self.option(name, repr(value))})"
 
     def _variable_for(self, option: str, value: str) -> str:
         name = f"KERNEL_{option.upper()}"

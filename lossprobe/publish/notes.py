@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..checking.outcome import Outcome, stopped, walk
-from ..checking.own import DtypeReason, OwnCase
+from ..checking.own import OwnCase
 from ..checking.record import Record
 from ..core.case import Case, Kind
 from ..core.checks import Role
@@ -18,12 +18,6 @@ from .calling import calling_notes, integer_words
 from .wording import changes, own_name, tally
 
 _MOST_CASES, _MOST_LENGTHS = 5, 16  # that are spelt out
-_DTYPE_REASONS = {
-    DtypeReason.OWN: "its own dtype",
-    DtypeReason.REQUESTED: "as you asked",
-    DtypeReason.UNTYPED: "since plain numbers have no dtype of their own",
-    DtypeReason.REFUSED: "since the kernel refuses {given} ({refusal})",
-}
 
 
 def notes(record: Record) -> Iterator[str]:
@@ -33,10 +27,17 @@ def notes(record: Record) -> Iterator[str]:
         yield subject.notice
     for own in record.own[:_MOST_CASES]:
         name = own_name(record, own.outcome).capitalize()
-        reason = _DTYPE_REASONS[own.choice.reason].format(given=own.case.dtype, refusal=first_line(own.choice.refusal))
-        yield f"{name} was read as {_reading(own.case)}. It ran as {own.choice.dtype}, {reason}.{_passed(record, own)}"
+        untyped = "" if own.case.typed else ", since plain numbers have no dtype of their own"
+        reading = _reading(own.case, record.is_shared)
+        yield f"{name} was read as {reading}. It ran as {own.dtype}{untyped}.{_passed(record, own)}"
+        if own.case.assumption:
+            yield f"In {name.lower()}, {own.case.assumption}."
+        if own.case.held.unread and not record.is_shared:
+            yield f"These entries of {name.lower()} were not read: {', '.join(own.case.held.unread)}."
         yield from (each.text for each in own.advice if not each.amiss)
         yield from _power(own)
+    if record.is_shared and any(case.held.private for case in record.cases):
+        yield "The scores and labels of your batch, and the numbers that come from them, are left out here."
     yield from calling_notes(record)
     if subject.ignored and not subject.problem:
         yield f"The kernel does not take {joined(subject.ignored)}, so it was judged without."
@@ -44,10 +45,7 @@ def notes(record: Record) -> Iterator[str]:
     for form, words in subject.op.require_checks().forms.items():
         if not normalises and any(outcome.form == form for outcome in outcomes if outcome.role is Role.BASIC):
             yield f"Its gradient was accepted in {words}."
-    for limit in record.limits:
-        if limit.dispensable:
-            yield f"It refuses {limit.what} ({first_line(limit.message)}), so such probes were also tried without."
-    for outcome in [each for each in outcomes if each.stray][:3]:
+    for outcome in [each for each in outcomes if each.stray and not each.leaked][:3]:
         yield f'On "{outcome.probe.name}", once and not again, {first_line(outcome.stray)}.'
     if record.stop and not stopped(record.outcomes):
         yield f"Every probe ran, but the experiments on them ended early, as {record.stop.value}."
@@ -55,14 +53,17 @@ def notes(record: Record) -> Iterator[str]:
         yield "The clock cut some experiments short, so another run may find a cause or a smaller case."
 
 
-def _reading(case: Case) -> str:
-    """The shape, the lengths and the settings."""
+def _reading(case: Case, is_shared: bool) -> str:
+    """The shape, the strides and the settings; and unless others will read it, the lengths and a bias's range."""
     said = [f"[{', '.join(case.axes)}] = {list(case.values.shape)}"]
+    said += [f"{name} with the strides {list(strides[:-1])}" for name, strides in case.strides.items()]
     given = case.arguments | case.variants
     for declared in case.declared():
         value = given.get(declared.name)
         if declared.kind is Kind.SETTING and value is not None:
             said.append(f"{declared.name} = {value}")
+        elif is_shared and case.held.private:
+            continue
         elif declared.variant and value is not None:
             said.append(f"a {case.dtypes[declared.name]} {declared.name} from {value.min():.4g} to {value.max():.4g}")
         elif declared.kind is Kind.INTEGERS and declared.axes == (case.batch_name,) and value is not None:
@@ -101,7 +102,7 @@ def _resolution(outcome: Outcome) -> str:
 def rows(record: Record) -> Iterator[tuple[str, str, Outcome]]:
     """Each outcome with the group and the name that it is listed under."""
     for outcome in walk(record.outcomes):
-        group, name = outcome.probe.group, outcome.probe.name
+        group, name = f"{'hazard: ' * (outcome.role is Role.HAZARD)}{outcome.probe.group}", outcome.probe.name
         if outcome.dropped:
             yield "second tries", f"{group}: {name}, with {changes(outcome)}", outcome
         else:
@@ -129,9 +130,8 @@ def not_covered(record: Record) -> Iterator[str]:
     """What the check says nothing about."""
     outcomes = list(walk(record.outcomes))
     weighted = [each for each in outcomes if each.weighted]
-    if any(each.forward_only for each in outcomes if each.role is Role.BASIC):
-        lacking = "the loss has no autograd graph, and none was returned"
-        yield f"the gradient: {lacking if record.subject.op.differentiable else 'autograd gave none'}"
+    if not record.has_gradient:
+        yield f"the gradient: {'`supports` leaves it out' if record.gradient is False else 'the kernel gave none'}"
     elif record.subject.op.differentiable and not weighted:
         yield "upstream gradients: no backward pass of the kernel's ran with them"
     if not any(each.role is Role.ORDINARY for each in outcomes):
@@ -142,7 +142,7 @@ def not_covered(record: Record) -> Iterator[str]:
         yield "two sizes at once beyond the largest that are listed, and most sets of three conditions with a size"
     if record.declared or (record.discovery and record.discovery.built_in):
         yield "sizes and settings other than those that are declared or built in"
-    dtypes = dict.fromkeys([record.dtype, *(own.choice.dtype for own in record.own)])
+    dtypes = dict.fromkeys([record.dtype, *(own.dtype for own in record.own)])
     yield f"any dtype but {joined(dtypes)}, and any device but {record.subject.device}"
     if not any(each.probe.requested for each in outcomes):
         yield "tensors of 2**31 elements or more, where 32-bit offsets overflow; ask for them with huge=True or --huge"

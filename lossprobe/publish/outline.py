@@ -19,14 +19,14 @@ class Outline:
     report: Report
     lead: Entry | None  # the fault that it is about
     others: list[Entry]
-    shared: list[Entry]  # hazards that the usual library fails on too
+    shared: list[Entry]  # hazards that do not count
 
     @staticmethod
     def of(report: Report, entries: Sequence[Entry]) -> "Outline":
         leading = leading_finding(report._record)
         lead = next((entry for entry in entries if entry.finding is leading), None)
         rest = [entry for entry in entries if entry is not lead]
-        shared = [entry for entry in rest if entry.finding in report._shared.findings]
+        shared = [entry for entry in rest if entry.finding.hazard and not report.strict]
         return Outline(report, lead, [entry for entry in rest if entry not in shared], shared)
 
     @property
@@ -52,7 +52,9 @@ class Outline:
         if not self.shared:
             return ""
         causes = joined(entry.finding.cause for entry in self.shared)
-        return f"Like plain `{self.report._shared.backend}`, it fails on input that a careful caller avoids: {causes}."
+        return (
+            f"It also fails on input that torch or torchaudio gets wrong too, which counts only under strict: {causes}."
+        )
 
     @property
     def definition(self) -> str:

@@ -16,7 +16,7 @@ _MOST_GAPS = 7
 
 
 def in_brief(report: "Report") -> str:
-    """Faults come with their evidence, and conventions take a line. The headline names the hazards."""
+    """Faults come with their evidence, and conventions take a line. Hazards are shown only if they count."""
     lines = list(_opening(report))
     lines += [f"  {finding.summary}" for finding in report.findings if finding.verdict is Verdict.CONVENTION]
     leading = leading_finding(report._record)

@@ -3,19 +3,18 @@
 import os
 import platform
 from collections.abc import Callable
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .. import __version__
 from ..backend.resolve import Given
-from ..checking.baseline import Shared, shared_hazards
 from ..checking.findings import Finding
 from ..checking.outcome import Standing
 from ..checking.record import Record
 from ..core.privacy import scrub
 from . import combinations, notes, printed
-from .headline import headline, needs_attention
+from .headline import headline
+from .sharing import without_batch
 from .wording import advice
 
 if TYPE_CHECKING:
@@ -24,6 +23,13 @@ if TYPE_CHECKING:
     from .html import Tone
 
 FORMAT = 1
+_TONES: dict[Standing, "Tone"] = {
+    Standing.OK: "right",
+    Standing.FAILED: "wrong",
+    Standing.CHECK_YOUR_CALL: "caution",
+    Standing.LIMITED: "caution",
+    Standing.NOT_CHECKED: "unknown",
+}
 
 
 class Report:
@@ -41,12 +47,12 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        """It was `checked`, and no ordinary probe or case of yours failed (under `strict`, no hazard probe either)."""
+        """True if every valid input in the declared domain got an answer, and every answer was right."""
         return self._record.standing is Standing.OK
 
     @property
     def checked(self) -> bool:
-        """False if the kernel is neither cleared nor accused."""
+        """False if the kernel could not be called, or the check was cut short."""
         return self._record.standing is not Standing.NOT_CHECKED
 
     @property
@@ -72,13 +78,12 @@ class Report:
 
     @property
     def _outcome(self) -> "Tone":
-        if not self.ok:
-            return "wrong" if self.checked else "unknown"
-        return "caution" if needs_attention(self._record) else "right"
+        return _TONES[self._record.standing]
 
-    @cached_property
-    def _shared(self) -> Shared:
-        return shared_hazards(self._record)
+    @property
+    def _exit_status(self) -> int:
+        """1 if the user or the kernel has something to mend, and 2 if some valid input got no verdict."""
+        return 0 if self.ok else 1 if self._record.standing in (Standing.FAILED, Standing.CHECK_YOUR_CALL) else 2
 
     @property
     def details(self) -> str:
@@ -118,9 +123,14 @@ class Report:
     def recheck(self, kernel: Given) -> "Report":
         """Run every probe that failed, and your own cases, on new code. The arguments are those of this check.
 
-        If this check did not fail, was partial, or found a non-deterministic fault, the whole check runs again.
+        The whole check runs again if this one did not fail, was partial, left an input unanswered, or found a
+        non-deterministic fault.
         """
         return self._rerun(kernel, self._record)
+
+    def for_sharing(self) -> "Report":
+        """The same report without the scores and labels of your own cases, or any number that comes from them."""
+        return self if self._record.is_shared else Report(without_batch(self._record), self._rerun)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data, as `lossprobe check --json` prints it."""
@@ -129,10 +139,13 @@ class Report:
         return head | {name: getattr(self, name) for name in names}
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
-        """Write report.html, issue.md, a reproducer and a case per finding, and a zip of them. Returns the folder."""
+        """Write report.html, issue.md, a reproducer and a case per finding, and a zip of them. Returns the folder.
+
+        They are written `for_sharing`. A case that was made from your own batch lies beside the zip, and not in it.
+        """
         from .bug import save
 
-        return save(self, Path(folder).expanduser())
+        return save(self.for_sharing(), Path(folder).expanduser())
 
     def __str__(self) -> str:
         return printed.in_brief(self)

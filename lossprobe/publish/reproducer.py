@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from ..backend.subject import Subject
 from ..checking.findings import Finding
@@ -13,8 +14,8 @@ from ..checking.outcome import walk
 from ..checking.record import Record
 from ..checking.shrink import LITERAL
 from ..core.arrays import HALVES
-from ..core.case import Case, Hazard
-from ..core.layouts import VIEWS
+from ..core.case import Case
+from ..core.layouts import VIEWS, strided
 from ..core.privacy import scrub
 from ..core.result import Status
 from ..core.trial import Trial, first_line
@@ -54,6 +55,8 @@ def script(record: Record, finding: Finding, case_file: str, folder: Path = Path
     if adapter := subject.backend.adapter:
         definitions += [function_source(adapter), f"kernel = {adapter.__name__}(kernel)"]
     definitions += map(function_source, script_call.translations(subject.signature, trial))
+    if subject.strides(call.case):
+        definitions.append(function_source(strided))
     if call.layout in VIEWS:
         definitions.append(function_source(VIEWS[call.layout][1]))
     if trial.result.dlpack:
@@ -63,9 +66,9 @@ def script(record: Record, finding: Finding, case_file: str, folder: Path = Path
     objective = op.objective if _needs_backward(subject, trial) else None
     if objective:
         definitions.append(function_source(objective))
-    other = call_text(script_call.arguments(subject.signature, trial, other=True))
+    other = call_text(script_call.arguments(subject, trial, other=True))
     mutated = trial.result.mutated[0] if trial.failure.symptom is Symptom.MUTATION else ""
-    passed, derive = script_call.arguments(subject.signature, trial), op.require_checks().script
+    passed, derive = script_call.arguments(subject, trial), op.require_checks().script
     may_crash = bool(finding._labels) or trial.verdict is Verdict.CRASH
     body = html.fill(
         "reproducer.jinja",
@@ -90,13 +93,12 @@ def script(record: Record, finding: Finding, case_file: str, folder: Path = Path
         needs=locator.needs,
         upstream=trial.result.weights if trial.parts else call.weights,
         derived=derive(trial).strip().splitlines() if derive and trial.failure.numerical else [],
-        expectations=trial.judgement.expectations,
+        expectations=list(_assertions(trial)),
         form=op.require_checks().forms.get(trial.form, "") if trial.failure.in_gradient else "",
         labels=finding._labels,
         label_field=call.case.label_field,
         mutated=passed.get(mutated, ""),
-        may_refuse=trial.verdict is not Verdict.CRASH
-        and (finding.cause is Cause.STRIDES or call.hazard is Hazard.NO_FRAMES),
+        may_refuse=trial.verdict is not Verdict.CRASH and (finding.cause is Cause.STRIDES or call.case.may_damage),
         may_exit=trial.result.status is Status.BROKE,
         repeated=call.repeats > 1,
         hangs_for=subject.timeout if trial.failure.symptom is Symptom.HANG else 0,
@@ -106,6 +108,26 @@ def script(record: Record, finding: Finding, case_file: str, folder: Path = Path
         comment += _comment(f"Here, {first_line(trial.detail)}.")
     text = "\n".join([*comment, *_imports(body, subject.device), body, ""])
     return Script(text, is_template=kernel is None, variables=locator.variables)
+
+
+def expected_values(trial: Trial) -> dict[str, list[Any]]:
+    """What the script for a user's own batch reads from the case's file, since it must not spell it out."""
+    of_shapes = any(isinstance(each.expected, tuple) for each in trial.judgement.expectations)
+    if of_shapes or not trial.call.case.held.private:
+        return {}
+    names = "index", "expected", "tolerance"
+    return {name: [getattr(each, name) for each in trial.judgement.expectations] for name in names}
+
+
+def _assertions(trial: Trial) -> Iterator[tuple[str, str]]:
+    """The line for each expectation, and the condition under which another value is right too."""
+    for row, each in enumerate(trial.judgement.expectations):
+        element, observed, expected, tolerance = each.cells
+        line = f"expect({element}, {expected}, {tolerance})  # it gave {observed}"
+        if expected_values(trial):
+            element = f"{each.output}[tuple(saved['index'][{row}])]" if each.index else each.output
+            line = f"expect({element}, saved['expected'][{row}], saved['tolerance'][{row}])"
+        yield line, each.or_else
 
 
 def _gave_a_lone_loss(subject: Subject, trial: Trial) -> bool:
@@ -118,7 +140,8 @@ def _needs_backward(subject: Subject, trial: Trial) -> bool:
     """A process that died does not say in which of the two calls."""
     if trial.result.fatal:
         return trial.result.trained or subject.has_graph
-    return trial.failure.in_gradient or (trial.result.trained and trial.result.status is not Status.ANSWERED)
+    raised = trial.result.status is not Status.ANSWERED and (trial.result.trained or bool(trial.result.no_gradient))
+    return trial.failure.in_gradient or raised
 
 
 def _comment(text: str) -> list[str]:
@@ -150,7 +173,8 @@ def _inputs(subject: Subject, case: Case, case_file: str, with_graph: bool) -> I
     """Remade from a seed, spelt out, or read from the case's file; then put on the device."""
     names, given = script_call.variables(case), case.arguments | case.variants
     device, dtypes = subject.device, subject.dtypes(case)
-    load = f"saved = np.load(os.path.join(os.path.dirname(__file__), {case_file!r}))  # too large to spell out"
+    why = "from the reporter's own batch" if case.held.private else "too large to spell out"
+    load = f"saved = np.load(os.path.join(os.path.dirname(__file__), {case_file!r}))  # {why}"
     extras = [name for name in case.variants if name in case.dtypes]
     long_extras = [name for name in extras if len(literal(given[name])) > _LONGEST_VARIANT]
     if case.plain_seed is not None and case.values.size > 100:
@@ -164,7 +188,7 @@ def _inputs(subject: Subject, case: Case, case_file: str, with_graph: bool) -> I
         for name, value in case.variants.items():
             spelt_out = literal(value) if name in extras else repr(value)
             yield f"{name} = saved[{name!r}]" if name in long_extras else _wrapped(f"{name} = {spelt_out}")
-    elif long_extras or case.values.size > LITERAL or len(literal(case.values)) > _LONGEST_LITERAL:
+    elif case.held.private or long_extras or case.values.size > LITERAL or len(literal(case.values)) > _LONGEST_LITERAL:
         yield load
         for name, value in given.items():
             yield f"{names[name]} = saved[{name!r}]" if name in case.dtypes else f"{name} = {value!r}"

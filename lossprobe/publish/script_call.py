@@ -16,9 +16,9 @@ def variables(case: Case) -> dict[str, str]:
     return {first: "x"} | {name: name for name in others}
 
 
-def arguments(signature: Signature, trial: Trial, other: bool = False) -> dict[str, str]:
+def arguments(subject: Subject, trial: Trial, other: bool = False) -> dict[str, str]:
     """The expression for each argument, in the form that the kernel takes; or for the `other` batch of its usage."""
-    call, (scores, *_) = trial.call, trial.call.case.arguments
+    signature, call, (scores, *_) = subject.signature, trial.call, trial.call.case.arguments
     passed = variables(call.case) | {scores: "x.clone()"}
     passed |= {name: repr(plain) for name, plain in signature.unset.items() if name not in passed}
     if other:
@@ -29,6 +29,8 @@ def arguments(signature: Signature, trial: Trial, other: bool = False) -> dict[s
         passed[scores] = "many"
     for step in signature.steps:
         passed[step.reads[0]] = f"{step.function.__name__}({', '.join(passed[name] for name in step.reads)})"
+    for name, strides in subject.strides(call.case).items():
+        passed[name] = f"strided({passed[name]}, {', '.join(map(str, strides))})"
     if call.layout in VIEWS:
         position, lay_out = VIEWS[call.layout]
         name = list(passed)[position]

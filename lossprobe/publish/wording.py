@@ -8,6 +8,7 @@ from ..checking.findings import Finding
 from ..checking.outcome import Outcome
 from ..checking.record import Record
 from ..core.case import Field, Kind
+from ..core.domain import Domain
 from ..core.operation import diagnose
 from ..core.verdict import Verdict
 from ..core.words import counted, joined
@@ -33,10 +34,16 @@ def setting_words(name: str, values: Sequence[Any], setting: Field | None) -> st
     return f"{name} = {' or '.join(map(str, values))}"
 
 
+def supports_line(record: Record, changes: Domain, gradient: bool = True) -> str:
+    """The `supports` of this check with these changes, as it is typed in Python."""
+    wanted = record.gradient if gradient else False
+    return (record.declared | changes | Domain.at({} if wanted is None else {"gradient": wanted})).as_supports
+
+
 def advice(record: Record) -> Iterator[str]:
     """What is amiss with the user's own cases."""
     settings = {each.name: each for each in record.subject.op.case.declared()}
-    if not record.own:
+    if not (record.own or record.is_shared):
         yield from (text for case in record.cases for text in diagnose(case))
     for own in record.own:
         for name, value in own.built_in.items():
@@ -46,11 +53,6 @@ def advice(record: Record) -> Iterator[str]:
                 f"changed to match, for this check. Mend the kernel's setting, or load the batch with its true {name}."
             )
         batch = own_name(record, own.outcome).capitalize()
-        for name in own.ran.dtypes.keys() - own.case.dtypes.keys():
-            yield (
-                f"{batch} holds no {name}, so one was made up, and the verdict may not hold for yours. If it was saved "
-                f"under another name, load it with keys={{{name!r}: KEY}} or --key {name}=KEY."
-            )
         if strays := record.declared.strays(own.ran):
             fixed = record.declared.fixed
             how = ", ".join(f"{name}={fixed[name]!r}" for name in strays if name in fixed and name in own.ran.settings)

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from ..core.arrays import Array
 from ..core.case import integers, number, scores, setting
+from ..core.saved import Saved
 from ..sequence import fields
 from ..sequence.case import SequenceCase
 
@@ -44,9 +46,9 @@ class Case(SequenceCase):
     logit_lengths: Array = integers("batch", aliases=fields.FRAMES, last_resorts=fields.FRAME_MASKS)
     target_lengths: Array = integers("batch", aliases=fields.LABELS, last_resorts=fields.LABEL_MASKS, implied=True)
     blank: int = setting(int, 0, **fields.BLANK_NAMES)
-    fused_log_softmax: bool = setting(bool, True, variant=True)
-    fastemit_lambda: float = setting(number, 0.0, aliases=("fastemit",), variant=True)
-    clamp: float = setting(_limit, NO_CLAMP, variant=True)
+    fused_log_softmax: bool = setting(bool, True, resembles="fused|softmax", variant=True)
+    fastemit_lambda: float = setting(number, 0.0, aliases=("fastemit",), resembles="emit|lambda", variant=True)
+    clamp: float = setting(_limit, NO_CLAMP, resembles="clamp|clip", variant=True)
 
     holds_logits = True
     has_columns = True
@@ -56,6 +58,16 @@ class Case(SequenceCase):
         super().__post_init__()
         if self.fastemit_lambda < 0:
             raise ValueError(f"fastemit_lambda must be at least 0, not {self.fastemit_lambda:g}")
+
+    @classmethod
+    def from_saved(cls, saved: Saved) -> Self:
+        """Libraries disagree on the default blank, so a batch has to say."""
+        if "blank" not in saved.arguments and {"logits", "targets"} <= saved.arguments.keys():
+            raise ValueError(
+                "it holds no blank, which is the last class by default in torchaudio and class 0 in most others; "
+                "give it as blank=-1 or blank=0 (--set blank=-1)"
+            )
+        return super().from_saved(saved)
 
     @property
     def takes_log_probs(self) -> bool:
@@ -67,6 +79,18 @@ class Case(SequenceCase):
         if other.takes_log_probs and not (self.takes_log_probs or self.meant_as_log_probs):
             return other.edit(other.scores, renormalise=True)
         return other
+
+    @cached_property
+    def hazard(self) -> str:
+        """torchaudio reads stray memory for a sample with no frames, and makes NaN of a node that no path reaches."""
+        if self.may_damage:
+            return "a sample with no frames"
+        if np.isfinite(self.logits.min(initial=0)):
+            return ""
+        masked: Array = np.asarray((np.isneginf(self.logits) & self.live[..., None]).any((1, 2)))  # [N, V]
+        samples, positions = np.nonzero(self.labelled)
+        on_a_path = masked[samples, self.targets[samples, positions]].any() or masked[:, self.blank].any()
+        return "a score of -inf for a label or the blank" if on_a_path else ""
 
     @property
     def frames_needed(self) -> Array:

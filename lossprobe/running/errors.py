@@ -9,9 +9,10 @@ from __future__ import annotations
 
 import os
 import re
+import sysconfig
 import traceback
 
-from ..core.result import Status
+from ..core.result import Result, Status
 from .devices import settle
 
 
@@ -20,8 +21,8 @@ def _any_of(*phrases: str) -> re.Pattern[str]:
 
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_UNINTENDED = (LookupError, ArithmeticError, AttributeError, NameError, RecursionError, SystemError, SystemExit)
-_DELIBERATE = (ValueError, TypeError, NotImplementedError)
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+_NOT_FROM_A_DEVICE = (ValueError, TypeError, NotImplementedError)
 _OUT_OF_MEMORY = _any_of(
     "out of memory",
     "can't allocate memory",
@@ -57,7 +58,6 @@ _POISONED = _any_of(  # after these, only a new process can use the device
     "launch (failed|failure|timed out)",
     "cu(dnn|blas) status (execution failed|internal error)",
     "acl stream synchronize failed",
-    "internal assert",
 )
 _GPU_RUNTIME = _any_of(r"\b(cuda|hip) (api |driver |runtime )?error", r"triton error \[", r"\bAcceleratorError")
 _BAD_KEYWORD = _any_of(
@@ -65,6 +65,24 @@ _BAD_KEYWORD = _any_of(
 )
 _GRAPH_NODE = re.compile(r"\{\{function_node .*?\}\} ")  # TensorFlow puts this before what it has to say
 _NEEDS_DETACHING = re.compile("(?<!leaf Variable that )requires grad|tensors that require gradient")
+
+
+def result_of(error: BaseException, device: str) -> Result:
+    """The result of a call that raised this error, with its traceback and the kernel's line that raised it."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(_PACKAGE)]
+    shown = [
+        f'  File "{os.path.basename(frame.filename)}", line {frame.lineno}, in {frame.name}\n    {frame.line}'.rstrip()
+        for frame in frames[-6:]
+    ]
+    text = "\n".join(["Traceback (most recent call last):", *shown, _spelt(error)])
+    return Result(*ending(error, device), error=type(error).__name__, traceback=text, line=_kernel_line(frames))
+
+
+def _kernel_line(frames: list[traceback.FrameSummary]) -> tuple[str, int] | None:
+    """The last file and line of the user's own code, or else of an installed library other than torch."""
+    lines = [(each.filename, each.lineno or 0) for each in frames if "-packages/torch/" not in each.filename]
+    own = [line for line in lines if "-packages" not in line[0] and not line[0].startswith(_STANDARD_LIBRARY)]
+    return (own or lines)[-1] if lines else None
 
 
 def ending(error: BaseException, device: str) -> tuple[Status, str]:
@@ -78,16 +96,6 @@ def ending(error: BaseException, device: str) -> tuple[Status, str]:
     if status is Status.UNAVAILABLE and _OTHER_GPU.search(message):
         return status, f"it was not built for this GPU: {message}"
     return status, message
-
-
-def traceback_of(error: BaseException) -> str:
-    """Its last few frames below our own. Files go by their bare names, since the text is meant to be shared."""
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(_PACKAGE)]
-    lines = [
-        f'  File "{os.path.basename(frame.filename)}", line {frame.lineno}, in {frame.name}\n    {frame.line}'.rstrip()
-        for frame in frames[-6:]
-    ]
-    return "\n".join(["Traceback (most recent call last):", *lines, _spelt(error)])
 
 
 def is_device_error(message: str) -> bool:
@@ -119,15 +127,16 @@ def _spelt(error: BaseException) -> str:
 
 
 def _status(error: BaseException, message: str) -> Status:
+    """Only errors of memory or of a device are told apart. No other exception says whether it was meant."""
     if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(message):
         return Status.OUT_OF_MEMORY
-    if isinstance(error, ImportError) or _OTHER_GPU.search(message) or _NO_GPU.search(message):
+    if _OTHER_GPU.search(message) or _NO_GPU.search(message):
         return Status.UNAVAILABLE
-    if isinstance(error, _DELIBERATE) and not _GPU_RUNTIME.search(message):
+    if isinstance(error, _NOT_FROM_A_DEVICE) and not _GPU_RUNTIME.search(message):
         return Status.REFUSED
     if _POISONED.search(message):
         return Status.DIED
-    if isinstance(error, _UNINTENDED) or _GPU_RUNTIME.search(message):  # a launch that fails is no refusal
+    if isinstance(error, SystemExit) or _GPU_RUNTIME.search(message):
         return Status.BROKE
     return Status.REFUSED
 

@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..core.kernel import Kernel
-from ..core.layouts import VIEWS, Layout
+from ..core.layouts import VIEWS, Layout, strided
 from ..core.result import Result, Status
 from ..core.signature import Signature, items_of
 from ..core.usage import Usage
 from .copies import Copies
 from .devices import find_torch, selected, settle, synchronize
 from .dirt import dirty
-from .errors import ending, needs_detaching, rejected_option, traceback_of
+from .errors import ending, needs_detaching, rejected_option, result_of
 from .outputs import as_array, as_tensor, from_dlpack, item, listed, needs_dlpack
 from .parameters import mismatch
 
@@ -41,6 +41,7 @@ class Request:
     gradient: bool
     options: dict[str, object] = field(default_factory=dict)
     layout: Layout = Layout.CONTIGUOUS
+    strides: dict[str, tuple[int, ...]] = field(default_factory=dict)  # the user's own, each followed by its offset
     weights: tuple[float, ...] | None = None
     routes: dict[str, str] = field(default_factory=dict)
     profile: bool = False  # look for the route with the profiler too
@@ -49,6 +50,7 @@ class Request:
     copies: Copies | None = None
     usage: Usage = Usage.ALONE
     batch_axes: dict[str, int] = field(default_factory=dict)  # of the inputs that have one
+    loss_only: bool = False  # what it hands back for a gradient may be a placeholder, and is dropped
     objective: Kernel | None = None  # of the outputs. If it is given, a second call takes its gradient
 
     @property
@@ -81,23 +83,27 @@ def invoke(kernel: Kernel, request: Request) -> Result:
     if not (request.objective and find_torch() and result.status is Status.ANSWERED):
         return result
     training = replace(_ended(kernel, replace(request, gradient=True, warmup=0)), trained=True)
-    if training.status is Status.ANSWERED and training.gradient is None:
-        training = replace(training, no_gradient="its outputs have no autograd graph")
-    return training if training.fatal else replace(result, training=training)
+    if training.status in (Status.REFUSED, Status.UNAVAILABLE):
+        return result.with_error_of(training)
+    return replace(result, training=training) if training.status is Status.ANSWERED else training
 
 
 def _ended(kernel: Kernel, request: Request) -> Result:
+    """The result of one call, whatever it raises. It says so if a gradient was asked for and none came."""
     try:
         try:
-            return _call(kernel, request)
+            result = _call(kernel, request)
         except Exception as error:
             if not (request.gradient and needs_detaching(error)):
                 raise
-        return _call(kernel, replace(request, gradient=False))
+            result = _call(kernel, replace(request, gradient=False))
     except (Exception, SystemExit) as error:
-        status, message = ending(error, request.device)
         rejected = rejected_option(error, [*request.variants, *request.options])
-        return Result(status, message, error=type(error).__name__, traceback=traceback_of(error), rejected=rejected)
+        return replace(result_of(error, request.device), rejected=rejected)
+    has_gradient = result.gradient is not None if request.objective else len(result.outputs) > 1
+    if request.gradient and not (has_gradient or result.error):
+        return replace(result, no_gradient="its output has no autograd graph")
+    return result
 
 
 def _call(kernel: Kernel, request: Request) -> Result:
@@ -125,14 +131,20 @@ def _call(kernel: Kernel, request: Request) -> Result:
                 started = time.perf_counter()
                 everything = _forward(kernel, request, passed)
                 returned = listed(torch, signature.picked(everything))
-                if request.usage is Usage.NO_GRADIENT:  # what it hands back for a gradient may be a placeholder
+                if request.loss_only:
                     returned = returned[:1]
                 if request.usage is Usage.INTERLEAVED and torch:
                     returned = _across_another_forward(torch, kernel, request.other, returned)
-                if request.usage is Usage.TWICE:
-                    _differentiate(returned, leaf, (2.0,) * int(np.prod(np.shape(returned[0]))), keep_graph=True)
-                outputs, weights = _differentiate(returned, leaf, request.weights)
-                gradient = _of_objective(request, returned, inputs, leaf)
+                outputs, weights, gradient, raised = returned, None, None, None
+                try:
+                    if request.usage is Usage.TWICE:
+                        _differentiate(returned, leaf, (2.0,) * int(np.prod(np.shape(returned[0]))), keep_graph=True)
+                    outputs, weights = _differentiate(returned, leaf, request.weights)
+                    gradient = _of_objective(request, returned, inputs, leaf)
+                except Exception as error:  # the forward pass can still be judged
+                    raised = result_of(error, request.device)
+                    if raised.status is not Status.REFUSED:
+                        return raised
                 synchronize(request.device)
                 seconds = time.perf_counter() - started
             settle(request.device)
@@ -150,6 +162,8 @@ def _call(kernel: Kernel, request: Request) -> Result:
         seconds=seconds,
         detached=not request.gradient and request.usage is not Usage.NO_GRADIENT,
     )
+    if raised:
+        result = result.with_error_of(raised)
     try:
         if any(map(needs_dlpack, outputs)):
             result, outputs = replace(result, dlpack=True), list(map(from_dlpack, outputs))
@@ -220,6 +234,8 @@ def _fresh_inputs(torch: ModuleType | None, request: Request) -> tuple[dict[str,
 def _as_passed(request: Request, inputs: dict[str, Any]) -> dict[str, Any]:
     """In the kernel's own forms. The layout comes last, since translating would erase it."""
     passed, names = request.signature.translated(inputs), list(inputs)
+    for name, strides in request.strides.items():
+        passed[name] = strided(passed[name], *strides)
     if request.layout in VIEWS:
         position, lay_out = VIEWS[request.layout]
         passed[names[position]] = lay_out(passed[names[position]])

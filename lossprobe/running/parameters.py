@@ -32,6 +32,8 @@ class Parameters:
     attributes: dict[str, object] = field(default_factory=dict)  # a module's numbers, flags and words, or a partial's
     bound: tuple[str, ...] = ()  # the keywords of a partial
     vectors: tuple[str, ...] = ()  # a module's parameters and buffers that have one long axis, and are not all 0
+    has_matrix: bool = False  # it is a module with a weight matrix, as of a linear layer
+    device: str = ""  # of a module's tensors
 
     @property
     def positional(self) -> list[Parameter]:
@@ -69,6 +71,7 @@ def parameters_of(kernel: Kernel) -> Parameters:
     ]
     bound = kernel.keywords if isinstance(kernel, functools.partial) else {}
     owner = getattr(kernel, "__self__", kernel)
+    tensors = _tensors_of(getattr(owner, "func", owner))
     kept = {**getattr(owner, "__dict__", {}), **bound}
     return Parameters(
         tuple(listed),
@@ -76,15 +79,18 @@ def parameters_of(kernel: Kernel) -> Parameters:
         more_by_name=any(each.kind is each.VAR_KEYWORD for each in found),
         attributes={name: value for name, value in kept.items() if type(value) in (int, bool, float, str)},
         bound=tuple(bound),
-        vectors=_vectors(owner),
+        vectors=tuple(name for name, tensor in tensors.items() if tensor.numel() in tensor.shape and tensor.any()),
+        has_matrix=any(tensor.dim() == 2 for tensor in tensors.values()),
+        device=next((str(tensor.device) for tensor in tensors.values() if tensor.dim()), ""),
     )
 
 
-def _vectors(module: Any) -> tuple[str, ...]:
+def _tensors_of(module: Any) -> dict[str, Any]:
+    """A module's parameters and buffers, by name."""
     with contextlib.suppress(AttributeError, RuntimeError, ValueError):  # no module, or its tensors have no values yet
         held = [*module.named_parameters(), *module.named_buffers()]
-        return tuple(name for name, tensor in held if tensor.numel() in tensor.shape and tensor.any())
-    return ()
+        return {name: tensor for name, tensor in held if tensor.numel() and not tensor.is_meta}
+    return {}
 
 
 def mismatch(kernel: Kernel, signature: Signature, keywords: list[str]) -> str:

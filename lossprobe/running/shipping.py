@@ -8,6 +8,7 @@ import importlib.util
 import inspect
 import io
 import linecache
+import marshal
 import os
 import pickle
 import sys
@@ -50,7 +51,9 @@ def _triton(function: types.FunctionType, lines: list[str]) -> Kernel:
 
 
 def _reduce_special(thing: object) -> tuple[object, ...] | None:
-    """How to rebuild an extension, one of its functions or a Triton kernel. None for anything else."""
+    """How to rebuild code, an extension, one of its functions or a Triton kernel. None for anything else."""
+    if isinstance(thing, types.CodeType):  # cloudpickle drops the file's name, which a traceback needs
+        return marshal.loads, (marshal.dumps(thing),)
     if isinstance(thing, types.ModuleType) and getattr(thing, "__file__", None):
         if Path(str(thing.__file__)).name == f"{thing.__name__}.so":
             return load_file, (thing.__name__, thing.__file__)

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import HALVES, TooLarge
-from ..core.case import HUGE
 from ..core.checks import Advice, Habits
 from ..core.verdict import Cause
 from .case import SequenceCase
 
+_MASKED = -1e4  # a score this low stands for -inf
 _MOST_SAMPLES = 3  # that are named for one mistake
 
 
@@ -80,11 +80,11 @@ def _not_finite(case: SequenceCase) -> Iterator[Advice]:
 
 
 def _masked_labels(case: SequenceCase) -> Iterator[Advice]:
-    if not (case.scores <= -HUGE).any():
+    if not (case.scores <= _MASKED).any():
         return
     for sample in np.flatnonzero(case.frames):
         best = case.scores[sample][case.live[sample]].max(0)
-        if masked := [label for label in case.targets[sample][case.labelled[sample]] if best[label] <= -HUGE]:
+        if masked := [label for label in case.targets[sample][case.labelled[sample]] if best[label] <= _MASKED]:
             said = f"The target of sample {sample} uses class {masked[0]}, which is masked out."
             yield Advice(f"{said} So its loss is huge or inf; unmask the class, or mend the target.", Cause.RANGE)
             return

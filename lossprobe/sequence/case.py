@@ -9,8 +9,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..core.arrays import Array, log_softmax
-from ..core.case import HUGE, Case, Field, Hazard, Held, Sizes, plain_name
+from ..core.arrays import SPACING, Array, log_softmax
+from ..core.case import Case, Field, Held, Sizes
 from ..core.saved import Saved
 from . import fields
 from .saved import from_saved
@@ -29,7 +29,6 @@ class SequenceCase(Case):
     holds_logits: ClassVar[bool]  # rather than log-probs, unless a variant says otherwise
     has_columns: ClassVar[bool]  # the scores have an axis of U + 1 label positions
     blank_from_end: ClassVar[bool]  # a negative blank counts back from the last class
-    ceiling: ClassVar[float] = HUGE  # a score above this is a hazard
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -110,11 +109,16 @@ class SequenceCase(Case):
     @classmethod
     def from_saved(cls, saved: Saved) -> Self:
         """Scores whose key calls them logits, or log-probs, are remembered as such."""
-        case = cls(**from_saved(cls.declared(), saved))
-        key = plain_name(saved.keys.get(cls.declared()[0].name, ""))
-        if named := "logits" if "logit" in key else "log-probs" if "logprob" in key else "":
-            case.assign(held=replace(case.held, choices={**case.held.choices, "scores": named}))
-        return case
+        (keywords, strides), main = from_saved(cls.declared(), saved), cls.declared()[0].name
+        case = cls(**keywords)
+        others = {name: each for name, each in case.held.strides.items() if name != main}
+        case.assign(held=replace(case.held, strides=others | ({main: strides} if strides else {})))
+        named = cls.operation.choices.named_by(saved.keys.get(main, ""))
+        return case.with_scores_called(named["scores"]) if "scores" in named else case
+
+    def with_scores_called(self, kind: str) -> Self:
+        """The same values, meant as "logits" or as "log-probs"."""
+        return self.held_as(replace(self.held, choices={**self.held.choices, "scores": kind}))
 
     @property
     def takes_log_probs(self) -> bool:
@@ -180,21 +184,29 @@ class SequenceCase(Case):
 
     def for_kernel(self, choices: Mapping[str, str]) -> tuple[Self, str]:
         """Logits get their log-softmax for a kernel that takes log-probs: here for CTC, and otherwise in each call."""
-        if self.meant_as_log_probs or choices["scores"] != "log-probs" or self.normalisation_gap < 0.05:
+        if choices["scores"] == "logits":
+            return self if self.holds_logits else self.with_scores_called("logits"), ""
+        if self.meant_as_log_probs:
             return self, ""
         change = (
             "Your batch holds logits and the kernel takes log-probs, so it got their log-softmax, as it must from you."
         )
-        if not self.takes_log_probs:
-            return self, change
-        scores = np.where(self.live[..., None], log_softmax(self.scores), self.scores)
-        normalised = self.edit(np.where(np.isnan(scores), self.scores, scores))
-        return normalised.held_as(replace(self.held, choices={**self.held.choices, "scores": "log-probs"})), change
+        case, gap = self, self.normalisation_gap
+        if self.takes_log_probs:
+            if gap > 8 * SPACING[self.dtype][0]:  # or else they are normalised to within rounding
+                scores = np.where(self.live[..., None], log_softmax(self.scores), self.scores)
+                case = self.edit(np.where(np.isnan(scores), self.scores, scores))
+            case = case.with_scores_called("log-probs")
+        return case, change if gap > 0.05 else ""
 
     @property
     def sizes(self) -> Sizes:
         labels, frames = int(self.target_lengths.max()), int(self.frames.max())
         return {"batch": self.batch_size, "classes": self.classes, "labels": labels, "frames": frames}
+
+    @property
+    def padded_sizes(self) -> Sizes:
+        return {"labels": self.targets.shape[1], "frames": self.scores.shape[1]}
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -218,17 +230,9 @@ class SequenceCase(Case):
     def has_first_label(self) -> bool:
         return bool(self.target_lengths[0])
 
-    @cached_property
-    def hazard(self) -> Hazard:
-        if not self.frames.all():
-            return Hazard.NO_FRAMES
-        if not np.isfinite([self.values.min(), self.values.max()]).all():
-            return Hazard.NOT_FINITE
-
-        def extreme(scores: Array) -> bool:
-            return scores.min() < -HUGE or scores.max() > self.ceiling
-
-        return Hazard.HUGE if extreme(self.values) and extreme(self.scores[self.live]) else Hazard.NONE
+    @property
+    def may_damage(self) -> bool:
+        return not self.frames.all()
 
     def edit(
         self, scores: Array | None = None, *, frames: Array | None = None, renormalise: bool = False, **others: object

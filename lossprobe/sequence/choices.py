@@ -11,6 +11,10 @@ from ..core.translations import concatenated, concatenated_in_place
 from .case import SequenceCase
 
 _TARGETS = "targets", "target_lengths"
+LOGITS = Choice("scores", "logits", "logits", named=("logit",))
+LOG_PROBS = Choice("scores", "log-probs", "log-probs", named=("logp", "lprob", "logsoftmax"))
+TIME_FIRST = Choice("layout", "time-first", "time-first", named=("timefirst", "timemajor", "tnc", "tbc", "tbv"))
+BATCH_FIRST = Choice("layout", "batch-first", "batch-first", named=("batchfirst", "batchmajor", "ntc", "btc", "btv"))
 
 
 def sequence_choices(generate: Callable[..., SequenceCase], *forms: Choice) -> Choices:
@@ -28,6 +32,7 @@ def sequence_choices(generate: Callable[..., SequenceCase], *forms: Choice) -> C
         guess_returns=_guess_returns,
         inputs=partial(_inputs, generate),
         built_in={"blank": (0, -1, 1, 2, 3, 4)},  # every class of the smallest input
+        last_resorts=({"classes": 32}, {"classes": 1024}),
     )
 
 

@@ -68,7 +68,8 @@ class ExactLoss(Exact):
 
     @property
     def grad_budget(self) -> Array:
-        return next(self.readings(roundoff(self.case.dtype))).forms[TRUE_FORM]().whole[1]
+        *_, plainest = next(self.readings(roundoff(self.case.dtype))).forms.values()
+        return plainest().whole[1]
 
     def compare(self, result: Result, unit: float, terms: Terms) -> Comparison:
         asked = result.options.get("reduction", "none" if Cause.REDUCTION in terms.barred else None)

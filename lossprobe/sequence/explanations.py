@@ -39,11 +39,11 @@ def gradient_scale(experiments: Experimenter, trial: Trial) -> str:
 def loss_reduced_alone(experiments: Experimenter, trial: Trial) -> str:
     """The gradient is that of the true loss, and the loss is divided. A ragged batch tells by what."""
     comparison = trial.judgement.comparison
-    if not (isinstance(comparison, LossComparison) and (losses := comparison.reduced_alone())):
+    if not (isinstance(comparison, LossComparison) and comparison.reduced_alone()):
         return ""
     ragged = cast(SequenceCase, trial.call.case.operation.generate(3, 11, 6, 4, "peaked:3", repeats=0))
     control = experiments.run(Call(ragged.resize([11, 7, 9], [4, 2, 1]))).judgement.comparison
-    if not (isinstance(control, LossComparison) and control.reduced_alone()):
+    if not (isinstance(control, LossComparison) and (losses := control.reduced_alone())):
         return ""
     return f"T{control.conventions[Cause.REDUCTION][1:]} ({losses}), and the gradient is not."
 
@@ -103,7 +103,7 @@ def _with_other_padding(case: SequenceCase) -> SequenceCase:
 def pruning(experiments: Experimenter, trial: Trial) -> str:
     """Paths are missing: too high a loss, more so on longer input, unless one path dominates or there are few."""
     case = trial.call.case
-    if not trial.parts or trial.call.hazard or case.batch_size > 1:
+    if not trial.parts or trial.call.risky or case.batch_size > 1:
         return ""
     loss = trial.parts["loss"]
     if not trial.conventions and (loss.observed < trial.exact.loss - loss.budgets).any():

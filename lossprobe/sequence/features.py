@@ -6,7 +6,7 @@ import numpy as np
 
 from ..core.arrays import Array, log_softmax
 from ..core.call import Call
-from ..core.checks import Feature, on_case, usage_feature
+from ..core.checks import NO_GRADIENT, Feature, on_case, usage_feature
 from ..core.domain import may_grow
 from ..core.usage import Usage
 from ..core.verdict import Cause
@@ -128,7 +128,6 @@ BLANK_NOT_LAST = Feature(
     "the classes rotated to make it the last",
     on_case(_blank_last),
     setting="blank",
-    dispensable=True,
 )
 SETTINGS = (
     Feature(
@@ -140,10 +139,10 @@ SETTINGS = (
         cosmetic=True,
     ),
     BLANK_NOT_LAST,
-    usage_feature(Usage.NO_GRADIENT, Cause.UNEXPLAINED, "one that does"),
+    NO_GRADIENT,
 )
 FEATURES = (
-    usage_feature(Usage.TWICE, Cause.UPSTREAM_GRADIENT, "a single one"),
+    usage_feature(Usage.TWICE, Cause.UPSTREAM_GRADIENT, "a single one", dispensable=True),
     usage_feature(Usage.INTERLEAVED, Cause.NON_DETERMINISTIC, Usage.ALONE.value),
     Feature(
         Cause.NON_FINITE_INPUT,
@@ -199,7 +198,6 @@ FEATURES = (
         "the classes rotated to make it 0",
         on_case(_blank_first),
         setting="blank",
-        dispensable=True,
     ),
     Feature(
         Cause.PADDING,

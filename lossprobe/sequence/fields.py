@@ -20,6 +20,9 @@ PADDING = (
     "ignore_index",
 )
 FRAME_MASKS = (
+    "logit_paddings",
+    "logits_paddings",
+    "input_paddings",
     "attention_mask",
     "padding_mask",
     "encoder_padding_mask",
@@ -31,6 +34,9 @@ FRAME_MASKS = (
     "mask",
 )
 LABEL_MASKS = (
+    "label_paddings",
+    "labels_paddings",
+    "target_paddings",
     "labels_attention_mask",
     "decoder_attention_mask",
     "labels_mask",
@@ -61,7 +67,7 @@ LABELS = (*(what + unit for what in _OF_LABELS for unit in _UNITS), "olens", "tl
 BLANK_NAMES = {
     "aliases": BLANK,
     "last_resorts": ("pad_token_id",),
-    "lookalikes": PADDING[1:],
+    "resembles": "blank|^(pad(ding)?(idx|id|index|value)|ignore(id|index))$",
     "spellings": {"first": 0, "last": -1},
 }
 

@@ -8,22 +8,29 @@ from ..core.arrays import Array, as_array, integers
 from .fields import as_fractions, as_rows, is_nested, is_whole
 
 
-def is_mask(lengths: Any) -> bool:
+def _marks_padding(key: str) -> bool:
+    """As optax's `logit_paddings` and `label_paddings` do."""
+    return key.lower().endswith("paddings")
+
+
+def is_mask(lengths: Any, key: str = "") -> bool:
     """Whether they have a column for each frame or label, where lengths have one number for each sample."""
+    if _marks_padding(key):
+        return True
     shape = np.shape(lengths) if hasattr(lengths, "shape") or not is_nested(lengths) else (1, len(lengths[0]))
     return len(shape) > 1 and shape[-1] > 1
 
 
 def _marked(mask: Any) -> Array:
     """As a table of flags, from any device and dtype."""
-    marked = np.array(mask.tolist() if hasattr(mask, "tolist") else mask) != 0
+    marked = np.atleast_2d(mask.tolist() if hasattr(mask, "tolist") else mask) != 0
     return marked.reshape(len(marked), -1)
 
 
 def from_mask(key: str, mask: Any) -> list[int]:
-    """It may mark what is used, or the padding: every sample starts with something that is used."""
+    """It may mark what is used, or the padding. Unless its key tells, a sample starts with something that is used."""
     marked = _marked(mask)
-    used = marked if marked[:, 0].any() else ~marked
+    used = marked if marked[:, :1].any() and not _marks_padding(key) else ~marked
     if (used[:, 1:] > used[:, :-1]).any():
         raise ValueError(f"{key} has gaps or padding on the left, and a loss takes padding only on the right")
     return used.sum(1).tolist()

@@ -1,4 +1,4 @@
-"""The designed inputs for a loss over frames and labels: plain ones, single features, sizes and mixes, then hazards."""
+"""The designed inputs for a loss over frames and labels: plain ones, single features, sizes, then extremes."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,6 +17,7 @@ from ..core.probing import (
     best_first,
     combination_probes,
     group,
+    hazards,
     later,
     mix_probe,
     model_probes,
@@ -49,7 +50,7 @@ def sequence_probes(
         _usages(op, seed),
         (mix_probe(op, "batches of real size", Mix(sizes, (WEIGHTED, REPEATS, SORTED), seed)) for sizes in real_sizes),
     )
-    yield from _hazards(draw)
+    yield from _extremes(draw)
 
 
 @dataclass(frozen=True)
@@ -222,7 +223,8 @@ def _large(draw: _Draw) -> Iterator[Probe]:
     yield Probe("repeated calls", "a larger batch, 16 times", lambda: Call(draw(8, 40, 20, 9, "peaked:6"), repeats=16))
 
 
-def _hazards(draw: _Draw) -> Iterator[Probe]:
+def _extremes(draw: _Draw) -> Iterator[Probe]:
+    """Non-finite and huge scores, no frames and invalid labels. Hazards are those that torch or torchaudio fails."""
     plain = draw(2)
 
     def masked(*where: object, value: float = -np.inf) -> SequenceCase:
@@ -232,28 +234,28 @@ def _hazards(draw: _Draw) -> Iterator[Probe]:
 
     unused, first = min(set(range(1, plain.classes)) - set(plain.targets[0])), plain.targets[0, 0]
     first_column = (0,) if plain.has_columns else ()
-    not_finite = {
+    title, is_ctc = "non-finite input", not plain.has_columns
+    masks = {
         "-inf for an unused class": masked(0, ..., unused),
-        "-inf for a label, in some frames": masked(0, slice(1, None), ..., first),
         "-inf for the blank, in some frames": masked(0, slice(0, 2), *first_column, 0),
-        "NaN in padding": _junk(draw.ragged(), np.nan),
-        "NaN in another sample": masked(1, 2, value=np.nan),
     }
-    yield from group("hazard: non-finite input", not_finite, Role.HAZARD)
-    huge = {
-        "scaled by 30,000": plain.edit(plain.scores * 3e4, renormalise=plain.takes_log_probs),
-        "shifted up, unnormalised": plain.edit(plain.scores + (100 if plain.takes_log_probs else 3e4)),
-    }
-    yield from group("hazard: magnitudes", huge, Role.HAZARD)
-    yield from group(
-        "hazard: a second backward pass", {"after weights of 2": Call(plain, usage=Usage.TWICE)}, Role.HAZARD
-    )
+    spoilt_padding = {"NaN in padding": _junk(draw.ragged(), np.nan)}
+    large = plain.edit(plain.scores * 3e4, renormalise=plain.takes_log_probs)
+    shifted = {"shifted up, unnormalised": plain.edit(plain.scores + (100 if plain.takes_log_probs else 3e4))}
     frameless = {"beside a normal sample": Call(draw.lengths([6, 0], [2, 1]), repeats=8)}
-    yield from group("hazard: zero frames", frameless, Role.HAZARD, damaging=True, about=("frames",))
+
+    yield from group("a second backward pass", {"after weights of 2": Call(plain, usage=Usage.TWICE)})
+    yield from group("magnitudes", {"scaled by 30,000": large.edit(large.scores.clip(-6e4, 6e4))})  # as float16 holds
+    yield from group(title, {"NaN in another sample": masked(1, 2, value=np.nan)})
+    yield from hazards(title, spoilt_padding, only_for="logits") if is_ctc else group(title, spoilt_padding)
+    yield from hazards("magnitudes", shifted, only_for="log-probs") if is_ctc else group("magnitudes", shifted)
+    yield from (hazards if is_ctc else group)(title, masks)
+    yield from hazards(title, {"-inf for a label, in some frames": masked(0, slice(1, None), ..., first)})
+    yield from (group if is_ctc else hazards)("zero frames", frameless, damaging=True, about=("frames",))
     tiny = draw(1, 2, 3, 1, "uniform")
-    yield from group("hazard: invalid labels", {"the blank": Call(tiny, label=0)}, Role.HAZARD)
+    yield from hazards("invalid labels", {"the blank": Call(tiny, label=0)})
     beyond = {"the class count": Call(tiny, label=3), "-1": Call(tiny, label=-1)}
-    yield from group("hazard: invalid labels", beyond, Role.HAZARD, damaging=True)
+    yield from hazards("invalid labels", beyond, damaging=True)
 
 
 def _ruled_out(case: SequenceCase, which: int) -> SequenceCase:

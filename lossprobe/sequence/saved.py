@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Array, as_array, integer, log_softmax
+from ..core.arrays import Array, as_array, integer, log_softmax, strides_of
 from ..core.case import Field
 from ..core.saved import Saved
 from .fields import PADDING, as_rows, is_nested
 from .lengths import as_counts, count_labels, frames_from_mask, from_mask, is_mask
 
 
-def from_saved(declared: tuple[Field, ...], saved: Saved) -> dict[str, Any]:
-    """The keywords of a case. The layout and the lengths are worked out where they are missing."""
+def from_saved(declared: tuple[Field, ...], saved: Saved) -> tuple[dict[str, Any], tuple[int, ...]]:
+    """The keywords of a case, and the strides of its scores. The layout and the lengths are worked out if missing."""
     (main, _, frames_field, *_), given = declared, saved.arguments
     for name in (main.name, "targets"):
         if name not in given:
@@ -36,25 +36,30 @@ def from_saved(declared: tuple[Field, ...], saved: Saved) -> dict[str, Any]:
         labels = count_labels(
             targets, blank % max(classes, 1), None if padding is None else integer("padding", padding)
         )
-    elif is_mask(labels):
-        labels = from_mask(saved.keys.get("target_lengths", "target_lengths"), labels)
+    elif is_mask(labels, key := saved.keys.get("target_lengths", "target_lengths")):
+        labels = from_mask(key, labels)
     if layout is None and _may_be_time_last(values, targets, frames):
         raise ValueError(
             f"{main.name} has shape {list(values.shape)}, which may be [batch, classes, frames]; "
             'choose with layout="time-last" if it is, or "batch-first" if it is [batch, frames, classes] (--layout)'
         )
-    values = _batch_first(main.name, values, as_array("target_lengths", labels)[0].size, layout)
-    if is_mask(frames):
-        frames = frames_from_mask(frames_field.name, saved.keys.get(frames_field.name, "it"), frames, *values.shape[:2])
-    frames, labels = as_counts(frames_field.name, frames, labels, values.shape[1], targets)
-    values = np.moveaxis(values, 0, main.axes.index("batch"))
+    order = _batch_first(main.name, values, as_array("target_lengths", labels)[0].size, layout)
+    batch, most_frames, *_, classes = (values.shape[axis] for axis in order)
+    if is_mask(frames, key := saved.keys.get(frames_field.name, "it")):
+        frames = frames_from_mask(frames_field.name, key, frames, batch, most_frames)
+    frames, labels = as_counts(frames_field.name, frames, labels, most_frames, targets)
+    order.insert(main.axes.index("batch"), order.pop(0))
     read = {
         "targets": targets,
         frames_field.name: frames,
         "target_lengths": labels,
-        "blank": blank + values.shape[-1] if blank < 0 else blank,
+        "blank": blank + classes if blank < 0 else blank,
     }
-    return given | read | {main.name: values, "dtype": dtype if "float" in dtype else ""}
+    strides = strides_of(given[main.name])
+    if strides:
+        steps = (0, *strides[:-1])[-len(order) :]  # a single sample has no batch axis
+        strides = *(steps[axis] for axis in order), strides[-1]
+    return given | read | {main.name: values.transpose(order), "dtype": dtype if "float" in dtype else ""}, strides
 
 
 def _ragged_samples(main: Field, scores: object) -> list[tuple[Array, str]]:
@@ -91,11 +96,13 @@ def _may_be_time_last(values: Array, targets: Any, frames: Any) -> bool:
     return middle < last or normalised or rows.max(initial=0) >= last
 
 
-def _batch_first(name: str, values: Array, batch: int, layout: str | None) -> Array:
-    views = {"batch-first": values, "time-first": values.swapaxes(0, 1)}
+def _batch_first(name: str, values: Array, batch: int, layout: str | None) -> list[int]:
+    """The order of the axes that puts the batch first, the frames second and the classes last."""
+    others = range(2, values.ndim)
+    orders = {"batch-first": [0, 1, *others], "time-first": [1, 0, *others]}
     if layout:
-        return views.get(layout, np.moveaxis(values, 1, -1))
-    possible = [view for view in views.values() if len(view) == batch]
+        return orders.get(layout, [0, *others, 1])
+    possible = [order for order in orders.values() if values.shape[order[0]] == batch]
     if not possible:
         raise ValueError(f"{name} has shape {list(values.shape)}, but there are {batch} targets")
     if len(possible) == 2 and batch > 1:

@@ -1,5 +1,6 @@
 """From somebody's batch to a case. Where that would be a guess, it asks, and offers only answers that work."""
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -13,7 +14,7 @@ from ..core.operation import Operation
 from ..core.saved import Saved
 from .naming import check_names, entries_of, find_keys
 
-_TELLING = "len|mask|blank"  # in the key of an entry that was surely meant for the loss
+_TELLING = "len|mask|paddings|blank"  # in the key of an entry that was surely meant for the loss
 
 
 @dataclass(frozen=True)
@@ -45,18 +46,40 @@ class Batch:
         suspects = self._suspects()
         if usable := [(name, key) for name, key in suspects if replace(self, keys=self.keys | {name: key})._works()]:
             raise ValueError(self._question(usable, offer_keys=True))
-        case = self._built()
-        guessed = [each.name for each in self.op.case.declared() if not each.implied]
-        if telling := [(name, key) for name, key in suspects if name in guessed and re.search(_TELLING, key.lower())]:
+        case, fields = self._built(), {each.name: each for each in self.op.case.declared()}
+        if telling := [(name, key) for name, key in suspects if self._is_telling(fields[name], key)]:
             raise ValueError(self._question(telling, offer_keys=False))
+        for name in self._missing():
+            if fields[name].kind is Kind.SCORES and self.declared.get(name):
+                raise ValueError(
+                    f"`supports` needs a {name}, but {self._saved().lacking(name)}; or give it as {name}=..."
+                )
         return case
 
-    def _built(self) -> Case:
+    def _saved(self) -> Saved:
+        """A setting that the batch lacks is as `supports` fixes it. The check adds the variants that it fixes."""
         given = {name: self.entries[key] for name, key in self.keys.items()} | self.values
-        arguments = {name: value for name, value in given.items() if value is not None}
-        case = self.op.case.from_saved(Saved(arguments, self.keys, self.entries, self.layout, self.declared))
-        case.assign(typed=has_float_dtype(arguments[case.declared()[0].name]))
+        arguments = {name: self.declared[name] for name in self._settings() if name in self.declared}
+        arguments |= {name: value for name, value in given.items() if value is not None}
+        return Saved(arguments, self.keys, self.entries, self.layout)
+
+    def _built(self) -> Case:
+        saved = self._saved()
+        case = self.op.case.from_saved(saved)
+        assumed = tuple(name for name in self._settings() if name not in saved.arguments)
+        unread = tuple(key for key in self.entries if key not in self.keys.values())
+        case.assign(
+            typed=has_float_dtype(saved.arguments[case.declared()[0].name]),
+            held=replace(case.held, assumed=assumed, unread=unread),
+        )
         return case
+
+    def _settings(self) -> list[str]:
+        """Those that every kernel has, such as the blank."""
+        return [each.name for each in self.op.case.declared() if each.kind is Kind.SETTING and not each.variant]
+
+    def _missing(self) -> list[str]:
+        return [each.name for each in self.op.case.declared() if each.name not in (*self.keys, *self.values)]
 
     def _works(self) -> bool:
         try:
@@ -68,31 +91,39 @@ class Batch:
     def _suspects(self) -> list[tuple[str, str]]:
         """Each missing argument with each spare entry that may be it. To decline one of the lengths declines both."""
         fields = self.op.case.declared()
-        missing = [each for each in fields if each.name not in (*self.keys, *self.values)]
+        missing = [each for each in fields if each.name in self._missing()]
         if any(each.kind is Kind.INTEGERS and self.values.get(each.name, ...) is None for each in fields):
             missing = [each for each in missing if each.kind is not Kind.INTEGERS]
         spare = {key: value for key, value in self.entries.items() if key not in self.keys.values()}
         return [(each.name, key) for each in missing for key, value in spare.items() if self._may_be(each, key, value)]
 
     def _may_be(self, field: Field, key: str, value: Any) -> bool:
-        if field.variant:  # a setting counts only under one of its names, as `loss_scale` is no router's scale
-            return field.kind is Kind.SCORES and has_float_dtype(value) and self._calls_for(field, key)
+        """By its key, and by what it holds. Any spare flag may be the flag that is missing."""
+        if field.kind is Kind.SCORES:
+            is_vector = has_float_dtype(value) or isinstance(value, list | tuple)
+            return field.variant and is_vector and bool(self.declared.get(field.name, _resembles(field, key)))
         if field.kind is Kind.SETTING:
-            if plain_name(key) in map(plain_name, field.lookalikes):
-                return hasattr(value, "__index__") and value > 0
-            return len(field.name) > 1 and plain_name(field.name) in plain_name(key)
+            single = value.item() if math.prod(getattr(value, "shape", (0,))) == 1 else value
+            if not isinstance(single, int | float | str) or single == field.default:
+                return False
+            if isinstance(single, bool):
+                is_open = field.convert is bool and not field.variant and field.name not in self.declared
+                return is_open or (_resembles(field, key) and single != (field.default is True))
+            is_off = single == 0 or (field.convert is not bool and not isinstance(single, str) and single < 0)
+            return _resembles(field, key) and not (is_off and not re.search(_TELLING, key.lower()))
         if field.axes != (self.op.case.batch_name,):
             return False
         if hasattr(value, "shape") and len(value.shape) > 1:  # a mask, if it has only two values
-            return "float" not in str(value.dtype) and len(np.unique(value.tolist())) <= 2
+            if "float" in str(value.dtype):
+                return bool(((value == 0) | (value == 1)).all())
+            return len(np.unique(value.tolist())) <= 2
         return not isinstance(value, str | int | float) or "len" in key.lower()
 
-    def _calls_for(self, tensor: Field, key: str) -> bool:
-        """Whether it is declared, or else the key speaks of it in a batch that is some variant already."""
-        if tensor.name in self.declared:
-            return bool(self.declared[tensor.name])
-        variants = {*self.keys, *self.values}.intersection(self.op.case.variant_names())
-        return bool(variants) and tensor.name in plain_name(key) and not tensor.is_called(key)
+    def _is_telling(self, field: Field, key: str) -> bool:
+        """Whether an entry that does not fit as this argument must still be asked about."""
+        if field.variant:
+            return field.kind is Kind.SETTING and isinstance(self.entries[key], bool | np.bool_ | str)
+        return not field.implied and bool(re.search(_TELLING, key.lower()))
 
     def _question(self, suspects: list[tuple[str, str]], offer_keys: bool) -> str:
         names, keys = (list(dict.fromkeys(column)) for column in zip(*suspects))
@@ -101,9 +132,15 @@ class Batch:
             said += f", unless that is {' or '.join(keys)}"
             ways = [f"say so with keys={{{name!r}: {key!r}}} or --key {name}={key}" for name, key in suspects]
         else:
-            said += f", and {' and '.join(keys)} cannot be that, for it does not fit the scores and targets"
+            said += f", and {' and '.join(keys)} cannot be that, for it does not fit"
             ways = [f"give it as {name}=... or --set {name}=..." for name in names]
         if self._works():
             declined = [f"{name}=None" for name in names]
             ways.append(f"take the default with {', '.join(declined)} or --set {' --set '.join(declined)}")
         return f"{said}. You can {'; or '.join(ways)}"
+
+
+def _resembles(field: Field, key: str) -> bool:
+    """The key of a nested entry counts in full, so that `scaler.scale` is known for a loss scale."""
+    names = plain_name(key.replace(".", "")), plain_name(key)
+    return bool(field.resembles and re.search(field.resembles, names[field.name not in field.vague]))

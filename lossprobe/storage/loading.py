@@ -33,7 +33,7 @@ def load(
     path: the dict or tuple itself, or a file from `save`, `torch.save`, `numpy.savez` or safetensors.
     layout: "batch-first", "time-first" or "time-last" ([N, C, T]), where the shapes cannot tell.
     keys: the batch's name for an argument, as in {"log_probs": "ctc_out"}.
-    supports: as for `check`. A router's batch takes `k` and `renormalize` from it, if it holds none.
+    supports: as for `check`. A batch takes its blank, `k` and `renormalize` from it, if it holds none.
     values: arguments that the batch lacks or has wrong, as in blank=28 or k=8.
     """
     if layout not in (None, *LAYOUTS):

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,17 +18,23 @@ HEADER = "lossprobe"
 
 def save(case: Case, path: str | os.PathLike[str]) -> None:
     """Write a case so that `load` gives it back bit for bit: all of the file, or none of it."""
+    write(require_case(case), path, {})
+
+
+def write(case: Case, path: str | os.PathLike[str], further: Mapping[str, Any]) -> None:
+    """`save`, with further entries that `load` passes over."""
+    strides = {"strides": case.strides} if case.strides else {}
     header = {
         "format": FORMAT,
-        "op": require_case(case).op,
+        "op": case.op,
         "dtype": case.dtype,
         "params": dict(case.params),
         "dtypes": dict(case.dtypes),
         "typed": case.typed,
-        "held": {"integers": dict(case.held.integers), "choices": dict(case.held.choices)},
+        "held": {"integers": dict(case.held.integers), "choices": dict(case.held.choices)} | strides,
     }
     text = json.dumps(header, default=lambda value: value.item() if isinstance(value, np.generic) else str(value))
-    entries: dict[str, Any] = {HEADER: text, **case.arguments, **case.variants}
+    entries: dict[str, Any] = {HEADER: text, **case.arguments, **case.variants, **further}
     path = Path(path).expanduser()
     partial = Path(f"{path}.{os.getpid()}.partial")
     try:

@@ -1,22 +1,20 @@
 """The input of a mixture-of-experts router."""
 
-import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from ..core import case
 from ..core.arrays import Array, as_array, rounded
-from ..core.case import Hazard, Params, Sizes, number, plain_name, scores, setting
+from ..core.case import Params, Sizes, number, plain_name, scores, setting
 from ..core.saved import Saved
 from . import names
 from .biases import plain_bias
 
 SCORINGS = "softmax", "sigmoid", "sqrtsoftplus"
-_LARGEST_SCALE = 64  # beyond this, an entry that is just called "scale" is the loss scale of mixed precision
+_LARGEST_SCALE = 64  # beyond this, an entry that is just called "scale" may be the loss scale of mixed precision
 
 
 @dataclass(frozen=True)
@@ -50,15 +48,21 @@ class Case(case.Case):
 
     gating: Array = scores("rows", "experts", aliases=names.GATING)
     k: int = setting(int, aliases=names.K)
-    renormalize: bool = setting(bool, False, aliases=names.RENORMALIZE)
-    scoring: str = setting(str, "softmax", aliases=names.SCORING, among=SCORINGS, variant=True)
-    bias: Array | None = scores("experts", aliases=names.BIAS, vague=("bias",), variant=True)
+    renormalize: bool = setting(bool, False, aliases=names.RENORMALIZE, resembles="norm")
+    scoring: str = setting(
+        str, "softmax", aliases=names.SCORING, resembles=names.LIKE_SCORING, among=SCORINGS, variant=True
+    )
+    bias: Array | None = scores(
+        "experts", aliases=names.BIAS, resembles="bias|correction", vague=("bias",), variant=True
+    )
     bias_on: str = setting(str, "scores", among=("scores", "logits"), variant=True, implied=True)
-    groups: int = setting(int, 1, aliases=names.GROUPS, vague=("groups",), variant=True)
-    top_groups: int = setting(int, 1, aliases=names.TOP_GROUPS, variant=True)
+    groups: int = setting(int, 1, aliases=names.GROUPS, resembles="group", vague=("groups",), variant=True)
+    top_groups: int = setting(int, 1, aliases=names.TOP_GROUPS, resembles="group", variant=True)
     group_top: int | None = setting(int, None, variant=True, implied=True)
-    scale: float = setting(number, 1.0, aliases=names.SCALE, vague=("scale", "scaling_factor"), variant=True)
-    softcap: float = setting(number, 0.0, aliases=names.SOFTCAP, variant=True)
+    scale: float = setting(
+        number, 1.0, aliases=names.SCALE, resembles=names.LIKE_SCALE, vague=("scale", "scaling_factor"), variant=True
+    )
+    softcap: float = setting(number, 0.0, aliases=names.SOFTCAP, resembles="cap(?!acity)", variant=True)
 
     batch_name = "rows"
 
@@ -93,20 +97,22 @@ class Case(case.Case):
     @classmethod
     def from_saved(cls, saved: Saved) -> Self:
         """[batch, tokens, experts] is as good as [rows, experts], and a bias of [1, experts] as one of [experts]."""
-        entries = {name: saved.declared[name] for name in ("k", "renormalize") if name in saved.declared}
-        entries |= saved.arguments
+        entries = dict(saved.arguments)
         if "gating" not in entries:
             raise ValueError(saved.lacking("gating"))
         if "k" not in entries:
             raise ValueError("it holds no k; give it as k= or --set k=K")
         if len(np.shape(entries.get("bias", ()))) == 2 and len(entries["bias"]) == 1:
             entries["bias"] = entries["bias"][0]
-        with contextlib.suppress(ValueError):  # the constructor words that better
-            if plain_name(saved.keys.get("scale", "")) == "scale" and number(entries["scale"]) > _LARGEST_SCALE:
-                del entries["scale"]
-        values, dtype = as_array("gating", entries["gating"])
-        rows = values.reshape(-1, *values.shape[-1:])
-        return cls(**{**entries, "gating": rows, "dtype": dtype if "float" in dtype else ""})
+        if plain_name(saved.keys.get("scale", "")) == "scale" and number(entries["scale"]) > _LARGEST_SCALE:
+            raise ValueError(
+                f"its scale of {float(entries['scale']):g} looks like the loss scale of mixed precision; leave it out "
+                "with scale=None (--set scale=None), or give the router's own as scale=..."
+            )
+        if not hasattr(gating := entries["gating"], "reshape"):
+            values, dtype = as_array("gating", gating)
+            gating, entries["dtype"] = values, dtype if "float" in dtype else ""
+        return cls(**entries | {"gating": gating if gating.ndim == 2 else gating.reshape(-1, *gating.shape[-1:])})
 
     @property
     def experts(self) -> int:
@@ -135,12 +141,6 @@ class Case(case.Case):
     def selection_bias(self) -> Array | None:
         """The bias, if it counts only in choosing the experts."""
         return self.bias if self.bias_on == "scores" else None
-
-    @cached_property
-    def hazard(self) -> Hazard:
-        if self.bias is not None and not np.isfinite(self.bias).all():
-            return Hazard.NOT_FINITE
-        return super().hazard
 
     def with_settings(self, settings: Mapping[str, Any]) -> Self:
         """A case that gains a bias gets a plain one, and one that has a bias keeps it."""

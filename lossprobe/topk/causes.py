@@ -1,6 +1,7 @@
 """What can be taken out of a top-k call, and the wrong models that it may match."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
@@ -14,6 +15,7 @@ from ..core.verdict import Cause
 from .case import Case
 from .comparison import IDS, WEIGHTS, RoutingComparison
 from .gradient import factors, gradient, spread
+from .reference import reference
 from .scoring import Scores, pick
 
 
@@ -107,23 +109,31 @@ def always_renormalises(experiments: Experimenter, trial: Trial) -> str:
     return "With renormalize=False the weights of each row sum to 1, as if it were True."
 
 
-def ranks_rounded_scores(experiments: Experimenter, trial: Trial) -> str:
-    """The ids are right for the scores in a coarser dtype: here, and on close scores with nothing else odd."""
+def chooses_in_half(experiments: Experimenter, trial: Trial) -> str:
+    """The ids are right for scores in half precision: here, and on random logits, where some are wrong too."""
+    case = cast(Case, trial.call.case)
     if trial.failure.output is not IDS:
         return ""
-    close = 4 + np.random.default_rng(0).permuted(np.tile(np.arange(16), (32, 1)), axis=1) * 2.0**-10
-    control = experiments.run(Call(Case(close, 3)))
-    if control.failure.output is not IDS:
-        return ""
-    for dtype in HALVES:
-        if all(_ids_fit_rounded_scores(each, dtype) for each in (trial, control)):
-            return f"The ids are wrong for close scores, and are the right ones for the scores rounded to {dtype}."
+    logits = np.random.default_rng(0).standard_normal((max(2**16 // case.experts, 16), case.experts))
+    for dtype in (each for each in HALVES if ids_fit_half(trial, case, each)):
+        for deviation in (1, 0.1, 0.001):
+            control = experiments.run(Call(case.with_values(deviation * logits)))
+            if not (control.parts and ids_fit_half(control, cast(Case, control.call.case), dtype)):
+                break
+            if control.failure.output is IDS:
+                share = len(control.judgement.samples) / control.call.case.batch_size
+                return (
+                    f"The ids are wrong for close scores, and are the right ones for the scores rounded to {dtype}: "
+                    f"on random logits with a standard deviation of {deviation:g}, {share:.1%} of the rows get "
+                    "other experts than in float32."
+                )
     return ""
 
 
-def _ids_fit_rounded_scores(trial: Trial, dtype: str) -> bool:
-    case = cast(Case, trial.call.case)
-    return not trial.as_answer_to(Call(case.with_values(rounded(case.gating, dtype)))).parts["id"].outside
+def ids_fit_half(trial: Trial, case: Case, dtype: str) -> bool:
+    """Whether a trial's ids are right for this case, if its logits and every step up to the choice are in `dtype`."""
+    exact = replace(reference(case.cast(dtype)), choosing=dtype)
+    return not exact.compare(replace(trial.result, gradient=None), trial.unit, trial.terms).parts["id"].outside
 
 
 def rounded_logsumexp(experiments: Experimenter, trial: Trial) -> str:
@@ -214,6 +224,6 @@ EXPLANATIONS = (
     Explanation(Cause.MISSING_TERM, missing_term, Rank.FIRST, Reach.WHERE_IT_FITS),
     Explanation(Cause.GRADIENT_SCALE, gradient_scale, Rank.FIRST, Reach.WHERE_IT_FITS),
     Explanation(Cause.LOW_PRECISION, rounded_logsumexp, Rank.FIRST, Reach.WHERE_IT_FITS),
-    Explanation(Cause.LOW_PRECISION, ranks_rounded_scores, Rank.BEFORE_FEATURES, Reach.ANY_INPUT),
+    Explanation(Cause.LOW_PRECISION, chooses_in_half, Rank.FIRST, Reach.ANY_INPUT),
     Explanation(Cause.RENORMALIZATION, always_renormalises),
 )

@@ -43,5 +43,10 @@ CHOICES = Choices(
     inputs=_inputs,
     built_in={"k": (2, 1, *range(3, 17)), "renormalize": (False, True)},
     attributes={"experts": ("num_experts", "num_local_experts", "n_routed_experts", "n_experts")},
-    last_resorts=({"bias": True}, {"experts": 256, "k": 8}, {"bias": True, "experts": 256, "k": 8}),
+    last_resorts=(
+        {"bias": True},
+        *({"experts": experts, "k": 8} for experts in (256, 128, 64)),
+        {"experts": 32, "k": 4},
+        {"bias": True, "experts": 256, "k": 8},
+    ),
 )

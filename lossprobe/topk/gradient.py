@@ -6,7 +6,6 @@ from ..core.arrays import HALVES, Array, smallest_normal
 from .scoring import Rounded, Scores, half_roundoff, pick, sigmoid, sigmoid_error, smallest_of
 
 EPSILON = 1e-6  # the most that a router may add to the sum that it divides by
-_LARGEST_HALF = 3e4  # with room for one sum in float16
 
 
 def factors(rows: Array, ids: Array) -> Array:
@@ -47,23 +46,24 @@ def gradient(scores: Scores, ids: Array, upstream: Array, unit: float, returned:
 
 
 @np.errstate(all="ignore")
-def has_gradient(scores: Scores, ids: Array, unit: float) -> Array:
-    """The rows [rows, 1] whose gradient rounding leaves something of.
+def has_gradient(scores: Scores, unit: float) -> Array:
+    """The rows [rows, 1] whose gradient is judged: those that have scores, but for the root of a softplus.
 
-    Not those with a logit that is not finite, nor where it divides by something that may have become 0: the sum of
-    the chosen scores, or the square root of any expert's softplus.
+    That has an infinite slope at 0. So torch's own gradient is NaN in a row where any expert's softplus rounds to 0.
     """
-    case = scores.case
-    judged = np.isfinite(scores.x).all(1, keepdims=True) & np.isfinite(scores.top)
-    if case.renormalize:
-        chosen = scores.rounded(ids, unit)
-        judged &= _doubt_of_sum(chosen) < 0.2
-        if case.dtype == "float16":
-            judged &= 2 * case.scale < _LARGEST_HALF * chosen.value.sum(1, keepdims=True)
-    if case.scoring == "sqrtsoftplus":
+    judged = ~np.isnan(scores.at(np.zeros((len(scores.z), 1), int)))
+    if scores.case.scoring == "sqrtsoftplus":
         lowest = scores.rounded(scores.z.argmin(1, keepdims=True), unit)
         judged &= lowest.value > 2 * lowest.error
     return judged
+
+
+@np.errstate(all="ignore")
+def is_bounded(scores: Scores, ids: Array, unit: float) -> Array:
+    """The rows [rows, 1] that do not divide by a sum which may have become 0. The others need only be finite."""
+    if not scores.case.renormalize:
+        return np.ones((len(ids), 1), bool)
+    return _doubt_of_sum(scores.rounded(ids, unit)) < 0.2
 
 
 def _doubt_of_sum(chosen: Rounded) -> Array:

@@ -1,4 +1,4 @@
-"""The designed inputs for top-k softmax: plain ones, single features, sizes and mixes, then hazards."""
+"""The designed inputs for top-k softmax: plain ones, single features, sizes and mixes, then extremes."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -12,9 +12,19 @@ from ..core.checks import Probe, Role
 from ..core.layouts import Layout
 from ..core.mixes import USAGE_TRAITS, Mix
 from ..core.operation import Operation
-from ..core.probing import best_first, combination_probes, group, mix_probe, model_probes, size_probe, sizes_to_probe
+from ..core.probing import (
+    best_first,
+    combination_probes,
+    group,
+    hazards,
+    mix_probe,
+    model_probes,
+    size_probe,
+    sizes_to_probe,
+)
 from ..core.usage import Usage
 from .case import Case
+from .inputs import generate
 from .mixes import LAYOUTS, NEGATIVE, RENORMALISED, make
 
 _LIMITS = {"rows": 65537, "experts": 4097, "k": 65}
@@ -45,7 +55,7 @@ def probes(seed: int) -> Iterator[Probe]:
         _while_serving(op, seed),
         [mix_probe(op, "batches of real size", Mix(_REAL_SIZE, (RENORMALISED, NEGATIVE), seed))],
     )
-    yield from _hazards(draw)
+    yield from _extremes(draw)
 
 
 @dataclass(frozen=True)
@@ -100,6 +110,7 @@ def _signs_and_ties(draw: _Draw) -> Iterator[Probe]:
         "all zero": Case(np.zeros((1, 16)), 4, True),
         "among 64 experts": Case(draw.rng.integers(1, 4, (4, 64)), 8),
         "close, but not tied": draw(scale=0.01, shift=1),
+        "near zero, where half precision still tells them apart": generate(64, 64, 4, "randn:0.002", dtype="float64"),
     }
     yield from group("ties", tied)
 
@@ -158,15 +169,19 @@ def _repeated(mix: Mix) -> Call:
     return replace(make(mix), repeats=32)
 
 
-def _hazards(draw: _Draw) -> Iterator[Probe]:
-    not_finite = {
+def _extremes(draw: _Draw) -> Iterator[Probe]:
+    """torch is right on all of these. Only a linear layer in front of it, in which -inf meets 0, spoils the masks."""
+    masks = {
         "-inf masks": draw.around([1, -inf, 2, -inf, 3, 0.5, -inf, 1.5]),
         "fewer than k experts left": draw.around([-inf, 1, -inf, -inf, 2, -inf, -inf, -inf]),
+    }
+    yield from hazards("non-finite input", masks, only_for="hidden states")
+    not_finite = {
         "a row of NaN": draw.around([nan] * 8),
         "one NaN": draw.around([1, 2, nan, 3, 0.5, 2.5, 1.5, 0.7], renormalize=True),
         "padding rows of NaN": Case(np.vstack([draw(3, 64).gating, np.full((13, 64), nan)]), 6, True),
         "a row of -inf": draw.around([-inf] * 8),
     }
-    yield from group("hazard: non-finite input", not_finite, Role.HAZARD)
+    yield from group("non-finite input", not_finite)
     huge = {"up": draw(scale=1.5e4), "down": draw(scale=100, shift=-6e4)}
-    yield from group("hazard: magnitudes", huge, Role.HAZARD)
+    yield from group("magnitudes", huge)

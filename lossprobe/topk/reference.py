@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from ..core.arrays import HALVES, Array, require_memory, roundoff, smallest_normal, storage_error
+from ..core.arrays import HALVES, Array, require_memory, roundoff, storage_error
+from ..core.expectation import FLOAT32_MAX
 from ..core.judge import Comparison, Exact, Terms
 from ..core.measure import Part, Spacing, measure, measure_against
 from ..core.result import Result
@@ -13,8 +14,8 @@ from ..core.truth import Rows, Truth, row_numbers
 from ..core.verdict import Cause
 from .case import Case
 from .comparison import RoutingComparison, check_shapes, count_valid
-from .gradient import EPSILON, factors, gradient, has_gradient
-from .scoring import Scores, pick, smallest_of
+from .gradient import EPSILON, factors, gradient, has_gradient, is_bounded
+from .scoring import Scores, pick
 from .selection import GroupContest, merit, merit_error, shortfall_budget, winners
 
 
@@ -28,6 +29,7 @@ class ExactRouting(Exact):
     case: Case = field(repr=False)
     ids: Array
     scores: Scores = field(repr=False)
+    choosing: str = "float32"  # the coarsest dtype that the experts may be chosen in, whatever that of the logits
 
     @cached_property
     def probs(self) -> Array:
@@ -61,7 +63,7 @@ class ExactRouting(Exact):
             if returned in HALVES and case.dtype not in HALVES:  # it may have been rounded before the division
                 own = own + storage_error(s.value, returned)
             total = s.value.sum(1, keepdims=True)
-            weights = s.value / total
+            weights = self.scores.shares(ids)
             budget = (own + weights * own.sum(1, keepdims=True)) / total + unit * weights * ids.shape[1]
         if case.scale == 1:
             return weights, budget
@@ -81,9 +83,10 @@ class ExactRouting(Exact):
         weights, ids, merits = (pick(each, best_first) for each in (weights.astype(np.float64), ids, merits))
 
         void, invalid = np.isnan(merits[:, :1]), valid[:, None] < case.k
-        best, stray, doubt = self._nearest_winners(ids, ~void[:, 0], unit, returned)
+        ranked = replace(self.scores, dtype=self.choosing)
+        best, stray, doubt = self._nearest_winners(ranked, ids, ~void[:, 0], unit)
         wanted = merit(self.scores, best)
-        slack = shortfall_budget(wanted, *(merit_error(self.scores, each, unit, returned) for each in (best, ids)))
+        slack = shortfall_budget(wanted, *(merit_error(ranked, each, unit) for each in (best, ids)))
         chosen = np.where(invalid | stray, np.nan, merits)
         weight, conventions = self._weights(weights, ids, void, unit, returned)
         parts = {
@@ -96,15 +99,15 @@ class ExactRouting(Exact):
         found = {"given": given, "valid": valid, "best": best, "stray": stray, "group_doubt": doubt}
         return RoutingComparison(parts, conventions, "", undefined, exact=self, ordered=ids, **found)
 
-    def _nearest_winners(self, ids: Array, scored: Array, unit: float, returned: str) -> tuple[Array, Array, Array]:
+    def _nearest_winners(self, ranked: Scores, ids: Array, scored: Array, unit: float) -> tuple[Array, Array, Array]:
         """The winners within the groups that best explain these ids; the ids outside them; a group score's error."""
         best, stray, doubt = self.ids, np.zeros(ids.shape, bool), np.zeros(len(ids))
         if not self.case.grouping.exclude_some:
             return best, stray, doubt
         rows = np.flatnonzero(scored & (np.sort(ids) != np.sort(best)).any(1))
         if len(rows):
-            scores, best = self.scores.of_rows(rows), best.copy()
-            contest = GroupContest.of(scores, ids[rows], unit, returned)
+            scores, best = ranked.of_rows(rows), best.copy()
+            contest = GroupContest.of(scores, ids[rows], unit)
             best[rows], stray[rows], doubt[rows] = winners(scores, contest.kept), contest.stray, contest.doubt.max(1)
         return best, stray, doubt
 
@@ -114,25 +117,30 @@ class ExactRouting(Exact):
     ) -> tuple[Part, dict[Cause, str]]:
         """The chosen scores can all be tiny, so routers guard their sum S with an epsilon.
 
-        That multiplies a row by a factor from S / (S + EPSILON) to 1. Where S may underflow, even 0 / 0 is right.
+        That multiplies a row by a factor from S / (S + EPSILON) to 1, with S as low as its error allows. Tiny scores
+        have large errors, but those only move weight from one expert to another. So no weight gets a budget above the
+        sum of its row, and a row whose sum is off by over a quarter gets only a quarter of each weight.
         """
         case, spacing = self.case, Spacing.of(returned, self.case.dtype)
-        expected, budget = map(_without_nan, self.at(ids, case.renormalize, unit, returned))
-        plain = measure(observed, expected, budget, spacing, np.where(void, np.nan, 1.0))
-        if not (plain.outside and case.renormalize):
+        expected, budget = self.at(ids, case.renormalize, unit, returned)
+        expected, budget = np.nan_to_num(expected), np.nan_to_num(budget, nan=case.scale)  # 0 / 0, where S underflows
+        counted = np.where(void, np.nan, 1.0)
+        if not case.renormalize:
+            return measure(observed, expected, budget, spacing, counted), {}
+        shares = observed.sum(1, keepdims=True) / case.scale
+
+        def judged(factor: Array | float) -> Part:
+            most = np.where(np.abs(shares - factor) <= 0.25, case.scale, expected / 4)
+            return measure(observed, expected * factor, np.minimum(budget, most), spacing, counted)
+
+        if not (plain := judged(1.0)).outside:
             return plain, {}
-        s = self.scores.at(ids)
-        inner = s**2 if case.scoring == "sqrtsoftplus" else s
-        halves = [smallest_normal(each) for each in (case.dtype, returned) if each in HALVES]
-        counted = np.where(inner.max(1, keepdims=True) > 4 * max([smallest_of(unit), *halves]), 1.0, np.nan)
-        plain = measure(observed, expected, budget, spacing, counted)
-        if not plain.outside:
-            return plain, {}
-        total, shares = s.sum(1, keepdims=True), observed.sum(1, keepdims=True) / case.scale
-        factor = np.nan_to_num(np.nan_to_num(shares, nan=1).clip(total / (total + EPSILON), 1))
-        guarded = measure(observed, expected * factor, budget, spacing, counted)
+        s = self.scores.rounded(ids, unit)
+        lowest = (s.value - s.error).clip(0).sum(1, keepdims=True)
+        factor = np.nan_to_num(np.nan_to_num(shares, nan=1).clip(lowest / (lowest + EPSILON), 1))
+        guarded = judged(factor)
         if guarded.outside:  # a report should not show an epsilon in the expected value, unless that matters
-            return (guarded if (expected * (1 - factor) > budget).any() else plain), {}
+            return (guarded if (expected * (1 - factor) > np.minimum(budget, expected / 4)).any() else plain), {}
         said = f"it adds an epsilon of up to {EPSILON:g} to the sum that it divides by"
         return guarded, {Cause.RENORMALIZATION: said}
 
@@ -141,19 +149,18 @@ class ExactRouting(Exact):
         assert result.gradient
         (observed, dtype), returned = result.gradient, result.dtypes[0]
 
+        bounded = is_bounded(self.scores, ids, unit)
+
         def exact(rows: Rows) -> tuple[Array, Array]:
             upstream = factors(row_numbers(rows, len(ids)), ids[rows])
-            return gradient(self.scores.of_rows(rows), ids[rows], upstream, unit, returned)
+            grad, budget = gradient(self.scores.of_rows(rows), ids[rows], upstream, unit, returned)
+            return grad, np.where(bounded[rows], budget, FLOAT32_MAX)
 
-        scale = np.where(has_gradient(self.scores, ids, unit) & ~invalid, 1.0, np.nan)
+        scale = np.where(has_gradient(self.scores, unit) & ~invalid, 1.0, np.nan)
         if result.weights:
             scale = scale * np.array(result.weights)[:, None]
         part = measure_against(observed, Truth(observed.shape, exact), Spacing.of(dtype, self.case.dtype), scale)
         return replace(part, coarse=False)
-
-
-def _without_nan(array: Array) -> Array:
-    return array if np.isfinite(array).all() else np.nan_to_num(array)
 
 
 def reference(case: Case) -> ExactRouting:

@@ -38,6 +38,7 @@ class Scores:
     z: Array
     top: Array  # [rows, 1]: the largest z
     log_sum: Array  # [rows, 1]: ln Σ exp(z - top)
+    dtype: str  # if it is half, the errors allow for intermediates in it
 
     @staticmethod
     def of(case: Case) -> "Scores":
@@ -49,7 +50,7 @@ class Scores:
                 z = z + case.bias.astype(np.float64)
         summaries = np.empty((2, len(z), 1))
         threaded(_summarise, len(z), z.size, z, summaries)
-        return Scores(case, case.gating, z, *summaries)
+        return Scores(case, case.gating, z, summaries[0], summaries[1], case.dtype)
 
     def of_rows(self, rows: Rows) -> "Scores":
         return replace(self, x=self.x[rows], z=self.z[rows], top=self.top[rows], log_sum=self.log_sum[rows])
@@ -64,6 +65,14 @@ class Scores:
         return np.where(np.isfinite(score(self.top)), score(z), np.nan)
 
     @np.errstate(all="ignore")
+    def shares(self, ids: Array) -> Array:
+        """s / Σs over these experts [rows, n]. Where even float64 underflows, s is a power of exp(z) to all digits."""
+        s, z = self.at(ids), pick(self.z, ids).astype(np.float64)
+        power = 0.5 if self.case.scoring == "sqrtsoftplus" else 1.0
+        s = np.where(s.max(1, keepdims=True) < 1e-100, np.exp(power * (z - z.max(1, keepdims=True))), s)
+        return s / s.sum(1, keepdims=True)
+
+    @np.errstate(all="ignore")
     def rounded(self, ids: Array | None, unit: float) -> Rounded:
         """The same, with their errors."""
         case, s, z = self.case, self.at(ids), pick(self.z, ids).astype(np.float64)
@@ -74,7 +83,7 @@ class Scores:
                 own += s * np.expm1(pick(shift, ids))
                 shared += (s + own) * (1 / (self.at() * np.exp(-shift)).sum(1, keepdims=True) - 1).clip(0)
             return Rounded(s, own, shared)
-        own, score = _ERRORS[case.scoring](z, s, unit, case.dtype), _FUNCTIONS[case.scoring]
+        own, score = _ERRORS[case.scoring](z, s, unit, self.dtype), _FUNCTIONS[case.scoring]
         if shift is not None:
             own += np.maximum(score(z + pick(shift, ids)) - s, s - score(z - pick(shift, ids)))
         return Rounded(s, own, np.zeros(s.shape))
@@ -91,9 +100,9 @@ class Scores:
         error = np.zeros(self.z.shape)
         if case.softcap:
             capped = case.softcap * np.abs(np.tanh(self.x.astype(np.float64) / case.softcap))
-            error += 4 * unit * (capped + case.softcap) + 3 * half_roundoff(case.dtype) * capped
+            error += 4 * unit * (capped + case.softcap) + 3 * half_roundoff(self.dtype) * capped
         if biased:
-            error += sum_error(case, self.z, case.bias, unit)
+            error += sum_error(self, self.z, case.bias, unit)
         return error
 
     def _softmax_errors(self, z: Array, p: Array, unit: float) -> tuple[Array, Array]:
@@ -103,7 +112,7 @@ class Scores:
         rounded, h·p·(d + |ln p| + 2), and so are the sum's terms, the sum and its logarithm, h·p·(H + 2), where H is
         the row's entropy.
         """
-        dtype, below = self.case.dtype, np.where(p > 0, self.top - z, 0)
+        dtype, below = self.dtype, np.where(p > 0, self.top - z, 0)
         own = np.where(p > 0, unit * p * (3 * below + (16 + self.case.experts + 2 * np.abs(self.top))), 0)
         own += smallest_of(unit)
         if dtype not in HALVES:
@@ -134,15 +143,16 @@ def smallest_of(unit: float) -> float:
     return 2.0**-1020 if unit < 2.0**-24 else 2.0**-126
 
 
-def sum_roundoff(case: Case, unit: float) -> float:
+def sum_roundoff(scores: Scores, unit: float) -> float:
     """Of arithmetic on biased scores. It may be half only if the bias is half too, or there is none."""
-    return unit + (half_roundoff(*case.dtypes.values()) if set(case.dtypes.values()) <= set(HALVES) else 0)
+    dtypes = scores.dtype, scores.case.dtypes.get("bias", scores.dtype)
+    return unit + (half_roundoff(*dtypes) if set(dtypes) <= set(HALVES) else 0)
 
 
-def sum_error(case: Case, biased: Array, bias: Array | None, unit: float) -> Array:
+def sum_error(scores: Scores, biased: Array, bias: Array | None, unit: float) -> Array:
     """Of adding the bias: the sum is rounded, and so may a float64 bias be, to the arithmetic of the logits."""
     assert bias is not None
-    error = sum_roundoff(case, unit) * np.abs(biased) + unit * np.abs(bias.astype(np.float64))
+    error = sum_roundoff(scores, unit) * np.abs(biased) + unit * np.abs(bias.astype(np.float64))
     return np.nan_to_num(error, posinf=0)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..core.arrays import HALVES, Array, storage_error
+from ..core.arrays import Array
 from ..core.compiled import jit, threaded
 from .case import Groups
 from .scoring import Scores, pick, sum_error, sum_roundoff
@@ -35,14 +35,12 @@ def merit(scores: Scores, ids: Array | None = None) -> Array:
     return scores.at(ids) + (bias if ids is None else bias[ids])
 
 
-def merit_error(scores: Scores, ids: Array | None, unit: float, returned: str) -> Array:
-    """The error of c. A score may have been rounded to the dtype of the weights, `returned`, before it is ranked."""
+def merit_error(scores: Scores, ids: Array | None, unit: float) -> Array:
+    """The error of c."""
     case, s = scores.case, scores.rounded(ids, unit)
     error = s.own
-    if returned in HALVES and case.dtype not in HALVES:
-        error = error + storage_error(s.value, returned, roundings=2)
     if (bias := case.selection_bias) is not None:  # beside it, a factor that the scores share does change their order
-        error = error + s.shared + sum_error(case, merit(scores, ids), bias if ids is None else bias[ids], unit)
+        error = error + s.shared + sum_error(scores, merit(scores, ids), bias if ids is None else bias[ids], unit)
     return error
 
 
@@ -76,11 +74,11 @@ class GroupContest:
 
     @staticmethod
     @np.errstate(invalid="ignore")
-    def of(scores: Scores, ids: Array, unit: float, returned: str) -> "GroupContest":
+    def of(scores: Scores, ids: Array, unit: float) -> "GroupContest":
         """A near-tie of groups changes several ids at once, so any groups that are best within rounding will do."""
         case, groups = scores.case, scores.case.grouping
-        c, error = merit(scores), merit_error(scores, None, unit, returned)
-        rounding = sum_roundoff(case, unit) * (groups.top - 1)
+        c, error = merit(scores), merit_error(scores, None, unit)
+        rounding = sum_roundoff(scores, unit) * (groups.top - 1)
         low, high = group_scores(c - error, groups), group_scores(c + error, groups)
         summing = rounding * group_scores(np.abs(np.nan_to_num(c, neginf=0)), groups)
         low, high = low - summing, high + summing

@@ -14,7 +14,7 @@ from ..core.trial import Trial
 from ..core.verdict import Cause, Output
 from ..core.words import joined
 from .case import Case
-from .causes import NEGATIVE_BIAS
+from .causes import NEGATIVE_BIAS, ids_fit_half
 from .comparison import IDS, WEIGHTS
 from .fitting import Answers, Changes, case_of, comparison_of, group_tops, most_groups_used, other_variant, without_bias
 from .scoring import pick
@@ -40,7 +40,7 @@ def rounded_bias(experiments: Experimenter, answers: Answers) -> str:
     if blamed is not IDS or not _needs_the_offset(experiments, answers.trials[0]):
         return ""
     for dtype in HALVES:
-        if all(_fits(trial, case_of(trial).with_bias_in(dtype).cast(dtype), "id") for trial in answers.trials):
+        if all(ids_fit_half(trial, case_of(trial).with_bias_in(dtype), dtype) for trial in answers.trials):
             return (
                 f"It rounds the sum of score and bias to half precision, though the bias is {kept}: the ids are right "
                 "only within that, and go wrong far more often when every bias is raised by the same amount."
@@ -73,8 +73,7 @@ def leaking_bias(experiments: Experimenter, answers: Answers) -> str:
 @np.errstate(all="ignore")
 def _weighs_by_merit(trial: Trial) -> bool:
     case, part, ids = case_of(trial), trial.parts["weight"], comparison_of(trial).ordered
-    scores, returned = trial.exact.scores, trial.result.dtypes[0]
-    weights, error = merit(scores, ids), merit_error(scores, ids, trial.unit, returned)
+    weights, error = merit(trial.exact.scores, ids), merit_error(trial.exact.scores, ids, trial.unit)
     if case.renormalize:
         total, doubt = weights.sum(1, keepdims=True), error.sum(1, keepdims=True) + 1e-6
         weights, error = weights / total, (error + np.abs(weights / total) * doubt) / np.abs(total)
@@ -169,7 +168,7 @@ def _masks_with_zero(experiments: Experimenter, answers: Answers) -> bool:
         return False
     for each in answers.comparisons:
         case, scores = each.exact.case, each.exact.scores
-        c, error = merit(scores), merit_error(scores, None, trial.unit, trial.result.dtypes[0])
+        c, error = merit(scores), merit_error(scores, None, trial.unit)
         kept = best_groups(c, case.grouping).repeat(case.experts // case.groups, 1)
         negative = pick(kept & (c < -error), each.ordered).sum(1)
         unexplained = negative > np.maximum(case.k - (~kept).sum(1), 0)  # the zeros come first, while they last
@@ -226,8 +225,8 @@ def zero_over_zero(experiments: Experimenter, trial: Trial) -> str:
     if not (np.isnan(trial.parts["weight"].observed[rows]).all() and (chosen.value <= chosen.error).all()):
         return ""
     return (
-        "The weights are NaN where all the chosen logits are very negative: their scores round to 0, as those of a "
-        "sigmoid that is made of a tanh do, and no epsilon guards the division by their sum."
+        "The weights are NaN where all the chosen logits are very negative: their scores round to 0, and no epsilon "
+        "guards the division by their sum."
     )
 
 

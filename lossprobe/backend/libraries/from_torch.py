@@ -85,4 +85,6 @@ def torch_topk(
         merit = members.masked_fill(lost[..., None], -torch.inf).flatten(1)
     ids = merit.topk(k).indices
     weights = scores.gather(1, ids)
-    return scale * (weights / weights.sum(-1, keepdim=True) if renormalize else weights), ids
+    if renormalize:  # the chosen scores can all underflow
+        weights = weights / (weights.sum(-1, keepdim=True) + 1e-20)
+    return scale * weights, ids
