@@ -41,11 +41,11 @@ def plain(op: str) -> pd.DataFrame:
     styles = {entry.name: entry.kernel for entry in HONEST if entry.op == op}
     if op == "ctc":
         styles["ctc-complement"] = ctc_complement
-    tables = [lp.compare(grid(op, dtype), built_in) for dtype in ("float32", "float64")]
-    tables.append(lp.compare(grid(op, "float32"), styles, isolate=False))
+    tables = [lp.compare(grid(op, dtype), built_in, device="cpu") for dtype in ("float32", "float64")]
+    tables.append(lp.compare(grid(op, "float32"), styles, device="cpu", isolate=False))
     for dtype in ("float16", "bfloat16"):
         halves = {entry.name: entry.kernel for entry in HALF if (entry.op, entry.dtype) == (op, dtype)}
-        tables.append(lp.compare(grid(op, dtype), halves, isolate=False))
+        tables.append(lp.compare(grid(op, dtype), halves, device="cpu", isolate=False))
     return pd.concat(tables)
 
 
@@ -59,7 +59,7 @@ def routers_of_models() -> pd.DataFrame:
         for bias in (biases if settings.get("bias") else [{}])
     ]
     routers: dict[str, Any] = {"torch-cpu": "torch-cpu", "in its own dtype": router_in_its_own_dtype}
-    return lp.compare(cases, routers, isolate=False).assign(op="topk, models")
+    return lp.compare(cases, routers, device="cpu", isolate=False).assign(op="topk, models")
 
 
 def transducer_options() -> pd.DataFrame:
@@ -69,7 +69,7 @@ def transducer_options() -> pd.DataFrame:
         for (batch, frames, classes, labels), kind, each in itertools.product(SHAPES, DISTRIBUTIONS, options)
     ]
     kernels: dict[str, Any] = {"torchaudio-cpu": "torchaudio-cpu", "every option": every_option}
-    return lp.compare(cases, kernels).assign(op="rnnt, options")
+    return lp.compare(cases, kernels, device="cpu").assign(op="rnnt, options")
 
 
 def main() -> None:

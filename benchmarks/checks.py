@@ -35,9 +35,9 @@ op, (module, name) = sys.argv[1], sys.argv[2].split(".")
 kernel = getattr(importlib.import_module(module), name)
 """
 _CHECK_TWICE = """
-assert lp.check(op, kernel).ok
+assert lp.check(op, kernel, "cpu").ok
 between = time.perf_counter()
-assert lp.check(op, kernel).ok
+assert lp.check(op, kernel, "cpu").ok
 print(json.dumps({"first": between - started, "second": time.perf_counter() - between}))
 """
 # The forward and backward passes of one check. In this process, since beside a child it would compete for the cores.
@@ -45,7 +45,7 @@ _KERNEL_ALONE = """
 from lossprobe.running.runner import InProcess
 own, call = [], InProcess.call
 InProcess.call = lambda *given: own.append((result := call(*given)).seconds) or result
-assert lp.check(op, kernel, isolate=False).ok
+assert lp.check(op, kernel, "cpu", isolate=False).ok
 print(json.dumps({"kernel": sum(seconds for seconds in own if seconds >= 0)}))
 """
 
@@ -103,11 +103,11 @@ def beside_the_release() -> None:
 
 def memory() -> None:
     """Over the batch's own size, and in this process alone."""
-    lp.check("rnnt", torchaudio_rnnt, cases=lp.rnnt.generate())
+    lp.check("rnnt", torchaudio_rnnt, "cpu", cases=lp.rnnt.generate())
     batch = lp.rnnt.generate(4, 300, 500, 60, "peaked:9")
     jobs = {
         "lp.run": lambda: lp.run(batch, "torchaudio-cpu"),
-        "lp.check, with its twin": lambda: lp.check("rnnt", torchaudio_rnnt, cases=batch),
+        "lp.check, with its twin": lambda: lp.check("rnnt", torchaudio_rnnt, "cpu", cases=batch),
     }
     for name, job in jobs.items():
         ratio = peak(job) / batch.logits.nbytes

@@ -97,7 +97,7 @@ def gradcheck_rejects(entry: Entry, seed: int) -> bool | None:
 def measure(entry: Entry, seed: int) -> dict[str, Any]:
     started = time.perf_counter()
     report = lp.check(
-        entry.op, entry.kernel, dtype=entry.dtype, strict=entry.hazard, seed=seed, supports=entry.supports
+        entry.op, entry.kernel, "cpu", entry.dtype, strict=entry.hazard, seed=seed, supports=entry.supports
     )
     seconds = time.perf_counter() - started
     causes = [str(f.cause) for f in report.findings if f.verdict != "convention" and f.hazard <= entry.hazard]

@@ -159,7 +159,7 @@ def summary(table: pd.DataFrame, subject: str = "") -> str:
         said.append(f"Not judged: {_names(unjudged)}.")
     said += conventions(rows)
     if len(hazards):
-        said.append(f"On input that a careful caller avoids, such as -inf or NaN, these fail: {_names(hazards)}.")
+        said.append(f"On hazards, which torch or torchaudio gets wrong too, these fail: {_names(hazards)}.")
     return " ".join(said)
 
 
