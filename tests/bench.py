@@ -14,7 +14,7 @@ from lossprobe.checking.screen import Screen
 from lossprobe.core.call import Call
 from lossprobe.core.checks import Probe, Role
 from lossprobe.core.result import Result, Status
-from lossprobe.core.supports import read_supports
+from lossprobe.core.supports import gradient_in, read_supports
 from lossprobe.operations import operation
 from lossprobe.publish.reproducer import script
 
@@ -100,7 +100,8 @@ def probes_of(op, *groups):
 def report(subject, probes=None, cases=(), dtype=None, strict=False, supports=None):
     """`lp.check` of a subject on these probes, by default the small ones."""
     probes = small_probes(subject.op.name) if probes is None else probes
-    return lp.Report(run_check(subject, probes, cases, dtype, strict, 0, read_supports(subject.op, supports)), None)
+    declared = read_supports(subject.op, supports)
+    return lp.Report(run_check(subject, probes, cases, dtype, strict, 0, declared, gradient_in(supports)), None)
 
 
 def check(op, kernel, probes=None, **settings):

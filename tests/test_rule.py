@@ -434,6 +434,32 @@ def test_a_routers_weights_may_be_half():
     assert verdict(lp.check("topk", router, dtype="bfloat16", supports=FEW_ROWS)) == "OK"
 
 
+def masks_groups_with_zero(dtype):
+    def router(gating, k, renormalize):
+        scores = gating.float().softmax(1)
+        best = scores.unflatten(1, (8, -1)).amax(2)
+        kept = torch.zeros_like(best, dtype=torch.bool).scatter(1, best.topk(3).indices, True)
+        weights, ids = scores.masked_fill(~kept.repeat_interleave(20, 1), 0).topk(k)
+        return (16 * weights).to(dtype), ids
+
+    return router
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_router_may_mask_groups_with_zero_where_its_scores_underflow(dtype):
+    report = lp.check("topk", masks_groups_with_zero(getattr(torch, dtype)), dtype=dtype, supports="DeepSeek-V2")
+    assert verdict(report) == "OK"
+
+
+@pytest.mark.parametrize(
+    ("second", "weight", "expected"), [(-200, 0, "match"), (-200, 0.2689414, "wrong"), (-50, 0, "wrong")]
+)
+def test_a_masked_expert_must_have_no_weight_and_displace_no_score(second, weight, expected):
+    case = lp.topk.Case(torch.tensor([[0.0, second, -1, -200]]), 2, groups=2, top_groups=1)
+    answer = torch.tensor([[0.7310586, weight]]), torch.tensor([[0, 2]])
+    assert lp.run(case, lambda *_: answer, isolate=False).verdict == expected
+
+
 def sigmoid_router(divided):
     def router(gating, k, renormalize, bias):
         ids = (gating.sigmoid() + bias).topk(k).indices

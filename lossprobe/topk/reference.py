@@ -16,7 +16,7 @@ from .case import Case
 from .comparison import RoutingComparison, check_shapes, count_valid
 from .gradient import EPSILON, factors, gradient, has_gradient, is_bounded
 from .scoring import Scores, pick
-from .selection import GroupContest, merit, merit_error, shortfall_budget, winners
+from .selection import GroupContest, merit, merit_error, shortfall_budget, winners, without_masked
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,13 +77,13 @@ class ExactRouting(Exact):
         check_shapes(case, result)
         (weights, given), returned = result.outputs, result.dtypes[0]
         valid = count_valid(given, case.experts)
-        ids = np.clip(given, 0, case.experts - 1).astype(np.int64)
+        ranked = replace(self.scores, dtype=self.choosing)
+        ids = without_masked(ranked, np.clip(given, 0, case.experts - 1).astype(np.int64), weights, unit)
         merits = merit(self.scores, ids)
         best_first = np.argsort(-merits, axis=1, kind="stable")
         weights, ids, merits = (pick(each, best_first) for each in (weights.astype(np.float64), ids, merits))
 
         void, invalid = np.isnan(merits[:, :1]), valid[:, None] < case.k
-        ranked = replace(self.scores, dtype=self.choosing)
         best, stray, doubt = self._nearest_winners(ranked, ids, ~void[:, 0], unit)
         wanted = merit(self.scores, best)
         slack = shortfall_budget(wanted, *(merit_error(ranked, each, unit) for each in (best, ids)))

@@ -10,7 +10,7 @@ import numpy as np
 from ..core.arrays import Array
 from ..core.compiled import jit, threaded
 from .case import Groups
-from .scoring import Scores, pick, sum_error, sum_roundoff
+from .scoring import Scores, pick, smallest_of, sum_error, sum_roundoff
 
 
 def winners(scores: Scores, kept: Array | None = None) -> Array:
@@ -74,8 +74,11 @@ class GroupContest:
 
     @staticmethod
     @np.errstate(invalid="ignore")
-    def of(scores: Scores, ids: Array, unit: float) -> "GroupContest":
-        """A near-tie of groups changes several ids at once, so any groups that are best within rounding will do."""
+    def of(scores: Scores, ids: Array, unit: float, counted: Array | bool = True) -> "GroupContest":
+        """A near-tie of groups changes several ids at once, so any groups that are best within rounding will do.
+
+        Only the ids that are `counted` have to lie in those groups.
+        """
         case, groups = scores.case, scores.case.grouping
         c, error = merit(scores), merit_error(scores, None, unit)
         rounding = sum_roundoff(scores, unit) * (groups.top - 1)
@@ -86,7 +89,7 @@ class GroupContest:
         homes = ids // (case.experts // groups.count)
         matters = np.ones(ids.shape, bool)
         if case.selection_bias is None:  # a score that may have become 0 ties with those that were masked with 0
-            matters = pick(c, ids) > pick(error, ids)
+            matters = (pick(c, ids) > pick(error, ids)) & counted
         used = _mask(np.where(matters, homes, groups.count), groups.count + 1)[:, :-1]
         passed_over = (c - error > pick(c + error, ids).min(1, keepdims=True)) & ~_mask(ids, case.experts)
         would_have_won = passed_over.reshape(len(c), groups.count, -1).any(2) & ~used
@@ -95,6 +98,23 @@ class GroupContest:
         for barred in (np.zeros_like(used), would_have_won):  # the stricter last, so that it stands where it can
             kept = _explaining(low, high, used, barred, groups.kept, otherwise=kept)
         return GroupContest(kept, matters & ~pick(kept, homes), np.nan_to_num(high - low) / 2)
+
+
+def without_masked(scores: Scores, ids: Array, weights: Array, unit: float) -> Array:
+    """The ids [rows, k], with each masked expert replaced by one whose true score underflows.
+
+    A router with no bias may mask the losing groups with 0, as DeepSeek-V2's does. Where fewer than k of the kept
+    scores are above 0, masked experts then tie with those, and may be chosen with a weight of 0.
+    """
+    case, rows = scores.case, np.flatnonzero((weights == 0).any(1))
+    if not (case.grouping.exclude_some and case.selection_bias is None and len(rows)):
+        return ids
+    scores, chosen, weighted, ids = scores.of_rows(rows), ids[rows], weights[rows] != 0, ids.copy()
+    lowest = scores.z.argmin(1, keepdims=True)
+    strays = GroupContest.of(scores, chosen, unit).stray.any(1, keepdims=True)
+    kept = pick(GroupContest.of(scores, chosen, unit, weighted).kept, chosen // (case.experts // case.groups))
+    ids[rows] = np.where(strays & ~kept & ~weighted & (scores.at(lowest) < smallest_of(unit)), lowest, chosen)
+    return ids
 
 
 def _explaining(low: Array, high: Array, used: Array, barred: Array, count: int, otherwise: Array) -> Array:
