@@ -22,20 +22,26 @@ def cases(model):
     ]
 
 
-def assert_right(table):
+def assert_right(table, chooses_in_half=False):
+    """A router that keeps its scores in the dtype of the logits gets wrong ids in half precision, and nothing else."""
+    wrong = table[table.verdict == "wrong"]
+    assert wrong.empty != chooses_in_half and "float32" not in set(wrong.dtype)
+    assert not wrong[["weight_verdict", "grad_verdict"]].eq("wrong").any(axis=None)
+    table = table.drop(wrong.index)
     assert table.verdict.isin(["match", "convention"]).all(), table[table.detail != ""].detail.tolist()
     assert table.grad_ratio.count() > len(table) / 2
 
 
 @pytest.mark.parametrize("model", [name for name in MODELS if name != "Grok-1"])
 def test_transformers(model, transformers):
-    assert_right(lp.compare(cases(model), "transformers", options={"model": model}, isolate=False))
+    table = lp.compare(cases(model), "transformers", options={"model": model}, isolate=False)
+    assert_right(table, chooses_in_half=model == "DeepSeek-V4")
 
 
 @pytest.mark.parametrize("model", [name for name in MODELS if name not in NOT_IN_MEGATRON])
 def test_megatron(model):
     pytest.importorskip("megatron")
-    assert_right(lp.compare(cases(model), MEGATRON, isolate=False))
+    assert_right(lp.compare(cases(model), MEGATRON, isolate=False), chooses_in_half=model not in ("Mixtral", "gpt-oss", "Qwen3-Next"))
 
 
 def test_megatron_scores_a_group_by_k_over_the_kept_groups():
@@ -48,7 +54,7 @@ def test_megatron_scores_a_group_by_k_over_the_kept_groups():
 @pytest.mark.parametrize("model", ["DeepSeek-V2", "DeepSeek-V3", "DeepSeek-V4", "ERNIE 4.5", "Llama 4 Scout"])
 def test_a_check_clears_them(model, transformers):
     report = bench.report(bench.subject("topk", "transformers", options={"model": model}), supports=model)
-    assert report.headline.startswith("OK") and not report.findings
+    assert report.headline.startswith("OK") and not bench.faults(report)
 
 
 def test_deepseeks_module_is_recognised_as_it_is(transformers):

@@ -117,7 +117,7 @@ LIMITS = {
     "memory": (
         "topk",
         lambda gating, *rest: torch.empty(2**50) if gating.shape[1] > 64 else topk(gating, *rest),
-        {"rows": range(1, 9), "k": 2},
+        {"rows": range(1, 9), "k": 2, "experts": range(2, 67)},
         {"experts": range(2, 65)},
         "ran out of memory on more than 64 experts",
     ),
@@ -138,9 +138,9 @@ def test_a_slow_kernel_is_limited_and_is_told_of_the_timeout():
         time.sleep(len(gating) * 0.004)
         return topk(gating, *rest)
 
-    report = lp.check("topk", slow, timeout=1, supports={"rows": [1, 4, 100, 400], "experts": 8, "k": 2})
+    report = lp.check("topk", slow, timeout=1, supports={"rows": [1, 2, 3, 4, 5, 50, 400], "experts": 8, "k": 2})
     assert verdict(report) == "LIMITED" and "raise `timeout`" in report.headline
-    assert supports_line(report)["rows"] == [1, 4, 100]
+    assert supports_line(report)["rows"] == [1, 2, 3, 4, 5, 50]
 
 
 def test_a_limit_that_supports_cannot_state_gets_no_line():
@@ -332,7 +332,7 @@ class LinearRouter(torch.nn.Module):
         self.num_experts, self.weight = 8, torch.nn.Parameter(torch.eye(8))
 
     def forward(self, hidden_states):
-        return topk(hidden_states @ self.weight, 2, True)
+        return tuple((hidden_states @ self.weight).sigmoid().topk(2))
 
 
 STANDARD = {
@@ -340,7 +340,7 @@ STANDARD = {
     "ctc on logits": ("ctc", lambda logits, *rest: ctc(logits.log_softmax(2), *rest), SMALL | {"frames": range(41)}),
     "rnnt": ("rnnt", torchaudio.functional.rnnt_loss, SMALL | {"frames": range(41)}),
     "topk": ("topk", topk, FEW_ROWS),
-    "topk behind a linear layer": ("topk", LinearRouter(), {"rows": range(1, 70)}),
+    "topk behind a linear layer": ("topk", LinearRouter(), {"rows": range(1, 70), "scoring": "sigmoid"}),
 }
 
 
@@ -529,7 +529,7 @@ def test_the_default_device_is_the_gpu_if_there_is_one(gpu_in_sight):
 
 def test_a_backend_or_a_module_runs_on_the_device_that_it_is_tied_to(gpu_in_sight):
     for kernel in ("torch-cpu", LinearRouter()):
-        report = lp.check("topk", kernel, cases=[], isolate=False)
+        report = lp.check("topk", kernel, cases=[], isolate=False, supports={"scoring": "sigmoid"})
         assert (verdict(report), report.device) == ("OK", "cpu")
 
 

@@ -43,7 +43,9 @@ class Setup:
         here = InProcess(backend.kernel, backend.adapter)
         runner: Runner = here if self.child is None or (self.trusted and self.device == "cpu") else self.child
         environment = self._describe(runner)
-        loaded = Loaded() if environment.problem else here.load() if backend.library else runner.load()
+        may_move = self.device_is_open and not (backend.library or backend.python)  # a module, to its own device
+        worth_loading = may_move or not environment.problem
+        loaded = (here if backend.library else runner).load() if worth_loading else Loaded()
         if loaded.problem and runner.isolated and _is_at_hand(backend):
             self.close()
             return replace(self, child=None, notice=_in_place_notice(backend, loaded.problem)).start()

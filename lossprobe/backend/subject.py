@@ -155,7 +155,8 @@ class Subject:
         for repeat in range(call.repeats):
             request = self._begun.pop(call, None) or self._request(call, repeat, profile)
             result = self._send(runner, request, timeout or self.timeout)
-            if meanwhile and result.status is Status.ANSWERED and call.repeats == 1:
+            is_whole = result.status is Status.ANSWERED and not (result.training or result).error
+            if meanwhile and is_whole and call.repeats == 1:
                 meanwhile()
             if retry and result.fatal and runner.isolated:
                 again = self._confirm(runner, request, timeout or self.timeout, result)

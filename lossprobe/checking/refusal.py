@@ -12,7 +12,8 @@ from .sizes import bisect, counted
 
 def locate_refusal(experiments: Experiments, failed: Trial) -> tuple[Cause, Trial, str]:
     """Its cause, the plainest call that is refused for it, and a sentence."""
-    caller, case = experiments.ledger.caller, failed.call.case
+    caller = experiments.ledger.caller
+    case = _plainest(caller, failed.call.case)
     names = refused_for(caller, case)
     if not names:
         return Cause.NON_DETERMINISTIC, failed, f"{failed.failure.complaint}, but not every time."
@@ -31,6 +32,16 @@ def locate_refusal(experiments: Experiments, failed: Trial) -> tuple[Cause, Tria
         trial,
         f"The kernel refuses {' with '.join(what)}, which `supports` includes ({message}){taken}.",
     )
+
+
+def _plainest(caller: Caller, case: Case) -> Case:
+    """A case that is still refused, with as many declared values as possible taken from one that was answered."""
+    assert caller.answered
+    for name in caller.declared.allowed:
+        trial = plain_at(caller, case, {name: caller.answered.sizes_and_settings[name]})
+        if trial.obstacle is Obstacle.REFUSED:
+            case = trial.call.case
+    return case
 
 
 def _edge(caller: Caller, case: Case, axis: str) -> tuple[int, int]:

@@ -21,8 +21,13 @@ def _if(holds: Callable[[Array], Array]) -> Callable[[Call], bool]:
     return lambda call: bool(holds(call.case.values).any())
 
 
+def _equals_the_next(x: Array) -> Array:
+    ordered = np.sort(x)
+    return np.asarray(ordered[:, 1:] == ordered[:, :-1]) & np.isfinite(ordered[:, 1:])
+
+
 RENORMALISED = Trait("renormalize=True", Cause.RENORMALIZATION, lambda call: cast(Case, call.case).renormalize)
-TIES = Trait("equal scores", Cause.TIES, _if(lambda x: np.diff(np.sort(x)) == 0))
+TIES = Trait("equal scores", Cause.TIES, _if(_equals_the_next))
 CLOSE = Trait("scores that are close but not equal")
 NEGATIVE = Trait("scores at or below zero", Cause.NEGATIVE_SCORES, _if(lambda x: x <= 0))
 WIDE = Trait("scores that lie far apart", Cause.RANGE, _if(lambda x: np.ptp(x, axis=1) > 30))

@@ -174,13 +174,13 @@ def _extremes(draw: _Draw) -> Iterator[Probe]:
     masks = {
         "-inf masks": draw.around([1, -inf, 2, -inf, 3, 0.5, -inf, 1.5]),
         "fewer than k experts left": draw.around([-inf, 1, -inf, -inf, 2, -inf, -inf, -inf]),
+        "a row of -inf": draw.around([-inf] * 8),
     }
     yield from hazards("non-finite input", masks, only_for="hidden states")
     not_finite = {
         "a row of NaN": draw.around([nan] * 8),
         "one NaN": draw.around([1, 2, nan, 3, 0.5, 2.5, 1.5, 0.7], renormalize=True),
         "padding rows of NaN": Case(np.vstack([draw(3, 64).gating, np.full((13, 64), nan)]), 6, True),
-        "a row of -inf": draw.around([-inf] * 8),
     }
     yield from group("non-finite input", not_finite)
     huge = {"up": draw(scale=1.5e4), "down": draw(scale=100, shift=-6e4)}
