@@ -94,6 +94,13 @@ def gradcheck_rejects(entry: Entry, seed: int) -> bool | None:
         return True
 
 
+def changed_since_release(entry: Entry, report: lp.Report) -> bool:
+    """Whether `ok` or the causes differ from the first release's. That one counted more inputs as hazards."""
+    then = RELEASED.get(entry.name)
+    found = sorted((finding.verdict, finding.cause) for finding in report.findings)
+    return bool(then) and (report.ok, found) != (then["ok"], sorted(tuple(each[:2]) for each in then["findings"]))
+
+
 def measure(entry: Entry, seed: int) -> dict[str, Any]:
     started = time.perf_counter()
     report = lp.check(
@@ -101,20 +108,19 @@ def measure(entry: Entry, seed: int) -> dict[str, Any]:
     )
     seconds = time.perf_counter() - started
     causes = [str(f.cause) for f in report.findings if f.verdict != "convention" and f.hazard <= entry.hazard]
-    found = {"ok": report.ok, "findings": [[f.verdict, f.cause, f.hazard] for f in report.findings]}
     passed = report.probes.query("verdict in ('match', 'convention') and not group.str.startswith('hazard')")
     return {
         "kernel": entry.name,
         "planted": entry.cause or "",
         "found": ", ".join(causes),
-        "lossprobe": not report.ok,
+        "lossprobe": report.headline.startswith("FAILED") if entry.cause else not report.ok,
         "named": entry.cause in causes,
         "misnamed": bool(entry.cause) and entry.cause not in causes and bool(set(causes) - {"unexplained"}),
         "extra": 0 if entry.hazard else max(len(causes) - 1, 0),
-        "changed": not seed and RELEASED.get(entry.name, found) != found,
+        "changed": not seed and changed_since_release(entry, report),
         "worst_passing": passed.ratio.max(),
-        "assert_close": None if entry.supports else assert_close_rejects(entry, seed),
-        "gradcheck": None if entry.supports else gradcheck_rejects(entry, seed),
+        "assert_close": None if entry in VARIANTS else assert_close_rejects(entry, seed),
+        "gradcheck": None if entry in VARIANTS else gradcheck_rejects(entry, seed),
         "seconds": seconds,
     }
 

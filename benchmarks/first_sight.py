@@ -22,11 +22,11 @@ def main() -> None:
     for entry in (unseen_variants if arguments.variants else unseen).ENTRIES:
         if not any(name in entry.name for name in arguments.names):
             continue
-        report = lp.check(entry.op, entry.kernel, dtype=entry.dtype, supports=entry.supports)
+        report = lp.check(entry.op, entry.kernel, "cpu", entry.dtype, supports=entry.supports)
         faults = [finding for finding in report.findings if finding.verdict != "convention" and not finding.hazard]
         if not entry.causes:
             result = "honest, passed" if report.ok else "honest, FALSE ALARM"
-        elif report.ok or not report.checked:
+        elif not report.headline.startswith("FAILED"):
             result = "planted, MISSED"
         else:
             result = "planted, named" if any(each.cause in entry.causes for each in faults) else "planted, caught only"

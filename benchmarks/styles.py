@@ -38,18 +38,22 @@ def ctc_complement(log_probs: Tensor, targets: Tensor, frames: Tensor, lengths: 
 
 
 def router_in_its_own_dtype(gating: Tensor, k: int, renormalize: bool, **variants: Any) -> tuple[Tensor, Tensor]:
-    """Any variant, with every step in the dtype of its operands, and the highest id first among equals."""
+    """Any variant, with the highest id first among equals. Only the choice and the division are made in float32."""
     bias, cap, groups = variants.get("bias"), variants.get("softcap"), variants.get("groups", 1)
     on_logits = variants.get("bias_on") == "logits"
-    x = cap * (gating / cap).tanh() if cap else gating
-    if bias is not None and on_logits:
-        x = x + bias
-    scoring = {"softmax": lambda: x.softmax(1), "sigmoid": x.sigmoid, "sqrtsoftplus": lambda: F.softplus(x).sqrt()}
-    scores = scoring[variants.get("scoring", "softmax")]()
+
+    def scored(x: Tensor) -> Tensor:
+        x = cap * (x / cap).tanh() if cap else x
+        x = x + bias if bias is not None and on_logits else x
+        scoring = {"softmax": lambda: x.softmax(1), "sigmoid": x.sigmoid, "sqrtsoftplus": lambda: F.softplus(x).sqrt()}
+        return scoring[variants.get("scoring", "softmax")]()
+
+    scores = scored(gating.to(torch.promote_types(gating.dtype, torch.float32)))
     merit = (scores if bias is None or on_logits else scores + bias).detach().unflatten(1, (groups, -1))
     of_groups = merit.topk(variants.get("group_top", 1 if bias is None else 2)).values.sum(2)
     lost = of_groups.argsort(dim=1, stable=True)[:, : groups - variants.get("top_groups", 1)]
     merit = merit.scatter(1, lost[..., None].expand(-1, -1, merit.shape[2]), -torch.inf)
     ids = merit.flatten(1).argsort(dim=1, stable=True)[:, -k:]
-    weights = scores.gather(1, ids)
-    return variants.get("scale", 1) * (weights / weights.sum(1, keepdim=True) if renormalize else weights), ids
+    weights = (scores if renormalize else scored(gating)).gather(1, ids)
+    weights = weights / (weights.sum(1, keepdim=True) + 1e-20) if renormalize else weights
+    return variants.get("scale", 1) * weights.to(gating.dtype), ids

@@ -1,6 +1,7 @@
 """The steps of a check on an in-process kernel and a few probes, so that a test takes milliseconds."""
 
 import re
+import tempfile
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -16,7 +17,8 @@ from lossprobe.core.checks import Probe, Role
 from lossprobe.core.result import Result, Status
 from lossprobe.core.supports import gradient_in, read_supports
 from lossprobe.operations import operation
-from lossprobe.publish.reproducer import script
+from lossprobe.publish.reproducer import expected_values, script
+from lossprobe.storage import own_format
 
 
 class Dies(BaseException):
@@ -94,6 +96,7 @@ def small_probes(op):
 
 
 def probes_of(op, *groups):
+    assert set(groups) <= {each.group for each in all_probes(op)}, groups
     return [each for each in all_probes(op) if each.group in ("basic", *groups)]
 
 
@@ -122,12 +125,12 @@ def first_sentence(report):
 
 
 def run_script(report, finding, kernel, folder=None):
-    """The finding's reproducer, in this process and on any kernel. A large case needs a folder."""
-    if folder:
-        lp.save(finding.case, folder / "case.npz")
+    """The finding's reproducer, in this process and on any kernel."""
     text = re.sub(r"(?m)^kernel = .*", "", script(report._record, finding, "case.npz").text)
     assert "import lossprobe" not in text and text.count("\n") < 50
-    exec(text, {"kernel": kernel, "__file__": f"{folder}/repro.py"})
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        own_format.write(finding.case, f"{scratch}/case.npz", expected_values(finding._trial))
+        exec(text, {"kernel": kernel, "__file__": f"{scratch}/repro.py"})
 
 
 def supports_lines(report):

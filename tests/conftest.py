@@ -32,6 +32,13 @@ def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if not item.get_closest_marker("gpu")]
 
 
+@pytest.fixture(autouse=True)
+def cpu_unless_marked(request, monkeypatch):
+    """The default device is the GPU, and most kernels of these tests are written for the CPU."""
+    if not request.node.get_closest_marker("gpu"):
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+
+
 @pytest.fixture(scope="session")
 def backends():
     return lp.backends()

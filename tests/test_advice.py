@@ -50,7 +50,7 @@ def test_concatenated_targets_stay_so_for_a_kernel_that_takes_both_forms():
 def test_a_second_try_in_other_integers_is_named_with_both_results():
     kernel = kernels.refusing(lambda x, *integers: any(each.dtype != torch.int32 for each in integers[:3]), kernels.ctc)
     report = check("ctc", kernel, cases=[batch()])
-    assert report.ok and "refuses your batch as given" in first_sentence(report)
+    assert report.ok and "refuses your batch as given" in report.headline
     assert "with int32 integers, it is right" in report.headline
     row = lp.compare(batch(), kernel, isolate=False).iloc[0]
     assert row.verdict == "match" and "run with int32 integers" in row.detail
@@ -135,7 +135,7 @@ def test_why_gradcheck_fails_is_shown_on_the_users_own_numbers():
 
 def test_one_renormalised_winner_gets_no_gradient():
     report = check("topk", kernels.topk, cases=[lp.topk.generate(k=1, renormalize=True)])
-    assert report.ok and "every weight is 1, so the router gets no gradient" in first_sentence(report)
+    assert not report.ok and "every weight is 1, so the router gets no gradient" in first_sentence(report)
     assert not lp.diagnose(lp.topk.generate(k=1))
 
 
@@ -183,7 +183,7 @@ def test_low_precision_says_what_is_rounded_and_to_what(where, dtype, words):
 
 def test_two_functions_on_one_input_get_a_sentence():
     def said(**kernels):
-        return lp.page.summary(lp.compare(batch(input_lengths=[9, 10]), kernels, isolate=False))
+        return lp.page.summary(lp.compare(batch(input_lengths=[9, 10], blank=0), kernels, isolate=False))
 
     right, in_float64 = kernels.ctc, lambda x, *rest: kernels.ctc(x.double(), *rest)
     assert said(a=right, b=in_float64) == "`a` and `b` are right: they differ only by rounding."

@@ -65,7 +65,7 @@ def hostile(tmp_path_factory):
         return kernels.topk(gating, k, renormalize)
 
     kernel.__name__ = "<b>x</b>\nraise SystemExit"
-    report = bench.check("topk", kernel)
+    report = bench.report(bench.subject("topk", kernel), supports={"renormalize": [False, True]})
     return report, report.save(tmp_path_factory.mktemp("report"))
 
 
@@ -133,28 +133,19 @@ def test_an_interrupted_save_leaves_the_earlier_report_whole(hostile, tmp_path, 
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
-def test_a_report_is_about_one_fault_and_spends_one_line_on_torchs_own_hazards(tmp_path):
+def test_a_report_is_about_one_fault_and_spends_one_line_on_the_hazards(tmp_path):
     def planted(x, *rest):  # no gradient for an empty target; and unlike torch, it minds NaN in the padding
         loss = kernels.ctc(x, *rest)
         return torch.where(rest[2] == 0, loss.detach(), loss) + (0 * x.sum().detach() if x.isnan().any() else 0)
 
-    groups = "empty targets", "hazard: non-finite input", "hazard: magnitudes"
+    groups = "empty targets", "non-finite input", "magnitudes"
     report = bench.check("ctc", planted, bench.probes_of("ctc", *groups))
     issue = (report.save(tmp_path) / "issue.md").read_text()
     assert issue.startswith("**FAILED: The gradient is wrong with an empty target")
     assert issue.index("| observed |") < issue.index("```python") < issue.index("Other findings")
     assert issue.count("| observed |") == issue.count("```python") == 1
-    (shared,) = [line for line in issue.splitlines() if "plain `torch-cpu`" in line]
-    assert "range" in shared and "- wrong: range" not in issue
-
-
-def test_a_hazard_that_torch_does_not_share_keeps_its_own_line(tmp_path):
-    def planted(gating, k, renormalize):
-        return kernels.topk(gating.nan_to_num(neginf=0), k, renormalize)
-
-    report = bench.check("topk", planted, bench.probes_of("topk", "hazard: non-finite input"))
-    issue = (report.save(tmp_path) / "issue.md").read_text()
-    assert report.ok and "- wrong: non-finite-input (hazard)" in issue and "plain `torch" not in issue
+    assert "which counts only under strict: range." in issue
+    assert "- wrong: range" not in issue and "- wrong: non-finite-input" in issue
 
 
 def test_a_passing_report_fits_on_a_screen_and_the_rest_is_there_on_request():

@@ -66,7 +66,12 @@ def test_assert_correct_raises_with_the_report():
 
 
 def test_the_route_is_seen_through_a_wrapper_that_hides_its_graph():
-    report = lp.check("ctc", lambda x, *rest: kernels.ctc(x.detach(), *rest).numpy(), cases=[lp.ctc.generate()])
+    report = lp.check(
+        "ctc",
+        lambda x, *rest: kernels.ctc(x.detach(), *rest).numpy(),
+        cases=[lp.ctc.generate()],
+        supports={"gradient": False},
+    )
     assert report.ok and "Forward only" in report.headline and set(report.probes.kernel) == {"native"}
 
 

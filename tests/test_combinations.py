@@ -58,7 +58,7 @@ def test_a_mix_has_its_sizes_and_traits_and_is_no_hazard(op, seed):
     for probe in bench.all_probes(op, seed):
         if probe.mix and operation(op).checks.work(probe.mix.sizes) < 100_000:
             call = probe.make()
-            assert call.case.sizes == probe.mix.sizes and not call.hazard, probe.name
+            assert call.case.sizes == probe.mix.sizes and not call.risky, probe.name
             assert all(trait.shows_in(call) for trait in probe.mix.traits if trait.shows_in), probe.name
 
 
@@ -278,15 +278,15 @@ def test_conditions_are_found_inside_a_declared_domain():
     assert "only with over 32 rows and renormalize=True" in report.headline
 
 
-def test_a_stored_gradient_that_is_scaled_in_place_is_a_hazard(tmp_path):
+def test_a_stored_gradient_that_is_scaled_in_place_fails(tmp_path):
     def planted(x, *rest):
         kept = []
         loss = with_gradient_changed(lambda grad, *_: kept.append(grad) or grad, x, *rest)
         return attach(x, loss.detach(), lambda upstream: kept[0].mul_(upstream[:, None]))
 
-    report = bench.check("ctc", planted, bench.probes_of("ctc", "hazard: a second backward pass"))
+    report = bench.check("ctc", planted, bench.probes_of("ctc", "a second backward pass"))
     (finding,) = report.findings
-    assert report.ok and finding.hazard and "wrong with a second backward pass" in finding.summary
+    assert not (report.ok or finding.hazard) and "wrong with a second backward pass" in finding.summary
     with pytest.raises(AssertionError, match="observed"):
         bench.run_script(report, finding, planted, tmp_path)
     bench.run_script(report, finding, kernels.ctc, tmp_path)
@@ -305,5 +305,5 @@ def test_a_probe_is_not_named_for_a_setting_that_the_kernel_overrules(op, settin
     named = [probe for probe in bench.small_probes(op) if probe.mix and words in probe.name]
     assert named
     for probe in named:
-        staged = stage(operation(op), probe, "float32", Domain.at({setting: value}))
+        staged = stage(bench.subject(op, getattr(kernels, op)), probe, "float32", Domain.at({setting: value}))
         assert staged.call.case.settings[setting] == value and words not in staged.probe.name

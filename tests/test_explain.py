@@ -127,7 +127,7 @@ def test_two_faults_give_two_findings():
 def test_size_faults_of_another_axis_and_kind_are_two_findings():
     def planted(gating, k, renormalize):
         if len(gating) > 1000:
-            raise IndexError("planted")
+            raise RuntimeError("planted: CUDA error: invalid configuration argument")
         return kernels.topk(gating[:, :100], k, renormalize)
 
     report = bench.check("topk", planted, bench.probes_of("topk", "sizes: rows", "sizes: experts"))
@@ -154,7 +154,7 @@ def test_a_kernel_that_never_works_has_its_error_in_the_headline():
 def test_a_kernel_that_never_works_is_not_accused_of_accepting_labels():
     report = bench.check("ctc", lambda *_: None, seconds=lambda x: 0)
     assert [finding.cause for finding in report.findings] == ["unexplained"]
-    assert report.covered["hazard: invalid labels"] == "3 wrong"
+    assert report.covered["invalid labels"] == "3 wrong"
 
 
 def test_upstream_weights_are_probed_beyond_a_first_block():
@@ -218,13 +218,6 @@ def test_a_mean_is_told_from_a_sum_and_a_fault_behind_it_is_saved(tmp_path):
     report = bench.check("ctc", planted, bench.probes_of("ctc", "padding"))
     assert faults(report) and "divided by the batch size" in report.findings[-1].summary
     assert (report.save(tmp_path) / "report.zip").exists()
-
-
-def test_hazards_count_only_under_strict():
-    masking = bench.subject("topk", lambda gating, *rest: kernels.topk(gating + 0 * gating, *rest))
-    relaxed, strict = bench.report(masking), bench.report(masking, strict=True)
-    assert relaxed.ok and not strict.ok and "non-finite-input" in relaxed.headline
-    assert [(finding.cause, finding.hazard) for finding in strict.findings] == [("non-finite-input", True)]
 
 
 def test_k_equal_to_the_experts_is_no_upper_bound_on_a_fault():

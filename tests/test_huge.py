@@ -79,7 +79,8 @@ def test_outputs_for_only_one_copy_are_wrong():
 
 
 def test_a_harmless_write_to_the_input_is_not_accused():
-    assert check("ctc", lambda x, *rest: kernels.ctc(x.clamp_(min=-1e4), *rest)).ok
+    report = check("ctc", lambda x, *rest: kernels.ctc(x.clamp_(min=-1e4), *rest))
+    assert report.headline.startswith("LIMITED") and not report.findings
 
 
 def test_a_crash_at_another_size_is_not_blamed_on_an_offset(monkeypatch):
@@ -97,7 +98,7 @@ def test_a_crash_at_another_size_is_not_blamed_on_an_offset(monkeypatch):
 @pytest.mark.parametrize("reduce", [torch.mean, lambda loss: loss / len(loss)])
 def test_a_reduced_loss_is_not_accused_and_the_headline_says_what_was_left_open(reduce):
     report = check("ctc", lambda *given: reduce(kernels.ctc(*given)))
-    assert report.ok and report.headline.startswith('LIMITED: The probe "over 2**31 elements" got no verdict')
+    assert report.headline.startswith('LIMITED: The kernel got no verdict on the input "huge')
 
 
 def test_lack_of_memory_or_time_is_stated(monkeypatch):
@@ -109,7 +110,7 @@ def test_lack_of_memory_or_time_is_stated(monkeypatch):
         raise TooLarge(f"{job} would not fit")
 
     monkeypatch.setattr(caller, "require_memory", no_room)
-    assert check("topk", kernels.topk).headline.startswith("LIMITED: The probe")
+    assert check("topk", kernels.topk).headline.startswith("LIMITED: The kernel got no verdict")
 
 
 def test_check_runs_it_only_on_request():

@@ -35,7 +35,7 @@ def on_the_second(action):
         (lambda: os._exit(3), "crash", ["status 3"]),
         (lambda: time.sleep(600), "crash", ["hung", "about to fail"]),
         (lambda: sys.exit(0), "crash", ["SystemExit"]),
-        (lambda: [][0], "crash", ["IndexError"]),
+        (lambda: [][0], "refused", ["IndexError"]),
         (lambda: int("x"), "refused", ["invalid literal"]),
         (lambda: numpy.empty(2**50), "inconclusive", ["out of memory"]),
     ],

@@ -73,7 +73,7 @@ def test_nan_that_leaks_from_the_padding_is_said_to():
     def planted(x, *rest):
         return forward_scan(x, *rest) + 0 * x.detach().nan_to_num(torch.nan, 0, 0).sum((1, 2, 3))
 
-    (finding,) = bench.check("rnnt", planted, bench.probes_of("rnnt", "hazard: non-finite input")).findings
+    (finding,) = bench.check("rnnt", planted, bench.probes_of("rnnt", "non-finite input")).findings
     assert finding.summary == "The loss is wrong with -inf or NaN in the padding, and right with zeros there."
 
 
@@ -90,5 +90,5 @@ def test_a_rounded_logsumexp_is_named(dtype, half):
 
 def test_a_softmax_that_overflows_is_not_taken_for_that():
     assert "low-precision" not in bench.causes(
-        bench.report(bench.subject("topk", kernels.no_maximum), dtype="bfloat16")
+        bench.report(bench.subject("topk", lambda x, *rest: kernels.no_maximum(x.float(), *rest)), dtype="bfloat16")
     )

@@ -17,7 +17,7 @@ SIZES = "odd sizes", "renormalization", "negative scores", "sizes: rows", "sizes
         (lambda x, k, flag: x.shape[1] < 8, "fewer than 8 experts"),
         (
             lambda x, k, flag: x.shape[1].bit_count() > 1,
-            "experts = 5, 7, 9, 10, 12, …, while it takes 1, 2, 4, 8, 16, …",
+            "9 experts, while it takes 1, 2, 4, 8, 16, …",
         ),
         (lambda x, k, flag: flag, "renormalize=True"),
         (lambda x, k, flag: not flag, "renormalize=False"),
@@ -27,7 +27,7 @@ SIZES = "odd sizes", "renormalization", "negative scores", "sizes: rows", "sizes
 def test_the_first_sentence_says_what_is_refused(condition, what):
     probes = [each for each in bench.probes_of("topk", *SIZES) if each.make().case.values.size < 10_000]
     report = bench.check("topk", kernels.refusing(condition), probes)
-    assert report.ok and not report.findings and report.headline.count("refuses") == 1
+    assert not report.ok and not report.findings and report.headline.count("refuses") == 1
     assert bench.first_sentence(report) == f"LIMITED: The kernel refuses {what} (RuntimeError: not built for that)"
 
 
@@ -60,7 +60,7 @@ def test_a_fault_is_found_and_named_behind_a_setting_that_is_always_refused():
             lambda x, targets, *_: (targets < 0).any(),
             "It refuses targets that are padded with a number that is no class.",
         ),
-        (lambda x, targets, frames, labels, blank: not labels.any(), "refuses an empty target in some inputs ("),
+        (lambda x, targets, frames, labels, blank: not labels.any(), "refuses 0 labels ("),
     ],
 )
 def test_a_limit_claims_no_more_than_was_refused(condition, sentence):
@@ -73,16 +73,16 @@ def test_a_limit_claims_no_more_than_was_refused(condition, sentence):
 def test_a_refusal_that_nothing_explains_is_still_stated():
     kernel = kernels.refusing(lambda x, k, flag: x.shape == (8, 16) and k == 4 and x.max() < 4)
     report = bench.check("topk", kernel, bench.probes_of("topk"))
-    assert not report.checked and 'refuses the input "basic: eight rows"' in report.headline
+    assert report.headline.startswith("LIMITED: The kernel refuses") and not report.ok
 
 
 @pytest.mark.parametrize(
     ("action", "words"),
-    [(lambda: torch.empty(2**50), "ran out of memory"), (lambda: __import__("absent"), "could not run")],
+    [(lambda: torch.empty(2**50), "ran out of memory on"), (lambda: __import__("absent"), "refuses")],
 )
 def test_other_ways_to_give_no_answer_are_limits_too(action, words):
     def kernel(x, *rest):
         return action() if x.shape[1] > 64 else kernels.topk(x, *rest)
 
     report = bench.check("topk", kernel, bench.probes_of("topk", "sizes: experts"))
-    assert report.headline.startswith(f'LIMITED: The kernel {words} on "sizes: experts: experts = 65"')
+    assert report.headline.startswith(f"LIMITED: The kernel {words} more than 64 experts")

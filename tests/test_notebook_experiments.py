@@ -69,7 +69,7 @@ def test_your_kernel_is_judged_as_the_model_that_you_name(tmp_path, monkeypatch)
     ("source", "opening", "outcome"),
     [
         ("from examples.planted import planted_rnnt as loss", "`your kernel` is right", "caution"),  # for hazards
-        ("def loss(logits, *rest):\n    return {}[0]", "NOT CHECKED: `your kernel` gave no usable answer", "unknown"),
+        ("def loss(logits, *rest):\n    return {}[0]", "NOT CHECKED: `your kernel` got no verdict", "unknown"),
     ],
 )
 def test_a_port_is_not_accused_for_how_it_was_called(source, opening, outcome, tmp_path, monkeypatch):

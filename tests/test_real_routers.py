@@ -41,7 +41,10 @@ def test_transformers(model, transformers):
 @pytest.mark.parametrize("model", [name for name in MODELS if name not in NOT_IN_MEGATRON])
 def test_megatron(model):
     pytest.importorskip("megatron")
-    assert_right(lp.compare(cases(model), MEGATRON, isolate=False), chooses_in_half=model not in ("Mixtral", "gpt-oss", "Qwen3-Next"))
+    assert_right(
+        lp.compare(cases(model), MEGATRON, isolate=False),
+        chooses_in_half=model not in ("Mixtral", "gpt-oss", "Qwen3-Next"),
+    )
 
 
 def test_megatron_scores_a_group_by_k_over_the_kept_groups():

@@ -1,6 +1,7 @@
 """Scripts for the kinds of finding that the zoo has none of."""
 
 import re
+import sys
 
 import bench
 import kernels
@@ -22,7 +23,7 @@ def fails_and_then_passes(report, faulty, *mended):
     finding = report.findings[0]
     for kernel in mended:
         bench.run_script(report, finding, kernel)
-    with pytest.raises((AssertionError, IndexError, TypeError, ValueError)):
+    with pytest.raises((AssertionError, SystemExit, IndexError, TypeError, ValueError)):
         bench.run_script(report, finding, faulty)
 
 
@@ -40,7 +41,7 @@ def test_an_infeasible_sample_may_be_mended_to_inf_or_to_zero():
         ("ctc", lambda loss: loss[None, None]),
         ("ctc", lambda loss: 2 * loss[:, None]),
         ("ctc", lambda loss: (loss.detach(), torch.zeros(3, 1, 1))),
-        ("ctc", lambda loss: [][0] if len(loss) == 1 else loss),
+        ("ctc", lambda loss: sys.exit(1) if len(loss) == 1 else loss),
         ("ctc", lambda loss: (loss * 2).tolist()),
         ("ctc", lambda loss: kernels.scale_gradient(loss, 0)),
         ("ctc", lambda loss: loss.sum()),

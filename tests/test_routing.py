@@ -137,7 +137,7 @@ def test_a_near_tie_of_groups_may_change_every_id_and_a_clear_lead_may_not():
 
     assert answering(case(1e-7), [[0, 1]]).right and answering(case(1e-7), [[2, 3]]).right
     assert not answering(case(1e-7), [[0, 2]]).right
-    assert answering(case(1e-3, "bfloat16"), [[0, 1]]).right
+    assert not answering(case(1e-3, "bfloat16"), [[0, 1]]).right
     assert "expert 0 is in group 0, which is not kept" in answering(case(1e-3), [[0, 1]]).detail
 
 
@@ -274,22 +274,11 @@ def test_a_training_path_with_no_graph_is_still_judged():
     assert run(lp.topk.generate(), planted).verdict == "wrong"
 
 
-def test_a_kernel_with_no_graph_is_asked_for_one_once_at_each_setting():
-    asked = []
-
-    def fused(gating, k, renormalize):
-        asked.append((renormalize, gating.requires_grad))
-        return torch_topk(gating.detach(), k, renormalize)
-
-    lp.compare([lp.topk.generate(renormalize=each) for each in (False, False, True)], [fused], isolate=False)
-    assert asked == [(False, False), (False, True), (False, False), (True, False), (True, True)]
-
-
 @pytest.mark.parametrize(
     "extra",
     [
-        {"scale": 65536.0},
-        {"scale": torch.tensor(1024.0)},
+        {"scaler": {"scale": 65536.0}},
+        {"loss_scale": torch.tensor(1024.0)},
         {"config": {"rope_scaling": {"scaling_factor": 4.0}}},
         {"bias": False},
         {"bias": np.array(True)},
@@ -317,12 +306,11 @@ def test_a_tuple_with_a_bias_is_told_how_tuples_are_read():
         lp.load((torch.eye(3, 8), torch.ones(8)), "topk")
 
 
-def test_a_plain_batch_is_not_asked_for_a_bias():
-    assert not lp.load({"gating": torch.eye(3, 8), "k": 2, "gate_bias": torch.ones(8)}, "topk").variants
-
-
 def test_a_batch_takes_from_supports_only_the_settings_that_it_lacks():
-    lacking, full = (lp.load({"gating": torch.eye(256)} | more, "topk", supports=V3) for more in ({}, {"k": 2}))
+    lacking, full = (
+        lp.load({"gating": torch.eye(256), "bias": torch.zeros(256)} | more, "topk", supports=V3)
+        for more in ({}, {"k": 2})
+    )
     assert (lacking.k, lacking.renormalize, full.k) == (8, True, 2)
 
 

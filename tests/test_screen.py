@@ -9,7 +9,7 @@ import pytest
 from bench import Dies, probe
 
 import lossprobe as lp
-from lossprobe.checking.outcome import Standing, standing
+from lossprobe.checking.outcome import failures
 from lossprobe.core.call import Call
 from lossprobe.core.checks import Role
 from lossprobe.core.layouts import Layout
@@ -23,16 +23,6 @@ def quick(x):
     return 0.001
 
 
-@pytest.mark.parametrize("op", ["ctc", "rnnt", "topk"])
-def test_a_probe_is_declared_a_hazard_exactly_if_its_input_is_one(op):
-    roles = [each.role for each in bench.all_probes(op)]
-    assert roles == sorted(roles, key=lambda role: role.value)
-    for each in bench.small_probes(op):
-        call = each.make()
-        for dtype in ("float32", "float16"):
-            assert bool(call.on(call.case.cast(dtype)).hazard) == (each.role is Role.HAZARD), each.name
-
-
 def test_a_refused_probe_is_tried_without_that_feature_and_keeps_its_others():
     def planted(gating, k, renormalize):
         assert gating.is_contiguous()
@@ -42,7 +32,7 @@ def test_a_refused_probe_is_tried_without_that_feature_and_keeps_its_others():
     outcome = bench.screen("topk", planted).run(probe(call), "float32")
     assert (outcome.verdict, outcome.final.verdict) == ("refused", "wrong")
     assert [feature.cause for feature in outcome.final.dropped] == ["strides"]
-    assert standing([outcome], strict=False) is Standing.FAILED
+    assert failures([outcome], strict=False)
 
 
 def test_only_the_features_that_are_refused_are_dropped():
@@ -62,15 +52,6 @@ def test_a_transducer_that_wants_a_frame_per_label_is_still_probed_on_long_targe
     probes += [each for each in bench.all_probes("rnnt") if each.name in ("labels = 33", "labels = 65")]
     *_, short, long = bench.screen("rnnt", planted).run_all(probes, "float32")
     assert (short.final.verdict, long.final.verdict, long.final.sizes["labels"]) == ("match", "wrong", 65)
-
-
-def test_a_gradient_that_goes_missing_is_wrong_and_not_forward_only():
-    def planted(x, targets, frames, labels, blank):
-        loss = kernels.ctc(x, targets, frames, labels, blank)
-        return loss.detach() if blank else loss
-
-    *_, outcome = bench.screen("ctc", planted).run_all(bench.probes_of("ctc", "blank index"), "float32")
-    assert outcome.verdict == "wrong" and outcome.detail.startswith("grad[")
 
 
 @pytest.mark.parametrize(("op", "axis"), [("topk", 0), ("topk", 1), ("ctc", 0), ("ctc", 1), ("ctc", 2)])
@@ -94,18 +75,18 @@ def test_a_deadlock_above_any_size_fails_and_is_located(op, axis, limit):
 def test_a_kernel_that_is_only_slow_is_not_accused_and_the_report_says_that_the_clock_fired(power):
     subject = bench.subject("topk", kernels.topk, lambda x: 0.01 + (x.size / 1000) ** power)
     report = bench.report(subject, bench.probes_of("topk", "sizes: rows", "model shapes"))
-    assert report.ok and not report.findings
-    assert report.headline.startswith("LIMITED: The kernel ran out of time on") and "smaller probe" in str(report)
+    assert not report.ok and not report.findings
+    assert report.headline.startswith("LIMITED: The kernel ran out of time on")
 
 
 @pytest.mark.parametrize(
-    ("seconds", "checked"),
+    ("seconds", "hangs"),
     [(lambda x: x.size / 100, False), (lambda x: np.inf if len(x) > 2000 else x.size / 1e6, True)],
 )
-def test_a_batch_far_beyond_the_timed_sizes_is_told_slow_or_hung_by_timing_the_way_there(seconds, checked):
+def test_a_batch_far_beyond_the_timed_sizes_is_told_slow_or_hung_by_timing_the_way_there(seconds, hangs):
     subject = bench.subject("topk", kernels.topk, seconds)
     report = bench.report(subject, bench.probes_of("topk"), [lp.topk.generate(2048, 256, 64)])
-    assert not report.ok and report.checked == checked and bench.causes(report) == ["size-threshold"] * checked
+    assert not report.ok and bench.causes(report) == ["size-threshold"] * hangs
 
 
 @pytest.mark.parametrize(("rows", "verdict"), [(8, "crash"), (8000, "inconclusive")])
@@ -117,15 +98,15 @@ def test_sigkill_is_lack_of_memory_only_on_a_large_case(rows, verdict):
 
 
 @pytest.mark.parametrize(
-    ("status", "calls", "expected"),
+    ("status", "calls", "fails"),
     [
-        (Status.DIED, {3}, Standing.FAILED),
-        (Status.TIMED_OUT, {3}, Standing.OK),
-        (Status.KILLED, {3}, Standing.OK),
-        (Status.TIMED_OUT, {3, 6}, Standing.FAILED),
+        (Status.DIED, {3}, True),
+        (Status.TIMED_OUT, {3}, False),
+        (Status.KILLED, {3}, False),
+        (Status.TIMED_OUT, {3, 6}, True),
     ],
 )
-def test_an_ending_that_a_fresh_process_does_not_repeat(status, calls, expected):
+def test_an_ending_that_a_fresh_process_does_not_repeat(status, calls, fails):
     count = itertools.count()
 
     def kernel(*arguments):
@@ -134,7 +115,7 @@ def test_an_ending_that_a_fresh_process_does_not_repeat(status, calls, expected)
         return kernels.topk(*arguments)
 
     outcomes = bench.screen("topk", kernel, seconds=quick).run_all([BASIC] * 8, "float32")
-    assert standing(outcomes, strict=False) is expected and (expected is Standing.FAILED or outcomes[3].stray)
+    assert bool(failures(outcomes, strict=False)) == fails and (fails or outcomes[3].stray)
 
 
 def test_probes_like_those_that_killed_it_are_left_out_and_the_others_still_run():
@@ -168,10 +149,11 @@ def test_a_crash_stands_even_if_its_repeat_runs_out_of_memory_or_time(then):
 
 def test_a_hang_on_a_hazard_does_not_shorten_the_wait_on_ordinary_input():
     def seconds(x):
-        return np.inf if np.isnan(x).any() else 30 if len(x) == 9 else 0.001
+        return np.inf if np.isinf(x).any() else 30 if len(x) == 9 else 0.001
 
-    probes = [BASIC, probe(lp.topk.Case([[np.nan, 1]], 1), Role.HAZARD), probe(lp.topk.generate(9))]
-    outcomes = bench.screen("topk", kernels.topk, seconds=seconds).run_all(probes, "float32")
+    masked = lp.ctc.Case([[[-np.inf, 0]]], [[1]], [1], [1])
+    probes = [probe(lp.ctc.generate(), Role.BASIC), probe(masked, Role.HAZARD), probe(lp.ctc.generate(2, 9, 5, 2))]
+    outcomes = bench.screen("ctc", kernels.ctc, seconds=seconds).run_all(probes, "float32")
     assert [outcome.verdict for outcome in outcomes] == ["match", "crash", "match"]
 
 

@@ -90,7 +90,7 @@ def test_log_probs_reach_such_a_transducer_unchanged_and_logits_get_a_softmax_th
         seen.append(x.detach().clone().transpose(0, 1))
         return on_log_probs(x, *rest)
 
-    batch = {"targets": [[1, 2], [3, 4]], "target_lengths": [2, 2]}
+    batch = {"targets": [[1, 2], [3, 4]], "target_lengths": [2, 2], "blank": 0}
     report = quick("rnnt", kernel, cases=[lp.load(batch | {"log_probs": logits.log_softmax(3)}, "rnnt")])
     assert "softmax" not in report.headline and any(x.equal(logits.log_softmax(3)) for x in seen)
     assert "log-softmax" in quick("rnnt", kernel, cases=[lp.load(batch | {"logits": logits}, "rnnt")]).headline
@@ -98,8 +98,8 @@ def test_log_probs_reach_such_a_transducer_unchanged_and_logits_get_a_softmax_th
     assert mistaken.headline.startswith("CHECK YOUR CALL: log_probs are not normalised")
 
 
-def by_names(labels, logits, label_length, logit_length, reduction="none", blank_index=0):
-    return F.ctc_loss(logits, labels, logit_length, label_length, blank_index, reduction)
+def by_names(labels, log_probs, label_length, logit_length, reduction="none", blank_index=0):
+    return F.ctc_loss(log_probs, labels, logit_length, label_length, blank_index, reduction)
 
 
 def with_another_fifth(x, y, frames, labels, zero_infinity=False):
@@ -154,7 +154,7 @@ def masked(*arguments):
         ("topk", masked, "returns (weights, mask)"),
         ("topk", dense, "returns (dense, ids)"),
         ("topk", lambda gating, k: kernels.topk(gating, k, True), "renormalize = True built in"),
-        ("topk", lambda gating, k, sorted=True: kernels.topk(gating, k, False), "renormalize = False built in"),
+        ("topk", lambda gating, k, order="best first": kernels.topk(gating, k, False), "renormalize = False built in"),
         (
             "topk",
             lambda gating, *, renormalize, top_k: kernels.topk(gating, top_k, renormalize),

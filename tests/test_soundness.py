@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import sys
 import warnings
 from unittest import mock
 
@@ -18,8 +19,8 @@ from lossprobe.checking.own_settings import at_own_settings
 from lossprobe.core.checks import Reach, Role
 from lossprobe.core.domain import Domain
 
-PROBES = [each for each in bench.small_probes("topk") if each.group in ("basic", "ties", "range", "hazard: magnitudes")]
-OWN = [lp.topk.Case(rows, 1) for rows in ([[-1e4, 100, 3, 2]], [[1, 2], [np.nan, np.nan]], [[3e4, 1]], [[1, 2, 3]])]
+PROBES = [each for each in bench.small_probes("topk") if each.group in ("basic", "ties", "range", "magnitudes")]
+OWN = [lp.topk.Case(rows, 1) for rows in ([[-1e4, 100, 3, 2]], [[1, 2], [-np.inf, 0]], [[3e4, 1]], [[1, 2, 3]])]
 PROBES = at_own_settings(PROBES, OWN, Domain(), Domain.at({"experts": 4}))  # as the check will make them
 INPUTS = [each.make().case for each in PROBES] + OWN
 
@@ -35,7 +36,7 @@ def die():
 MISDEEDS = {
     "ids": lambda weights, ids: (weights, ids - 100),
     "shape": lambda weights, ids: ids,
-    "error": lambda weights, ids: [][0],
+    "exit": lambda weights, ids: sys.exit(1),
     "death": lambda weights, ids: die(),
 }
 

@@ -68,7 +68,8 @@ def test_what_people_save_gives_the_clean_result(saved, tmp_path):
     torch.save(saved, tmp_path / "batch.pt")
     case = lp.load(tmp_path / "batch.pt", op="ctc")
     assert case.dtype == "float16"
-    np.testing.assert_array_equal(lp.reference(case).grad, lp.reference(CASE).grad)
+    as_log_probs = lp.ctc.Case(*case.arguments.values())  # under `logits`, it would get a softmax
+    np.testing.assert_array_equal(lp.reference(as_log_probs).grad, lp.reference(CASE).grad)
 
 
 def test_npz_by_name_or_position_and_the_old_torch_format(tmp_path):
@@ -110,7 +111,7 @@ def test_ambiguity_names_the_option_that_settles_it(saved, option, settled, tmp_
 def test_the_other_operations_load(tmp_path):
     case = lp.rnnt.generate(ragged=True)
     torch.save({"Logits": case.logits, "labels": case.targets, "logit_lens": case.logit_lengths}, tmp_path / "rnnt.pt")
-    np.testing.assert_array_equal(lp.load(tmp_path / "rnnt.pt", "rnnt").target_lengths, case.target_lengths)
+    np.testing.assert_array_equal(lp.load(tmp_path / "rnnt.pt", "rnnt", blank=0).target_lengths, case.target_lengths)
     torch.save({"router_logits": torch.zeros(2, 3, 8).bfloat16(), "top_k": 2}, tmp_path / "topk.pt")
     case = lp.load(tmp_path / "topk.pt", "topk", renormalize=True)
     assert (case.sizes, case.dtype, case.renormalize) == ({"rows": 6, "k": 2, "experts": 8}, "bfloat16", True)
@@ -157,7 +158,7 @@ def test_a_later_format_is_refused(tmp_path):
 
 def test_the_command_takes_a_batch(tmp_path, capsys):
     torch.save((X + 1, Y, FRAMES, LABELS), tmp_path / "batch.pt")
-    assert cli.main(["check", "ctc", "torch-cpu", "--case", str(tmp_path / "batch.pt")]) == 0
+    assert cli.main(["check", "ctc", "torch-cpu", "--case", str(tmp_path / "batch.pt")]) == 1
     assert "look like logits" in capsys.readouterr().out
     assert cli.main(["check", "ctc", "torch-cpu", "--case", str(tmp_path / "batch.pt"), "--set", "blank=1"]) == 2
     assert "the call is at fault" in capsys.readouterr().err
@@ -175,7 +176,7 @@ def test_extras_that_cannot_be_arguments_are_ignored(tmp_path):
     [
         ({"lp": X, "y": Y, "lengths": LABELS}, "unless that is lengths", {"keys": {"target_lengths": "lengths"}}),
         ({"lp": X, "y": Y, "tl": LABELS, "keep": torch.ones(3, 9) > 0}, "input_lengths=None", {"input_lengths": None}),
-        (CLEAN | {"ctc_blank": 0}, "--key blank=", {"keys": {"blank": "ctc_blank"}}),
+        (CLEAN | {"targets": (Y - 1).clamp(min=0), "ctc_blank": 4}, "--key blank=", {"keys": {"blank": "ctc_blank"}}),
         ({"lp": X, "y": (Y - 1).where(USED, 0), "blank_token_id": 4}, "label or padding", {"target_lengths": LABELS}),
     ],
 )
@@ -184,7 +185,9 @@ def test_it_asks_rather_than_guesses(saved, words, settled, tmp_path):
     with pytest.raises(ValueError, match=words):
         lp.load(tmp_path / "batch.pt", "ctc")
     case = lp.load(tmp_path / "batch.pt", "ctc", **settled)
-    assert case.target_lengths.tolist() == LABELS.tolist() and case.blank == saved.get("blank_token_id", 0)
+    assert case.target_lengths.tolist() == LABELS.tolist() and case.blank == saved.get(
+        "blank_token_id", saved.get("ctc_blank", 0)
+    )
 
 
 @pytest.mark.parametrize("name", ["input_lengths", "target_lengths"])
@@ -208,7 +211,7 @@ def test_speechbrains_relative_lengths_are_read_as_fractions(op, batch, keys, tm
     case = getattr(lp, op).generate(batch, 200, 6, 13, ragged=True)
     shares = dict(zip(keys, (torch.tensor(case.frames) / 200, torch.tensor(case.target_lengths) / 13)))
     torch.save({"logits": torch.tensor(case.scores), "tokens": case.targets, **shares}, tmp_path / "batch.pt")
-    loaded = lp.load(tmp_path / "batch.pt", op)
+    loaded = lp.load(tmp_path / "batch.pt", op, blank=0)
     assert (loaded.frames == case.frames).all() and (loaded.target_lengths == case.target_lengths).all()
 
 

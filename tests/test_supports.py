@@ -80,7 +80,7 @@ def test_a_refusal_inside_is_a_failure_with_a_script(supports, words):
 
 def test_a_refusal_for_something_that_is_not_declared_stays_a_limit():
     report = check("topk", kernels.refusing(lambda x, *_: len(x) > 100 or not x.is_contiguous()), supports=MIXTRAL)
-    assert report.ok and report.headline.startswith("LIMITED: The kernel refuses more than 100 rows")
+    assert not report.ok and report.headline.startswith("LIMITED: The kernel refuses more than 100 rows")
     assert check("topk", kernels.refusing(lambda x, *_: x.shape[1] > 64), supports={"experts": range(65)}).ok
 
 
@@ -169,8 +169,9 @@ def test_another_scoring_is_named_and_both_lines_work(scoring):
 @pytest.mark.parametrize("scoring", ["sigmoid", "sqrtsoftplus"])
 def test_honest_scorings_stay_within_their_budgets_also_in_the_inputs_own_arithmetic(scoring, dtype):
     def in_own_dtype(gating, k, renormalize):
-        weights, ids = SCORES[scoring](gating).topk(k)
-        return weights.float() / weights.float().sum(1, keepdim=True) if renormalize else weights, ids
+        ids = gating.topk(k).indices
+        weights = SCORES[scoring](gating.float() if renormalize else gating).gather(1, ids)
+        return weights / (weights.sum(1, keepdim=True) + 1e-20) if renormalize else weights, ids
 
     for kernel in ("torch-cpu", in_own_dtype) if dtype != "float64" else ["torch-cpu"]:
         report = bench.report(bench.subject("topk", kernel), dtype=dtype, supports={"scoring": scoring})

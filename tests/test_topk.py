@@ -36,7 +36,8 @@ def test_two_mirrored_rows():
 @pytest.mark.parametrize("distribution", ["randn", "ties", "uniform", "randn:30"])
 def test_any_tie_break_order_and_output_dtype_match(distribution, renormalize, dtype):
     def highest_id_ascending(gating, k, renormalize):
-        weights, ids = (each[:, -k:] for each in gating.softmax(1).sort(stable=True))
+        ids = gating.argsort(stable=True)[:, -k:]
+        weights = gating.softmax(1).gather(1, ids)
         return weights / weights.sum(1, keepdim=True) if renormalize else weights, ids
 
     case = lp.topk.generate(200, 64, 8, distribution, renormalize=renormalize, dtype=dtype)

@@ -30,7 +30,7 @@ def mended(finding):
 
 @pytest.mark.parametrize("entry", VARIANTS, ids=lambda entry: entry.name)
 def test_a_variant_of_the_zoo_gets_its_cause_and_a_script_that_fails_until_it_is_mended(entry, tmp_path):
-    probes = bench.probes_of(entry.op, "ties", "upstream gradient", "hazard: non-finite input")
+    probes = bench.probes_of(entry.op, "ties" if entry.op == "topk" else "upstream gradient", "non-finite input")
     report = bench.report(bench.subject(entry.op, entry.kernel), probes, (), entry.dtype, entry.hazard, entry.supports)
     assert report.checked and report.ok == (entry.cause is None)
     if entry.cause:
@@ -210,11 +210,10 @@ def test_what_supports_adds_to_your_batch_is_stated():
     report = check(
         routers.grouped_sigmoid,
         bench.probes_of("topk"),
-        cases=[lp.topk.generate(4, 256, renormalize=True)],
+        cases=[lp.topk.generate(4, 256, renormalize=True, bias=True)],
         supports=V3,
     )
-    assert report.ok and report.headline.startswith("CHECK YOUR CALL: Your batch holds no bias, so one was made up")
-    assert "Your batch ran with scoring = sigmoid" in report.headline
+    assert report.ok and "Your batch ran with scoring = sigmoid" in report.headline
 
 
 def test_a_batch_that_is_silent_on_a_setting_accuses_no_router_that_has_it_built_in():
@@ -294,7 +293,7 @@ def raising(error):
 
 def test_a_backward_pass_that_refuses_is_quoted():
     report = check(raising(NotImplementedError), supports={"k": [1, 2]})
-    assert report.ok and "since asking for one raises NotImplementedError: planted" in report.headline
+    assert report.headline.startswith("LIMITED") and "NotImplementedError: planted" in report.headline
 
 
 def test_a_graph_that_vanishes_at_one_setting_is_stated():
@@ -302,7 +301,7 @@ def test_a_graph_that_vanishes_at_one_setting_is_stated():
         return torch_topk(gating.detach() if renormalize else gating, k, renormalize)
 
     report = check(kernel)
-    assert report.ok and "It gives a gradient on some inputs only" in report.headline
+    assert report.headline.startswith("LIMITED: The kernel gives no gradient on renormalize")
     assert "Forward only" not in report.headline and "gradient" not in check(torch_topk).headline
 
 

@@ -181,5 +181,5 @@ def test_inside_a_tiny_wav2vec2_and_the_printed_command_works(autocast, tmp_path
     case = lp.load(path)
     assert (case.blank, case.input_lengths.tolist(), case.target_lengths.tolist()) == (7, [19, 5], [3, 6])
     assert "call 3 " in printed and "Sample 1 has too few frames: 5, where its 6 labels need 7" in printed
-    assert cli.main(shlex.split(re.search("lossprobe (check .*)", printed)[1])) == 0
+    assert cli.main(shlex.split(re.search("lossprobe (check .*)", printed)[1])) == 1
     assert capsys.readouterr().out.startswith("CHECK YOUR CALL: Sample 1 has too few frames")

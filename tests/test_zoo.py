@@ -3,20 +3,18 @@
 To be quick, this leaves out the large probes that a kernel's fault does not need. `make bench` runs them all.
 """
 
-import json
 from functools import partial
-from pathlib import Path
 
 import bench
 import pytest
 from disguises import CURED, DISGUISES
 
 import lossprobe as lp
+from benchmarks.detection import RELEASED, changed_since_release
 from benchmarks.zoo import HONEST, PLANTED, VARIANTS
 from benchmarks.zoo.entry import attach, inside
 
 MENDED = {entry.op: entry.kernel for entry in reversed(HONEST)}  # the ones that the faults were planted in
-RELEASED = json.loads((Path(__file__).parent / "data" / "release" / "zoo.json").read_text())
 
 
 def test_the_zoo_is_large_and_covers_every_cause():
@@ -53,7 +51,7 @@ def checked(entry, kernel):
     if entry.cause == "size-threshold" or entry.op == "topk":
         probes = [each for each in bench.all_probes(entry.op) if each in probes or just_past_a_power_of_two(each)]
     simulated = bench.subject(entry.op, kernel, seconds=lambda x: 0.001)  # these check their labels and lengths
-    return bench.report(simulated, probes, strict=entry.hazard)
+    return bench.report(simulated, probes, strict=entry.hazard, supports=entry.supports)
 
 
 @pytest.mark.parametrize(
@@ -77,8 +75,7 @@ def test_another_signature_hides_no_fault(entry, disguise, tmp_path):
 @pytest.mark.parametrize("entry", [*PLANTED, *HONEST], ids=lambda entry: entry.name)
 def test_a_kernel_keeps_its_verdict_and_causes_and_its_script_fails_until_it_is_mended(entry, tmp_path):
     report = checked(entry, entry.kernel)
-    found = [[finding.verdict, finding.cause, finding.hazard] for finding in report.findings]
-    assert {"ok": report.ok, "findings": found} == RELEASED[entry.name]
+    assert not changed_since_release(entry, report)
     assert report.checked and report.ok == (entry.cause is None)
     if entry.cause:
         (finding,) = [each for each in report.findings if each.verdict == "wrong" and each.hazard == entry.hazard]

@@ -206,7 +206,7 @@ def frame_normalised(x: Tensor, targets: Tensor, frames: Tensor, lengths: Tensor
     return each_sample(one, x, targets, frames, lengths, blank)
 
 
-@honest
+@register(ENTRIES, "ctc", supports={"gradient": False})
 def forward_only(x: Tensor, targets: Tensor, frames: Tensor, lengths: Tensor, blank: int) -> Array:
     """A scorer in the manner of prefix search, with one vector for paths that end in a blank and one for the rest."""
     check_labels(targets, lengths, x.shape[2], blank)

@@ -220,7 +220,7 @@ def narrow_beam(x: Tensor, targets: Tensor, frames: Tensor, lengths: Tensor, bla
     return each_sample(one, x, targets, frames, lengths, blank)
 
 
-@planted("non-finite-input", hazard=True)
+@planted("non-finite-input")
 def masks_by_multiplying(x: Tensor, targets: Tensor, frames: Tensor, lengths: Tensor, blank: int) -> Pair:
     """Planted: padding frames are multiplied by 0 and added to the loss, which lets a NaN through."""
     loss, grad = alpha_beta(x, targets, frames, lengths, blank)

@@ -26,7 +26,7 @@ class Entry:
     cause: str | None = None
     hazard: bool = False
     dtype: str = "float32"
-    supports: Mapping[str, Any] | None = None  # the variant that it is for
+    supports: Mapping[str, Any] | None = None  # what it is built for
 
 
 def register(entries: list[Entry], op: str, cause: str | None = None, **more: Any) -> Callable[..., Kernel]:

@@ -179,7 +179,7 @@ def scalar_loops(x: Tensor, targets: Tensor, frames: Tensor, lengths: Tensor, bl
     return torch.cat([one(*pair) for pair in unpad(x, targets, frames, lengths, blank)])
 
 
-@honest
+@register(ENTRIES, "rnnt", supports={"gradient": False})
 def forward_scan(x: Tensor, targets: Tensor, frames: Tensor, lengths: Tensor, blank: int) -> Tensor:
     """Forward only: each column of alpha is a parallel prefix scan over time in the log semiring."""
     losses = []

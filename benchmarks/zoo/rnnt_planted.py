@@ -160,7 +160,7 @@ def gradient_in_place(x: Tensor, targets: Tensor, frames: Tensor, lengths: Tenso
     return loss, grad
 
 
-@planted("non-finite-input", hazard=True)
+@planted("non-finite-input")
 def divides_by_emission(x: Tensor, targets: Tensor, frames: Tensor, lengths: Tensor, blank: int) -> Pair:
     """Planted: the gradient adds each log-prob and takes it away again, which is NaN at a -inf mask."""
 

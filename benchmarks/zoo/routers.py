@@ -213,7 +213,7 @@ def backward_without_cap(gating: Tensor, k: int, renormalize: bool) -> Pair:
     return _weigh(capped.softmax(1), capped, k, renormalize, scale=1)
 
 
-@entry("non-finite-input", hazard=True, supports=V3)
+@entry("non-finite-input", supports=V3)
 def nan_never_wins(gating: Tensor, k: int, renormalize: bool, bias: Tensor) -> Pair:
     """Planted: in a padding row of NaN no comparison holds, so every id keeps its start value of -1."""
     weights, ids = grouped_sigmoid(gating, k, renormalize, bias)

@@ -207,7 +207,7 @@ def strikes_out_in_place(gating: Tensor, k: int, renormalize: bool) -> Pair:
     return weights, ids
 
 
-@planted("non-finite-input", hazard=True)
+@planted("non-finite-input")
 def selects_by_multiplying(gating: Tensor, k: int, renormalize: bool) -> Pair:
     """Planted: winning logits are read by a product with a one-hot matrix, and 0 times a -inf mask is NaN."""
     x = gating.detach()

@@ -260,6 +260,7 @@ class Subject:
         training, plain = result.training, replace(result, training=None)
         if training is None:
             return Trial.of(call, plain, terms, exact)
+        training = replace(training, earlier=result.earlier)
         self.has_graph |= training.gradient is not None
         if _is_same(plain, replace(training, gradient=None)):  # one judgement does for both
             return Trial.of(call, replace(training, trained=False, seconds=plain.seconds), terms, exact)

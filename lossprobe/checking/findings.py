@@ -41,10 +41,11 @@ class Finding:
 
 
 def fault_findings(ledger: Ledger, faults: Sequence[Fault]) -> list[Finding]:
-    """In the order of the faults."""
-    return [
+    """In the order of the faults, but those that need extreme scores come after those that everyday input shows."""
+    findings = [
         _of_fault(ledger, fault, {each.diagnosis.cause for each in faults if each is not fault}) for fault in faults
     ]
+    return sorted(findings, key=lambda each: (each.hazard, each.cause in (Cause.RANGE, Cause.NON_FINITE_INPUT)))
 
 
 def _of_fault(ledger: Ledger, fault: Fault, other_causes: set[Cause]) -> Finding:

@@ -162,6 +162,8 @@ class _Search:
 
 def _past(axis: str, good: int, bad: int) -> str:
     """As in "more than 64 experts" or "k above 8"."""
+    if bad == 0:
+        return counted(0, axis)
     if len(axis) == 1:
         return f"{axis} {'above' if good < bad else 'below'} {good:,}"
     return f"{'more' if good < bad else 'fewer'} than {counted(good, axis)}"

@@ -77,7 +77,8 @@ def _screen_one(screen: Screen, name: str, given: Case, requested: str | None, b
         return OwnCase(given, case, change, {}, dtype, screen.log[-1], ())
     advice = checks.advice(case, habits) if checks.advice else []
     causes = [each.cause for each in advice]
-    repairs = [feature for feature in checks.refusable if feature.dispensable or feature.cause in causes]
+    forms = [each for each in checks.refusable if each.dispensable and each.cause is not Cause.NON_FINITE_INPUT]
+    repairs = [feature for feature in checks.refusable if feature in forms or feature.cause in causes]
     widening = [] if requested else [OWN_DTYPE]
     probe = Probe("your cases", name, lambda: Call(case), Role.OWN, damaging=damaging)
     outcome = screen.run(probe, dtype, [*repairs, *widening])

@@ -177,7 +177,8 @@ def _explained(record: Record, caller: Caller) -> Record:
         faults = explain(ledger, outcomes)
         findings = fault_findings(ledger, faults) + convention_findings(ledger, outcomes)
         if limits and not ledger.stop:
-            limits = find_limits(ledger, outcomes, to_locate, record.dtype, record.has_gradient)
+            located = find_limits(ledger, outcomes, to_locate, record.dtype, record.has_gradient)
+            limits = limits if ledger.stop else located  # a search that was cut short has no boundary
     except KeyboardInterrupt as interrupt:
         ledger.stop = Stop.of(interrupt)
         findings = fault_findings(ledger, faults or unexplained(ledger, outcomes))

@@ -17,8 +17,8 @@ def issue(outline: Outline) -> str:
     blocks = [f"**{_text(outline.sentence)}**", _text(outline.origin)]
     if outline.lead:
         blocks += _in_full(outline.lead)
-    if outline.others or outline.shared:
-        blocks += ["### Other findings", "\n".join(_in_brief(outline.others)), _text(outline.shared_sentence)]
+    if outline.others or outline.hazards:
+        blocks += ["### Other findings", "\n".join(_in_brief(outline.others)), _text(outline.hazard_sentence)]
     blocks += [
         "### How it was checked",
         _text(outline.qualifications),

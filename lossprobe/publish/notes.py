@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..checking.outcome import Outcome, stopped, walk
-from ..checking.own import OwnCase
+from ..checking.own import USUAL_DTYPE, OwnCase
 from ..checking.record import Record
 from ..core.case import Case, Kind
 from ..core.checks import Role
@@ -27,7 +27,9 @@ def notes(record: Record) -> Iterator[str]:
         yield subject.notice
     for own in record.own[:_MOST_CASES]:
         name = own_name(record, own.outcome).capitalize()
-        untyped = "" if own.case.typed else ", since plain numbers have no dtype of their own"
+        untyped = (
+            "" if own.case.typed or own.dtype != USUAL_DTYPE else ", since plain numbers have no dtype of their own"
+        )
         reading = _reading(own.case, record.is_shared)
         yield f"{name} was read as {reading}. It ran as {own.dtype}{untyped}.{_passed(record, own)}"
         if own.case.assumption:

@@ -19,15 +19,15 @@ class Outline:
     report: Report
     lead: Entry | None  # the fault that it is about
     others: list[Entry]
-    shared: list[Entry]  # hazards that do not count
+    hazards: list[Entry]  # that do not count
 
     @staticmethod
     def of(report: Report, entries: Sequence[Entry]) -> "Outline":
         leading = leading_finding(report._record)
         lead = next((entry for entry in entries if entry.finding is leading), None)
         rest = [entry for entry in entries if entry is not lead]
-        shared = [entry for entry in rest if entry.finding.hazard and not report.strict]
-        return Outline(report, lead, [entry for entry in rest if entry not in shared], shared)
+        hazards = [entry for entry in rest if entry.finding.hazard and not report.strict]
+        return Outline(report, lead, [entry for entry in rest if entry not in hazards], hazards)
 
     @property
     def sentence(self) -> str:
@@ -48,10 +48,10 @@ class Outline:
         return f"The batch is `lossprobe.{cases[0].op}.generate({keywords})`."
 
     @property
-    def shared_sentence(self) -> str:
-        if not self.shared:
+    def hazard_sentence(self) -> str:
+        if not self.hazards:
             return ""
-        causes = joined(entry.finding.cause for entry in self.shared)
+        causes = joined(entry.finding.cause for entry in self.hazards)
         return (
             f"It also fails on input that torch or torchaudio gets wrong too, which counts only under strict: {causes}."
         )

@@ -8,8 +8,12 @@ import time
 from typing import Any
 
 
+class AbandonedLock(ImportError):
+    """The kernel cannot be built, through no fault of its own."""
+
+
 def give_up_on_abandoned_locks() -> None:
-    """Make that wait an ImportError. The lock is not removed, since another machine may share the folder."""
+    """Make that wait raise `AbandonedLock`. The lock is not removed, since another machine may share the folder."""
     from torch.utils.file_baton import FileBaton
 
     if os.path.isdir("/proc/self/fd"):
@@ -22,7 +26,7 @@ def _wait(baton: Any) -> None:
         held = _is_open(path)
         if not (held or was_held):  # twice, because a builder closes the file before it removes it
             name = os.path.join(*path.split(os.sep)[-2:])  # reports are shared, so they hold no absolute path
-            raise ImportError(
+            raise AbandonedLock(
                 f"no process here holds torch's build lock {name}, in your build_directory, $TORCH_EXTENSIONS_DIR or "
                 "a folder of ~/.cache/torch_extensions; delete it, and run again"
             )

@@ -13,6 +13,7 @@ import sysconfig
 import traceback
 
 from ..core.result import Result, Status
+from .build_locks import AbandonedLock
 from .devices import settle
 
 
@@ -130,7 +131,7 @@ def _status(error: BaseException, message: str) -> Status:
     """Only errors of memory or of a device are told apart. No other exception says whether it was meant."""
     if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(message):
         return Status.OUT_OF_MEMORY
-    if _OTHER_GPU.search(message) or _NO_GPU.search(message):
+    if isinstance(error, AbandonedLock) or _OTHER_GPU.search(message) or _NO_GPU.search(message):
         return Status.UNAVAILABLE
     if isinstance(error, _NOT_FROM_A_DEVICE) and not _GPU_RUNTIME.search(message):
         return Status.REFUSED

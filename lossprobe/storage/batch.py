@@ -51,9 +51,7 @@ class Batch:
             raise ValueError(self._question(telling, offer_keys=False))
         for name in self._missing():
             if fields[name].kind is Kind.SCORES and self.declared.get(name):
-                raise ValueError(
-                    f"`supports` needs a {name}, but {self._saved().lacking(name)}; or give it as {name}=..."
-                )
+                raise ValueError(f"`supports` needs a {name} ({name}=...), but {self._saved().lacking(name)}")
         return case
 
     def _saved(self) -> Saved:
@@ -108,6 +106,7 @@ class Batch:
                 return False
             if isinstance(single, bool):
                 is_open = field.convert is bool and not field.variant and field.name not in self.declared
+                is_open &= not any(each.is_called(key) for each in self.op.case.declared())
                 return is_open or (_resembles(field, key) and single != (field.default is True))
             is_off = single == 0 or (field.convert is not bool and not isinstance(single, str) and single < 0)
             return _resembles(field, key) and not (is_off and not re.search(_TELLING, key.lower()))

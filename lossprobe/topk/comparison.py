@@ -11,6 +11,7 @@ from ..core.judge import Comparison
 from ..core.result import Result
 from ..core.verdict import Output
 from .case import Case
+from .gradient import EPSILON
 from .script import ranked_name
 from .selection import group_scores, merit
 
@@ -36,6 +37,8 @@ class RoutingComparison(Comparison):
 
     def expectations(self, output: Output) -> list[Expectation]:
         found, case = super().expectations(output), self.exact.case
+        if output is WEIGHTS and case.renormalize:
+            return [replace(each, or_else=self._with_epsilon(each)) for each in found]
         if output is not IDS:
             return found
         invalid = np.flatnonzero(self.valid < case.k)[: len(found)].tolist()
@@ -44,6 +47,12 @@ class RoutingComparison(Comparison):
         if strayed := np.flatnonzero(self.stray.any(1))[: len(found)].tolist():
             return [self._of_groups(row) for row in strayed]
         return [replace(each, output=ranked_name(case)) for each in found]
+
+    def _with_epsilon(self, missed: Expectation) -> str:
+        """What a weight that is 0 / 0 may become once an epsilon is added to its tiny sum, as Python; or ""."""
+        rows = np.array(missed.index[:1])
+        is_tiny = self.exact.scores.of_rows(rows).at(self.ordered[rows]).sum() < 100 * EPSILON
+        return f"0 <= {missed.element} <= {missed.expected}" if is_tiny and np.isnan(missed.observed) else ""
 
     def _groups_used(self, row: int) -> list[int]:
         return np.unique(self.ordered[row] // (self.exact.case.experts // self.exact.case.groups)).tolist()

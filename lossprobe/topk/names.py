@@ -9,5 +9,5 @@ GROUPS = "n_group", "n_groups", "num_group", "num_groups", "num_expert_group", "
 TOP_GROUPS = "topk_group", "topk_groups", "group_topk", "k_group"  # Megatron's group_topk is not our group_top
 SCALE = "routed_scaling_factor", "scaling_factor", "route_scale"
 LIKE_SCORING = "scor|sigmoid|softmax|softplus|activation|act(fn|func)|(gate|gating|rout(er|ing))(fn|func|type|method)"
-LIKE_SCALE = "^(?!.*(loss|grad|scaler|amp|lr)).*scal"
+LIKE_SCALE = "^(?!.*(loss|grad|scaler|amp|lr|rope)).*scal"
 SOFTCAP = "moe_softcapping", "softcapping"
