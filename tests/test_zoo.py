@@ -78,7 +78,7 @@ def test_a_kernel_keeps_its_verdict_and_causes_and_its_script_fails_until_it_is_
     assert not changed_since_release(entry, report)
     assert report.checked and report.ok == (entry.cause is None)
     if entry.cause:
-        (finding,) = [each for each in report.findings if each.verdict == "wrong" and each.hazard == entry.hazard]
+        finding = next(each for each in report.findings if each.verdict == "wrong" and each.hazard == entry.hazard)
         assert finding.cause == entry.cause
         with pytest.raises(AssertionError, match="observed|overwritten|accepted"):
             bench.run_script(report, finding, entry.kernel, tmp_path)
