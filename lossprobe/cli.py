@@ -3,6 +3,7 @@
 import argparse
 import json
 import re
+import shlex
 import sys
 import traceback
 from collections.abc import Sequence
@@ -151,6 +152,8 @@ def _check(arguments: argparse.Namespace) -> int:
         print(f"The bug report is in {folder}: paste issue.md, attach report.zip.{source}", file=sys.stderr)
     elif report.headline.startswith("FAILED") and not arguments.json:
         print("\nFor a bug report with reproducers, add --out DIR.")
+    if not arguments.json and (line := re.search(r"supports=(\{.*?\})", report.headline)):
+        print(f"In this command, write that as --supports {shlex.quote(line[1])}")
     return report._exit_status
 
 

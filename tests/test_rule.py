@@ -253,6 +253,42 @@ def test_a_batch_that_the_kernel_refuses_is_limited():
     assert verdict(lp.check("rnnt", rnnt, cases=batch, dtype="float32")) == "OK"
 
 
+def in_inference(kernel):
+    """Planted: under `torch.no_grad()` it takes another path, which doubles the scores."""
+    return lambda x, *rest: kernel(x if torch.is_grad_enabled() else 2 * x, *rest)
+
+
+def reads_upstream_as_contiguous(x, *rest):
+    def rule(grad):
+        return grad if grad.stride(0) else grad * (torch.arange(len(grad)) == 0)
+
+    return Backward.apply(ctc(x, *rest), rule)
+
+
+@pytest.mark.parametrize(
+    ("op", "planted", "mended"),
+    [("topk", in_inference(topk), topk), ("ctc", in_inference(ctc), ctc), ("ctc", reads_upstream_as_contiguous, ctc)],
+)
+def test_a_kernel_is_called_as_in_validation_and_as_by_a_plain_sum(op, planted, mended, tmp_path):
+    report = lp.check(op, planted, supports=FEW_ROWS if op == "topk" else SMALL)
+    assert verdict(report) == "FAILED"
+    script = re.sub(r"(?m)^kernel = .*", "", next(report.save(tmp_path).glob("repro_1_*")).read_text())
+    with torch.enable_grad():
+        exec(script, {"kernel": mended})
+    with torch.enable_grad(), pytest.raises(AssertionError, match="observed"):
+        exec(script, {"kernel": planted})
+
+
+def test_the_command_prints_supports_as_it_takes_it(tmp_path):
+    (tmp_path / "mine.py").write_text("def route(x, k):\n    assert len(x) < 9\n    return x.softmax(1).topk(k)\n")
+    command = f"{sys.executable} -m lossprobe check topk mine.py:route "
+    first = subprocess.run(
+        command + "--supports experts=8 k=2", shell=True, cwd=tmp_path, capture_output=True, text=True
+    )
+    flag = first.stdout.rpartition("write that as ")[2]
+    assert (first.returncode, subprocess.run(command + flag, shell=True, cwd=tmp_path).returncode) == (2, 0)
+
+
 # Logits
 
 

@@ -209,6 +209,19 @@ def test_an_entry_that_could_be_an_argument_is_asked_about(op, entry, answer):
     assert lp.load(batch, op, **answer).op == op
 
 
+@pytest.mark.parametrize("switch", [{"topk_method": "greedy"}, {"use_grouped_topk": False}])
+def test_groups_that_a_batch_switches_off_are_not_applied(switch):
+    grouped = ROUTER | {"n_group": 4, "topk_group": 2, "renormalize": False}
+    assert (lp.load(grouped, "topk").groups, lp.load(grouped | switch, "topk").groups) == (4, 1)
+
+
+def test_a_batch_that_contradicts_its_reading_is_not_loaded():
+    with pytest.raises(ValueError, match="transpose"):
+        lp.load(ROUTER | {"num_experts": 4}, "topk")
+    with pytest.raises(ValueError, match="boundary.*--set logit_lengths"):
+        lp.load(TRANSDUCER | {"blank": 0, "boundary": torch.tensor([[0, 0, 2, 5], [0, 0, 1, 3]])}, "rnnt")
+
+
 def test_entries_that_can_be_no_setting_are_not_asked_about():
     spare = {"step": 7, "lr": 0.1, "loss_scale": 1024.0, "scaler": {"scale": 65536.0}, "capacity_factor": 1.25}
     case = lp.load(ROUTER | spare | {"renormalize": True, "training": True, "grad_norm": 3.2}, "topk")
@@ -239,7 +252,7 @@ def quotes_its_input(x, targets, frames, labels, blank):
 def with_a_token(gating, k, renormalize, token, headers, scale_by=1):
     assert token.startswith("hf_") and list(headers.values()) == [b"hf_" + b"bytes_secret"] and scale_by == 1
     if len(gating) == 2:
-        raise PermissionError(f"{token!r} has expired")
+        raise PermissionError(f"{token!r} has expired, as have all that end in {token[-9:]}")
     return gating.softmax(1).topk(k)
 """
 

@@ -214,6 +214,7 @@ class Subject:
             copies=copies_of(call) if call.copies > 1 else None,
             usage=call.usage,
             batch_axes={} if call.usage is Usage.ALONE else copies_of(call).input_axes,
+            no_grad=call.usage is Usage.NO_GRADIENT or not self.op.differentiable,
             loss_only=self.op.differentiable and not trains,
             objective=self.op.objective if trains and call.copies == 1 else None,
         )

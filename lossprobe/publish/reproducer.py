@@ -66,6 +66,7 @@ def script(record: Record, finding: Finding, case_file: str, folder: Path = Path
     objective = op.objective if _needs_backward(subject, trial) else None
     if objective:
         definitions.append(function_source(objective))
+    trains = with_graph or trial.result.trained or bool(objective)
     other = call_text(script_call.arguments(subject, trial, other=True))
     mutated = trial.result.mutated[0] if trial.failure.symptom is Symptom.MUTATION else ""
     passed, derive = script_call.arguments(subject, trial), op.require_checks().script
@@ -75,11 +76,12 @@ def script(record: Record, finding: Finding, case_file: str, folder: Path = Path
         definitions=definitions,
         inputs=[
             *_dirt(call.case, subject.device),
-            *_inputs(subject, call.case, case_file, with_graph or trial.result.trained or bool(objective)),
+            *_inputs(subject, call.case, case_file, trains),
         ],
         call=call_text(passed | ({mutated: "given"} if mutated else {})),
         before=other if call.usage is Usage.AFTER_ANOTHER else "",
         between=other if call.usage is Usage.INTERLEAVED else "",
+        no_grad=not trains and (call.usage is Usage.NO_GRADIENT or not op.differentiable),
         twice=call.usage is Usage.TWICE,
         reading=list(script_call.reading(subject.signature, trial)),
         reshaped=_reshaped(trial),

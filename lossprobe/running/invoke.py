@@ -51,6 +51,7 @@ class Request:
     usage: Usage = Usage.ALONE
     batch_axes: dict[str, int] = field(default_factory=dict)  # of the inputs that have one
     loss_only: bool = False  # what it hands back for a gradient may be a placeholder, and is dropped
+    no_grad: bool = False  # unless a gradient is asked for, it runs under torch.no_grad(), as in validation and serving
     objective: Kernel | None = None  # of the outputs. If it is given, a second call takes its gradient
 
     @property
@@ -117,7 +118,7 @@ def _call(kernel: Kernel, request: Request) -> Result:
         with contextlib.ExitStack() as stack:
             if torch:
                 stack.enter_context(torch.inference_mode(False))
-                stack.enter_context(torch.enable_grad())
+                stack.enter_context(torch.set_grad_enabled(request.gradient or not request.no_grad))
             stack.enter_context(selected(request.device))
             inputs, leaf = _fresh_inputs(torch, request)
             passed = _as_passed(request, inputs) if torch else inputs
@@ -266,8 +267,10 @@ def _differentiate(
         weights = (weights[0],) * len(weights)
     if weights is not None and loss.numel() not in (1, len(weights)):
         weights = None
-    upstream = torch.tensor(weights[: loss.numel()] if weights else [1.0] * loss.numel(), dtype=loss.dtype)
-    total = (loss * upstream.reshape(loss.shape).to(loss.device)).sum()  # for grad_outputs, torch would import sympy
+    total = loss.sum()  # its upstream gradient has a stride of 0, as in training. For grad_outputs, torch imports sympy
+    if weights:
+        upstream = torch.tensor(weights[: loss.numel()], dtype=loss.dtype)
+        total = (loss * upstream.reshape(loss.shape).to(loss.device)).sum()
     (grad,) = torch.autograd.grad(total, leaf, retain_graph=keep_graph, allow_unused=True)
     return ([loss], None) if grad is None else ([loss, grad], weights)
 

@@ -23,8 +23,10 @@ def is_mask(lengths: Any, key: str = "") -> bool:
 
 def _marked(mask: Any) -> Array:
     """As a table of flags, from any device and dtype."""
-    marked = np.atleast_2d(mask.tolist() if hasattr(mask, "tolist") else mask) != 0
-    return marked.reshape(len(marked), -1)
+    values = np.atleast_2d(mask.tolist() if hasattr(mask, "tolist") else mask)
+    if len(np.unique(values)) > 2:
+        raise ValueError(f"lengths of shape {list(values.shape)} are neither one number a sample nor a mask")
+    return values.reshape(len(values), -1) != 0
 
 
 def from_mask(key: str, mask: Any) -> list[int]:

@@ -14,7 +14,7 @@ from ..core.operation import Operation
 from ..core.saved import Saved
 from .naming import check_names, entries_of, find_keys
 
-_TELLING = "len|mask|paddings|blank"  # in the key of an entry that was surely meant for the loss
+_TELLING = "len|mask|paddings|boundary|blank"  # in the key of an entry that was surely meant for the loss
 
 
 @dataclass(frozen=True)
@@ -112,10 +112,10 @@ class Batch:
             return _resembles(field, key) and not (is_off and not re.search(_TELLING, key.lower()))
         if field.axes != (self.op.case.batch_name,):
             return False
-        if hasattr(value, "shape") and len(value.shape) > 1:  # a mask, if it has only two values
+        if hasattr(value, "shape") and len(value.shape) > 1:  # a mask has only two values
             if "float" in str(value.dtype):
                 return bool(((value == 0) | (value == 1)).all())
-            return len(np.unique(value.tolist())) <= 2
+            return len(np.unique(value.tolist())) <= 2 or bool(re.search(_TELLING, key.lower()))
         return not isinstance(value, str | int | float) or "len" in key.lower()
 
     def _is_telling(self, field: Field, key: str) -> bool:

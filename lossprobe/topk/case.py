@@ -109,9 +109,14 @@ class Case(case.Case):
                 f"its scale of {float(entries['scale']):g} looks like the loss scale of mixed precision; leave it out "
                 "with scale=None (--set scale=None), or give the router's own as scale=..."
             )
+        switched_off = saved.called(("use_grouped_topk",)) == 0 or saved.called(("topk_method",)) == "greedy"
+        if switched_off and "groups" in saved.keys:
+            entries = {name: value for name, value in entries.items() if "group" not in name}
         if not hasattr(gating := entries["gating"], "reshape"):
             values, dtype = as_array("gating", gating)
             gating, entries["dtype"] = values, dtype if "float" in dtype else ""
+        if gating.ndim == 2 and len(gating) == saved.called(names.EXPERTS) != gating.shape[1]:
+            raise ValueError(f"it has {len(gating)} experts, so its gating seems to be [experts, rows]; transpose that")
         return cls(**entries | {"gating": gating if gating.ndim == 2 else gating.reshape(-1, *gating.shape[-1:])})
 
     @property

@@ -114,8 +114,9 @@ def chooses_in_half(experiments: Experimenter, trial: Trial) -> str:
     case = cast(Case, trial.call.case)
     if trial.failure.output is not IDS:
         return ""
+    likeliest_first = sorted(HALVES, key=lambda each: each != case.dtype)
     logits = np.random.default_rng(0).standard_normal((max(2**16 // case.experts, 16), case.experts))
-    for dtype in (each for each in HALVES if ids_fit_half(trial, case, each)):
+    for dtype in (each for each in likeliest_first if ids_fit_half(trial, case, each)):
         for deviation in (1, 0.1, 0.001):
             control = experiments.run(Call(case.with_values(deviation * logits)))
             if not (control.parts and ids_fit_half(control, cast(Case, control.call.case), dtype)):

@@ -1,6 +1,7 @@
 """What routers and saved batches call each field, beside its own name."""
 
 GATING = "gating_output", "router_logits", "gate_logits", "logits", "scores", "input", "x"
+EXPERTS = "num_experts", "n_experts", "num_local_experts", "n_routed_experts"
 K = "top_k", "num_experts_per_tok"
 RENORMALIZE = "renormalise", "renorm", "norm_topk_prob", "normalize", "normalize_weights", "need_renorm", "norm_topk"
 SCORING = "scoring_func", "score_function", "score_func"
