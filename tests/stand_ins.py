@@ -6,10 +6,13 @@ import torch
 
 def like_cudnn(log_probs, targets, input_lengths, target_lengths, blank):
     """Planted: an empty target gets a loss of 0, and the gradient of padded frames is never written."""
-    x = log_probs.detach().requires_grad_()
+    x, targets, input_lengths, target_lengths = (
+        each.detach().cpu() for each in (log_probs, targets, input_lengths, target_lengths)
+    )
+    x.requires_grad_()
     loss = kernels.ctc(x, targets, input_lengths, target_lengths, blank)
     (grad,) = torch.autograd.grad(loss.sum(), x)
-    padded = torch.arange(len(x), device=x.device)[:, None, None] >= input_lengths[:, None]
+    padded = torch.arange(len(x))[:, None, None] >= input_lengths[:, None]
     return loss.detach() * (target_lengths > 0), torch.where(padded, torch.randn_like(grad), grad)
 
 

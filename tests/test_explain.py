@@ -154,7 +154,7 @@ def test_a_kernel_that_never_works_has_its_error_in_the_headline():
 def test_a_kernel_that_never_works_is_not_accused_of_accepting_labels():
     report = bench.check("ctc", lambda *_: None, seconds=lambda x: 0)
     assert [finding.cause for finding in report.findings] == ["unexplained"]
-    assert report.covered["invalid labels"] == "3 wrong"
+    assert report.covered["hazard: invalid labels"] == "3 wrong"
 
 
 def test_upstream_weights_are_probed_beyond_a_first_block():

@@ -273,9 +273,8 @@ def test_a_kernel_is_called_as_in_validation_and_as_by_a_plain_sum(op, planted, 
     report = lp.check(op, planted, supports=FEW_ROWS if op == "topk" else SMALL)
     assert verdict(report) == "FAILED"
     script = re.sub(r"(?m)^kernel = .*", "", next(report.save(tmp_path).glob("repro_1_*")).read_text())
-    with torch.enable_grad():
-        exec(script, {"kernel": mended})
-    with torch.enable_grad(), pytest.raises(AssertionError, match="observed"):
+    exec(script, {"kernel": mended})
+    with pytest.raises(AssertionError, match="observed"):
         exec(script, {"kernel": planted})
 
 

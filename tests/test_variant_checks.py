@@ -177,7 +177,7 @@ SAID = {
 @pytest.mark.parametrize("name", SAID)
 def test_a_fault_of_another_author_makes_one_finding_that_says_what_it_is(name):
     entry = next(each for each in unseen_variants.ENTRIES if each.name == name)
-    probes = bench.probes_of(entry.op, "ties")
+    probes = bench.probes_of(entry.op, *["ties"] * (entry.op == "topk"))
     report = bench.report(bench.subject(entry.op, entry.kernel), probes, (), entry.dtype, False, entry.supports)
     (finding,) = [each for each in report.findings if each.verdict == "wrong"]
     assert SAID[name] in finding.summary

@@ -67,13 +67,15 @@ def scrub(text: str) -> str:
 
 def without_options(text: str, options: Mapping[str, object]) -> str:
     """`text` with the words of each option as <NAME>, since a kernel's error may quote a token, or part of one."""
-    for name, value in options.items():
-        for secret in sorted(filter(None, _texts_in(value)), key=len, reverse=True):
-            for spelling in (repr(secret)[1:-1], secret):
-                text = re.sub(_whole(spelling) if len(secret) < 8 else re.escape(spelling), f"<{name}>", text)
-            for word in set(re.findall(r"\w{4,}", text)) - set(options):
-                if word in secret:
-                    text = re.sub(rf"\b{word}\b", f"<{name}>", text)
+    secrets = [(name, secret) for name, value in options.items() for secret in _texts_in(value) if secret]
+    for name, secret in sorted(secrets, key=lambda each: -len(each[1])):
+        for spelling in (repr(secret)[1:-1], secret):
+            text = re.sub(_whole(spelling) if len(secret) < 8 else re.escape(spelling), f"<{name}>", text)
+    for name, secret in secrets:
+        text = scrub(text)  # a path that has lost one of its words would no longer be recognised
+        for word in set(re.findall(r"\w{4,}", text)) - set(options):
+            if word in secret:
+                text = re.sub(rf"\b{word}\b", f"<{name}>", text)
     return text
 
 
