@@ -285,6 +285,16 @@ def test_a_fault_that_only_the_users_batch_shows_is_saved_beside_the_zip(private
     assert not list(report.save(folder).glob("*.bak"))
 
 
+def test_a_weight_that_an_epsilon_may_lower_is_not_spelt_out_either(tmp_path):
+    def planted(gating, k, renormalize):
+        weights, ids = gating.detach().sigmoid().topk(k)
+        return weights / weights.sum(1, keepdim=True), ids
+
+    case = lp.topk.Case(torch.tensor([[-120.0, -121.5, -125, -130]]), 2, True, scoring="sigmoid")
+    script = next(lp.check("topk", planted, cases=case, isolate=False).save(tmp_path).glob("repro_1_*")).read_text()
+    assert "<= saved['expected'][0]" in script and "<= 0." not in script and "<= 1.0" not in script
+
+
 def test_an_error_that_quotes_the_batch_is_shared_without_its_numbers(private, tmp_path):
     report = lp.check("ctc", f"{tmp_path}/mine.py:quotes_its_input", cases=private)
     text = shared_text(report.save(tmp_path / "report"))

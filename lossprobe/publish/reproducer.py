@@ -126,10 +126,12 @@ def _assertions(trial: Trial) -> Iterator[tuple[str, str]]:
     for row, each in enumerate(trial.judgement.expectations):
         element, observed, expected, tolerance = each.cells
         line = f"expect({element}, {expected}, {tolerance})  # it gave {observed}"
+        or_else = each.or_else
         if expected_values(trial):
             element = f"{each.output}[tuple(saved['index'][{row}])]" if each.index else each.output
             line = f"expect({element}, saved['expected'][{row}], saved['tolerance'][{row}])"
-        yield line, each.or_else
+            or_else = or_else.replace(f"<= {expected}", f"<= saved['expected'][{row}]")
+        yield line, or_else
 
 
 def _gave_a_lone_loss(subject: Subject, trial: Trial) -> bool:
