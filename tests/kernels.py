@@ -19,6 +19,19 @@ def scale_gradient(loss, factor):
     return loss.detach() + factor * (loss - loss.detach())
 
 
+class Backward(torch.autograd.Function):
+    """The identity, with any function for its backward pass."""
+
+    @staticmethod
+    def forward(context, x, rule):
+        context.rule = rule
+        return x.clone()
+
+    @staticmethod
+    def backward(context, grad):
+        return context.rule(grad), None
+
+
 def rnnt(*arguments):
     return anti_diagonal(*arguments)
 

@@ -11,7 +11,7 @@ import time
 import pytest
 import torch
 import torchaudio
-from kernels import ctc, refusing, scale_gradient, topk
+from kernels import Backward, ctc, refusing, scale_gradient, topk
 
 import lossprobe as lp
 
@@ -47,19 +47,6 @@ def readings(report, kernel):
 
 def rnnt(x, *rest, **options):
     return torchaudio.functional.rnnt_loss(x, *rest, reduction="none", **options)
-
-
-class Backward(torch.autograd.Function):
-    """The identity, with any function for its backward pass."""
-
-    @staticmethod
-    def forward(context, x, rule):
-        context.rule = rule
-        return x.clone()
-
-    @staticmethod
-    def backward(context, grad):
-        return context.rule(grad), None
 
 
 def one_tile(gating, k, renormalize):

@@ -3,6 +3,7 @@
 from functools import partial
 
 import bench
+import kernels
 import pytest
 import torch
 
@@ -272,21 +273,13 @@ def test_your_batch_is_never_resized_to_suit_the_groups():
     assert not report.checked and 'experts = 60) do not go with supports={"groups": 8' in report.headline
 
 
-class Backward(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx, weights, error):
-        ctx.error = error
-        return weights.clone()
-
-    @staticmethod
-    def backward(ctx, upstream):
-        raise ctx.error("planted")
-
-
 def raising(error):
+    def rule(_):
+        raise error("planted")
+
     def planted(gating, k, renormalize):
         weights, ids = torch_topk(gating, k, renormalize)
-        return Backward.apply(weights, error), ids
+        return kernels.Backward.apply(weights, rule), ids
 
     return planted
 
