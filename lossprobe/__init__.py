@@ -18,14 +18,14 @@ if TYPE_CHECKING:
     from .backend.adapt import adapt as adapt
     from .backend.listing import backends as backends
     from .changes import diff as diff
-    from .checking.findings import Finding as Finding
-    from .core.operation import diagnose as diagnose
+    from .checking.own import diagnose as diagnose
+    from .checking.record import Finding as Finding
     from .core.operation import reference as reference
     from .core.trial import Trial as Trial
     from .core.verdict import Cause as Cause
     from .core.verdict import Verdict as Verdict
     from .notebook.explorer import explore as explore
-    from .publish.report import Report as Report
+    from .report.report import Report as Report
     from .storage.loading import load as load
     from .storage.own_format import save as save
     from .sweep import compare as compare
@@ -38,8 +38,8 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "Cause": "core.verdict",
-    "Finding": "checking.findings",
-    "Report": "publish.report",
+    "Finding": "checking.record",
+    "Report": "report.report",
     "Trial": "core.trial",
     "Verdict": "core.verdict",
     "adapt": "backend.adapt",
@@ -47,7 +47,7 @@ _HOMES = {
     "backends": "backend.listing",
     "check": "verify",
     "compare": "sweep",
-    "diagnose": "core.operation",
+    "diagnose": "checking.own",
     "diff": "changes",
     "explore": "notebook.explorer",
     "load": "storage.loading",

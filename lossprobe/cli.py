@@ -42,6 +42,7 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--dtype", metavar="T", help="default: that of --case, or else float32")
     check.add_argument("--packed", action="store_true", help="the kernel takes its logits packed into two axes")
     check.add_argument("--strict", action="store_true", help="let hazards, such as invalid labels, fail the check")
+    check.add_argument("--quick", action="store_true", help="run only a fixed set of at most 50 small probes")
     check.add_argument("--huge", action="store_true", help="also probe an input of over 2**31 elements")
     check.add_argument(
         "--supports",
@@ -107,7 +108,7 @@ def _report(arguments: argparse.Namespace) -> int:
 
 def _check(arguments: argparse.Namespace) -> int:
     from .core.kernel import adapted
-    from .core.supports import read_value
+    from .core.parse_supports import read_value
     from .operations import operation
     from .storage.loading import load
     from .verify import check
@@ -138,6 +139,7 @@ def _check(arguments: argparse.Namespace) -> int:
         seconds=arguments.seconds,
         seed=arguments.seed,
         huge=arguments.huge,
+        quick=arguments.quick,
         supports=supports,
     )
     try:

@@ -1,10 +1,15 @@
 """Finding an operation by its name. Each is a folder of this package that holds a `reference.py`."""
 
 import importlib
+import importlib.util
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from .core.operation import Operation
+
+if TYPE_CHECKING:
+    from .core.checks import Checks
 
 
 def operation_names() -> tuple[str, ...]:
@@ -18,3 +23,11 @@ def operation(name: str) -> Operation:
     if name not in operation_names():
         raise ValueError(f"unknown operation {name!r}; choose from {', '.join(operation_names())}")
     return importlib.import_module(f"{__package__}.{name}").OPERATION
+
+
+def checks_of(op: Operation) -> "Checks":
+    """The `CHECKS` of the operation's `checks.py`, which a sweep never loads."""
+    module = f"{__package__}.{op.name}.checks"
+    if module not in sys.modules and not importlib.util.find_spec(module):
+        raise ValueError(f"{op.name} has no probes yet, so it can be compared but not checked")
+    return importlib.import_module(module).CHECKS

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
 from IPython import get_ipython
@@ -19,16 +20,16 @@ from matplotlib.figure import Figure
 from . import __version__, plots, shipped
 from .core.privacy import scrub
 from .notebook import parameters
-from .notebook.colab import download_page as download
-from .notebook.render import ANSWER, FOLDED
-from .notebook.site import now
-from .publish import html, tables
-from .publish.html import Tone
-from .publish.report import Report
-from .publish.tables import conventions, finding, outcome, ran, roll_call, summary
+from .report import html, tables
+from .report.colab import download_page as download
+from .report.html import ANSWER, FOLDED, Tone, now
+from .report.tables import conventions, finding, outcome, ran, roll_call, summary
 from .running.devices import describe
 from .storage.row_keys import with_keys
 from .storage.tables import as_csv
+
+if TYPE_CHECKING:
+    from .report.report import Report
 
 __all__ = [
     "answer",
@@ -138,7 +139,7 @@ def answer(
     table: pd.DataFrame,
     *,
     figure: Figure | None = None,
-    outcome: Tone | Report | None = None,
+    outcome: "Tone | Report | None" = None,
     ran: pd.DataFrame | None = None,
     links: Mapping[str, Path] | None = None,
 ) -> None:
@@ -155,7 +156,7 @@ def answer(
     page_folder = os.environ.get("LOSSPROBE_OUTPUTS", ".")
     entry = {
         "headline": headline,
-        "outcome": outcome._outcome if isinstance(outcome, Report) else outcome or tables.outcome(table),
+        "outcome": getattr(outcome, "_outcome", outcome) or tables.outcome(table),
         "links": {text: os.path.relpath(path, page_folder) for text, path in (links or {}).items()},
     }
     picture = {"png": plots.png(figure), "description": _description(figure)} if figure else {"png": b""}

@@ -1,7 +1,7 @@
 """Heatmaps of a table, and of where one output is wrong."""
 
-from .publish.error_map import error_map
-from .publish.heatmap import heatmap
-from .publish.pictures import png
+from .report.error_map import error_map
+from .report.heatmap import heatmap
+from .report.pictures import png
 
 __all__ = ["error_map", "heatmap", "png"]

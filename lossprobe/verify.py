@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,7 @@ from .running.worker import warm_up
 if TYPE_CHECKING:
     from .backend.resolve import Given
     from .core.case import Case
-    from .publish.report import Report
+    from .report.report import Report
 
 
 def check(
@@ -32,6 +33,7 @@ def check(
     huge: bool = False,
     supports: Mapping[str, object] | str | None = None,
     seconds: float | None = None,
+    quick: bool = False,
 ) -> Report:
     """Judge a kernel, find the cause of each failure by experiment, and shrink its input.
 
@@ -48,6 +50,7 @@ def check(
         clamp, are probed only if they are named here. `lp.topk.MODELS` has those of well-known models.
         {"gradient": False} says that it has no backward pass.
     seconds: for the whole check. After that, as after Ctrl-C, the report so far comes back, marked as partial.
+    quick: run only a fixed set of at most 50 small probes, as in a test suite or under an interpreter.
     """
     refuse_inside_child()
     if seconds is not None and not (isinstance(seconds, numbers.Real) and seconds > 0):
@@ -58,27 +61,37 @@ def check(
     # Only now, since numba and the rest load while another process imports torch.
     from .backend.setup import set_up
     from .core.arrays import dtype_name
-    from .core.supports import gradient_in, model_in, read_supports
-    from .operations import operation
-    from .plan import Plan, own_cases
+    from .core.case import require_case
+    from .core.parse_supports import gradient_in, model_in, read_supports
+    from .core.traits import Recipe
+    from .operations import checks_of, operation
+    from .steps import Plan, run_check
 
     chosen = operation(op)
-    chosen.require_checks()
+    checks, declared = checks_of(chosen), read_supports(chosen, supports)
+    try:
+        checks.make(checks.inside(Recipe({}), declared), declared)
+    except ValueError as error:
+        raise ValueError(f"no probe fits supports: {error}") from None
+    own = [] if cases is None else list(map(require_case, cases if isinstance(cases, Iterable) else [cases]))
+    if others := [case.op for case in own if case.operation is not chosen]:
+        raise ValueError(f"a {others[0]} case cannot check a {op} kernel")
     plan = Plan(
         op=chosen,
         setting_up=partial(set_up, device=device, options=dict(options or {}), isolate=isolate, timeout=timeout),
         device=device,
         dtype=dtype_name(dtype) if dtype else None,
-        cases=None if cases is None else own_cases(chosen, cases),
+        cases=None if cases is None else [case.held_as(replace(case.held, private=not case.recipe)) for case in own],
         strict=strict,
         seed=seed,
         huge=huge,
-        declared=read_supports(chosen, supports),
+        quick=quick,
+        declared=declared,
         gradient=gradient_in(supports),
         model=model_in(chosen, supports),
         seconds=seconds,
     )
-    return plan.run(kernel)
+    return run_check(plan, kernel)
 
 
 def assert_correct(op: str, kernel: Given, *arguments: Any, **options: Any) -> Report:

@@ -25,7 +25,8 @@ RUN_ALL = """
 import glob, json, os, sys, nbclient, nbformat
 notebook = nbclient.execute(nbformat.read(sys.argv[1], 4))
 sys.path[:0] = glob.glob(os.path.expanduser("~/.cache/lossprobe/*"))
-from lossprobe.notebook.render import ANSWER, answer_of, cleaned, render
+from lossprobe.report.html import ANSWER
+from lossprobe.report.render import answer_of, cleaned, render
 notebook = cleaned(json.loads(nbformat.writes(notebook)))
 page = render(notebook, "page")
 assert len(page.encode()) < 5e6 and "<script" not in page and "%|" not in page

@@ -17,7 +17,7 @@ from lossprobe.core.checks import Probe, Role
 from lossprobe.core.result import Result, Status
 from lossprobe.core.supports import gradient_in, read_supports
 from lossprobe.operations import operation
-from lossprobe.publish.reproducer import expected_values, script
+from lossprobe.report.reproducer import expected_values, script
 from lossprobe.storage import own_format
 
 

@@ -127,7 +127,7 @@ def test_a_template_that_was_filled_in_and_zipped_again_is_kept_too(hostile, tmp
 
 def test_an_interrupted_save_leaves_the_earlier_report_whole(hostile, tmp_path, monkeypatch):
     before = {path: path.read_bytes() for path in hostile[0].save(tmp_path).iterdir()}
-    monkeypatch.setattr("lossprobe.publish.bug.issue", mock.Mock(side_effect=KeyboardInterrupt))
+    monkeypatch.setattr("lossprobe.report.bug.issue", mock.Mock(side_effect=KeyboardInterrupt))
     with pytest.raises(KeyboardInterrupt):
         hostile[0].save(tmp_path)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before

@@ -17,7 +17,7 @@ from torch.utils.dlpack import to_dlpack
 import lossprobe as lp
 from lossprobe.core import arrays
 from lossprobe.core.kernel import Named
-from lossprobe.publish.confirm import confirm
+from lossprobe.report.confirm import confirm
 from lossprobe.running import devices, dirt
 from lossprobe.running.worker import release
 from lossprobe.shipped import ROOT

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import lossprobe as lp
-from lossprobe.publish.confirm import confirm
+from lossprobe.report.confirm import confirm
 from lossprobe.shipped import ROOT
 
 pytestmark = pytest.mark.gpu

@@ -21,7 +21,7 @@ import lossprobe as lp
 from examples.libraries.borrowing import borrow, empty_parents
 from lossprobe.backend import builtin
 from lossprobe.backend.resolve import resolve
-from lossprobe.publish.locating import Locator
+from lossprobe.report.locating import Locator
 from lossprobe.running.libraries import versions_behind
 from lossprobe.shipped import ROOT
 

@@ -15,8 +15,8 @@ import torch
 
 import lossprobe as lp
 from lossprobe import cli, page, plots, shipped
-from lossprobe.notebook import render as rendering
-from lossprobe.publish.tables import gaps
+from lossprobe.report import render as rendering
+from lossprobe.report.tables import gaps
 from scripts import carry
 
 WORK = """

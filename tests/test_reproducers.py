@@ -10,7 +10,7 @@ import torch
 
 import lossprobe as lp
 from benchmarks.zoo import HONEST
-from lossprobe.publish.reproducer import script
+from lossprobe.report.reproducer import script
 
 INFEASIBLE = lp.ctc.Case(lp.ctc.generate(2, 6, 5, 3).log_probs, [[1, 2, 3], [1, 2, 3]], [6, 2], [3, 3])
 

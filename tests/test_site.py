@@ -8,7 +8,7 @@ import pytest
 
 from lossprobe import cli
 from lossprobe.notebook import execute
-from lossprobe.notebook.render import ANSWER
+from lossprobe.report.html import ANSWER
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 """A kernel under test, ready to be called and judged."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -55,7 +54,6 @@ class Subject:
     unheeded: set[str] = field(default_factory=set)  # those that it took in that way, and did not act on
     has_answered: bool = False
     has_graph: bool = False  # it has given a gradient of the operation's objective
-    _begun: dict[Call, Request] = field(default_factory=dict)  # the call that the runner is at work on, if any
 
     @property
     def version(self) -> str:
@@ -133,7 +131,6 @@ class Subject:
         retry: bool = True,
         timeout: float | None = None,
         profile: bool = False,
-        meanwhile: Callable[[], None] | None = None,
     ) -> Trial:
         """Call the kernel and judge it: the first failure among the call's repeats, or else the last of them.
 
@@ -141,7 +138,6 @@ class Subject:
         retry: after a death or a hang, try again in a fresh child, since an earlier call may have done the damage.
             A call that runs out of memory is always tried again, since earlier calls may have leaked it.
         profile: look for torch's kernel with the profiler, which is slow but sees through a wrapper.
-        meanwhile: what to set going before the judging, if the kernel simply answers and is then done with this call.
         """
         runner = self.hazard_runner if call.risky else self.runner
         terms = self.as_stated(terms)
@@ -153,11 +149,8 @@ class Subject:
             return Trial.not_run(call, Obstacle.SKIPPED, "invalid labels never run in the caller's own process")
         judged: Result | None = None
         for repeat in range(call.repeats):
-            request = self._begun.pop(call, None) or self._request(call, repeat, profile)
+            request = self._request(call, repeat, profile)
             result = self._send(runner, request, timeout or self.timeout)
-            is_whole = result.status is Status.ANSWERED and not (result.training or result).error
-            if meanwhile and is_whole and call.repeats == 1:
-                meanwhile()
             if retry and result.fatal and runner.isolated:
                 again = self._confirm(runner, request, timeout or self.timeout, result)
                 if not again.fatal:
@@ -175,11 +168,6 @@ class Subject:
                 break
             exact = trial.exact
         return trial
-
-    def begin(self, call: Call, profile: bool) -> None:
-        """Have a child start on an ordinary call, which is to be the next that is `run`."""
-        self._begun = {call: self._request(call, 0, profile)}
-        self.runner.begin(self._begun[call])
 
     def as_stated(self, terms: Terms) -> Terms:
         """With the conventions that `adapt` promises."""

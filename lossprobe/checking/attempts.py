@@ -9,11 +9,11 @@ import numpy as np
 
 from ..backend.adapt import signature_of
 from ..backend.subject import Subject
-from ..core.arrays import TooLarge, log_softmax
+from ..core.arrays import log_softmax
 from ..core.call import Call
-from ..core.case import Case
-from ..core.domain import Domain, Outside
 from ..core.judge import Terms
+from ..core.supports import Outside, Supports
+from ..core.traits import Recipe
 from ..core.trial import Trial
 from ..core.verdict import Symptom
 from .caller import Caller
@@ -83,32 +83,31 @@ class Tryout:
     """A kernel, and the tiny inputs to try its signatures on."""
 
     subject: Subject
-    cases: list[Case]
-    domain: Domain
+    recipes: list[Recipe]
+    dtype: str
+    domain: Supports
     terms: Terms
     deaths: int = 0
 
-    def run(self, guess: Guess, case: Case) -> Trial | None:
-        """None if the input cannot be brought to the settings of that guess."""
-        domain = self.domain | guess.built_in
-        try:
-            call = domain.moved(Call(case))
-        except (Outside, TooLarge):
-            return None
+    def run(self, guess: Guess, recipe: Recipe, shift: float = 0) -> Trial | None:
+        """One call, with `shift` added to its scores. None if there is no such input at the settings of that guess."""
         subject = replace(self.subject, signature=guess.signature, rejected=set(), unheeded=set())  # it may mislearn
-        caller = Caller(subject, terms=self.terms, domain=domain, profile=False)
-        caller.refuses = [feature for feature in caller.checks.settings if feature.setting not in domain]
-        trial = caller.run_as_accepted(call)
+        caller = Caller(subject, self.terms, self.domain | guess.built_in, profile=False)
+        try:
+            case = caller.checks.make(caller.checks.inside(recipe, caller.domain), caller.domain).case
+        except Outside:
+            return None
+        trial = caller.run(Call((case.with_values(case.values + shift) if shift else case).cast(self.dtype)))
         self.deaths += trial.result.fatal
         return trial
 
     def attempt(self, guess: Guess, flawless: bool = False) -> Attempt:
         """It stops once the guess is hopeless: at a death, after two misses, or if `flawless`, at one wrong answer."""
         attempt = Attempt(guess, ())
-        for case in self.cases:
-            if trial := self.run(guess, case):
+        for recipe in self.recipes:
+            if trial := self.run(guess, recipe):
                 if "returns" not in guess.keywords and _hands_back_its_scores(trial):
-                    return self.attempt(self.changed(guess, returns=(case.operation.outputs[0].name, None)), flawless)
+                    return self.attempt(self.changed(guess, returns=(self.subject.op.outputs[0].name, None)), flawless)
                 attempt = Attempt(guess, (*attempt.trials, trial))
                 hopeless = len(attempt.trials) > 1 and not attempt.measured
                 if trial.result.fatal or hopeless or (flawless and trial.parts and attempt.wrong_trials):

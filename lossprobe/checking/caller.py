@@ -1,78 +1,93 @@
-"""Calling a kernel during a check, with what its earlier answers have shown of its habits."""
+"""Calling a kernel during a check, with what its earlier answers have shown."""
 
 import contextlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 from ..backend.subject import Subject
 from ..core.arrays import TooLarge, require_memory
 from ..core.call import Call
 from ..core.case import Case, reaches
-from ..core.checks import NO_GRADIENT, Checks, Feature
-from ..core.domain import Domain, Outside
-from ..core.judge import Exact, Terms
+from ..core.checks import Checks
+from ..core.clock import Stop
+from ..core.judge import Terms
 from ..core.result import Status
+from ..core.supports import Outside, Supports
+from ..core.traits import NO_GRADIENT, Recipe, Trait
 from ..core.trial import Trial
 from ..core.usage import Usage
 from ..core.verdict import Cause, Obstacle, Symptom
+from ..operations import checks_of
 from .pace import Pace
 
 _HUNGRY = 2**24  # bytes. On a case that needs more, SIGKILL is taken for the out-of-memory killer
+_INFERENCE = replace(NO_GRADIENT, optional=True)
 
 
 @dataclass
 class Caller:
-    """A subject, and what is known of it so far. Probes and experiments both go through here."""
+    """The kernel under test, and what is known of it so far. Probes and experiments both go through here."""
 
     subject: Subject
-    pace: Pace = field(default_factory=Pace)
     terms: Terms = Terms()
-    returns_gradient: bool = False  # beside its loss, so that it may insist on an input that requires one
-    refuses: list[Feature] = field(default_factory=list)
-    hung: list[Call] = field(default_factory=list)
-    profile: bool = True  # until an answer shows that the route can be seen without
-    domain: Domain = Domain()  # that our own inputs keep to
-    declared: Domain = Domain()  # the part of it that the user gave, in which a refusal is a failure
+    domain: Supports = Supports()  # that our own inputs keep to: what is declared, and what is built in
+    declared: Supports = Supports()  # the part that the user gave, in which a refusal is a failure
     answered: Case | None = None  # an input that it takes
-
-    @property
-    def checks(self) -> Checks:
-        """The operation's, within the domain, and with the one feature that depends on the kernel's signature."""
-        checks, domain = self.subject.op.require_checks(), self.domain
-        inference = replace(NO_GRADIENT, dispensable=self.returns_gradient)
-        settings = [inference if each is NO_GRADIENT else each for each in checks.settings]
-        return replace(
-            checks,
-            smallest=domain.snapped(checks.smallest),
-            fit=lambda sizes: domain.snapped(checks.fit(domain.snapped(sizes))),
-            features=(self._own_integers, *(each for each in checks.features if not domain.fixes(each.setting))),
-            settings=tuple(each for each in settings if not domain.fixes(each.setting)),
-        )
+    profile: bool = True  # until an answer shows that torch's route can be seen without the profiler
+    returns_gradient: bool = False  # beside its loss, so that it may insist on an input that requires one
+    pace: Pace = field(default_factory=Pace)
+    hung: list[Call] = field(default_factory=list)
+    stop: Stop | None = None  # why no further experiment is made
+    clock_fired: bool = False  # an experiment timed out, or the experiments on one failure took too long
 
     @cached_property
-    def _own_integers(self) -> Feature:
-        present, absent = "the integer types of your batch", self.subject.signature.integer_words
-        return Feature(
-            Cause.INTEGER_TYPE, present, absent, self.subject.in_its_integers, dispensable=True, cosmetic=True
+    def checks(self) -> Checks:
+        return checks_of(self.subject.op)
+
+    @cached_property
+    def traits(self) -> tuple[Trait, ...]:
+        """The operation's, and the one that depends on the kernel's signature."""
+        in_its_integers = self.subject.in_its_integers
+        own_integers = Trait(
+            "the integer types of your batch",
+            self.subject.signature.integer_words,
+            Cause.INTEGER_TYPE,
+            shows=in_its_integers,
+            remove=in_its_integers,  # type: ignore[arg-type]
+            optional=True,
         )
+        return own_integers, *self.checks.all_traits
 
-    def may_change(self, call: Call, changed: Call) -> bool:
-        """A second try must not leave the domain."""
-        return set(self.domain.strays(changed.case)) <= set(self.domain.strays(call.case))
+    @property
+    def optional_traits(self) -> list[Trait]:
+        """Those that the kernel may refuse."""
+        return [*(trait for trait in self.traits if trait.optional), *[_INFERENCE] * self.returns_gradient]
 
-    def run(self, call: Call, retry: bool = False, exact: Exact | None = None, then: Call | None = None) -> Trial:
+    def build(self, recipe: Recipe, dtype: str, domain: Supports | None = None) -> Call:
+        """The call for a recipe, inside the domain. A kernel that takes logits gets unnormalised scores.
+
+        It raises `Outside` or `TooLarge` if there can be no such call.
+        """
+        domain = self.domain if domain is None else domain
+        recipe = self.checks.inside(recipe, domain)
+        require_memory(16 * self.checks.work(recipe.sizes), f"a probe of {recipe}")
+        call = self.checks.make(recipe, domain)
+        return call.on((call.case.as_logits() if self.subject.takes_logits else call.case).cast(dtype))
+
+    def run(self, call: Call, retry: bool = False) -> Trial:
         """One judged call. To run out of time or memory on a case that is large for this kernel accuses nobody.
 
-        then: the call that comes next if this one is answered. The kernel works on it while this one is judged.
+        retry: after a death or a hang, try again in a fresh child.
         """
-        subject, limit, profile = self.subject, self._time_limit(call), self._needs_profiler(call)
-        meanwhile = partial(self._begin, then) if then else None
+        subject, limit = self.subject, self._time_limit(call)
+        has_no_graph = call.usage is Usage.NO_GRADIENT and bool(subject.backend.route)  # to show its route by
+        profile = (self.profile or has_no_graph) and bool(subject.op.routes)
         try:
-            self._require_memory(call)
-            trial = subject.run(
-                call, exact, terms=self.terms, retry=retry, timeout=limit, profile=profile, meanwhile=meanwhile
-            )
+            call.case.require_memory()
+            if call.copies > 1 and subject.device == "cpu":  # the input, its gradient, and that gradient scaled
+                require_memory(3 * call.copies * call.case.values.nbytes, f"{call.copies:,} copies of the case")
+            trial = subject.run(call, terms=self.terms, retry=retry, timeout=limit, profile=profile)
         except TooLarge as error:
             return Trial.not_run(call, Obstacle.TOO_LARGE, str(error))
         if trial.result.fatal or trial.result.earlier:
@@ -89,34 +104,13 @@ class Caller:
         self._learn_from(trial)
         return trial
 
-    def run_as_accepted(self, call: Call) -> Trial:
-        """`run`, and after a refusal once more, without spare padding and what the kernel is known to refuse."""
-        trial = self.run(call)
-        if trial.obstacle is not Obstacle.REFUSED:
-            return trial
-        accepted, dropped = drop(call, [*self.checks.cosmetic_features, *self.refuses])
-        return self.run(accepted) if dropped and self.may_change(call, accepted) else trial
-
-    def _begin(self, call: Call) -> None:
-        with contextlib.suppress(TooLarge):  # its own turn will say so
-            self._require_memory(call)
-            self.subject.begin(call, self._needs_profiler(call))
-
-    def _require_memory(self, call: Call) -> None:
-        call.case.require_memory()
-        if call.copies > 1 and self.subject.device == "cpu":  # the input, its gradient, and that gradient scaled
-            require_memory(3 * call.copies * call.case.values.nbytes, f"{call.copies:,} copies of the case")
-
-    def _needs_profiler(self, call: Call) -> bool:
-        has_no_graph = call.usage is Usage.NO_GRADIENT and bool(self.subject.backend.route)  # to show its route by
-        return (self.profile or has_no_graph) and bool(self.subject.op.routes)
-
     def _may_reduce(self, trial: Trial) -> bool:
         """Whether a sample's outputs may depend on the size of its batch."""
-        return bool(self.checks.steady - self.terms.barred) or trial.outputs[0].size < trial.call.case.batch_size
+        reduces = self.subject.op.differentiable and Cause.REDUCTION not in self.terms.barred
+        return reduces or trial.outputs[0].size < trial.call.case.batch_size
 
     def _hangs_like(self, call: Call) -> list[Call]:
-        """A hang on a hazard says nothing about ordinary input."""
+        """The earlier hangs that bear on this call. One on a hazard says nothing about ordinary input."""
         return [earlier for earlier in self.hung if call.risky or not earlier.risky]
 
     def _time_limit(self, call: Call) -> float:
@@ -127,20 +121,18 @@ class Caller:
     def _is_hang(self, call: Call, limit: float) -> bool:
         """Where nothing near the case's size has been timed, first time ever larger plain cases on the way to it."""
         case = call.case
-        if self.pace.is_ample(limit, case):
-            return True
-        if any(reaches(case.sizes, earlier.case.sizes) for earlier in self._hangs_like(call)):
+        if self.pace.is_ample(limit, case) or any(
+            reaches(case.sizes, each.case.sizes) for each in self._hangs_like(call)
+        ):
             return True
         for sizes in self.pace.steps_towards(case):
-            try:
-                step = self.domain.moved(Call(self.subject.op.plain_case(sizes, dtype=case.dtype))).case
-            except (Outside, TooLarge):
-                continue
-            result = self.subject.run(drop(Call(step), self.refuses)[0], retry=False, timeout=limit).result
-            if result.status is Status.TIMED_OUT:
-                return self.pace.is_ample(limit, step)
-            if result.status is Status.ANSWERED:
-                self.pace.record(step, result.seconds)
+            with contextlib.suppress(Outside, TooLarge):
+                step = self.build(Recipe.like(case).at(sizes), case.dtype)
+                result = self.subject.run(step, retry=False, timeout=limit).result
+                if result.status is Status.TIMED_OUT:
+                    return self.pace.is_ample(limit, step.case)
+                if result.status is Status.ANSWERED:
+                    self.pace.record(step.case, result.seconds)
         return self.pace.is_ample(limit, case)
 
     def _learn_from(self, trial: Trial) -> None:
@@ -154,17 +146,10 @@ class Caller:
             self.terms = replace(self.terms, seen=tuple(trial.conventions.values()))
 
 
-def drop(call: Call, features: Iterable[Feature]) -> tuple[Call, tuple[Feature, ...]]:
-    """The call without these features, and those of them that it had. One that would make it far larger stays."""
-    dropped = []
-    for feature in features:
-        without = feature.without(call)
-        if without and not is_costly(without, call):
-            call = without
-            dropped.append(feature)
-    return call, tuple(dropped)
-
-
-def is_costly(changed: Call, original: Call) -> bool:
-    """Whether a changed call is both large and far larger than the one that it came from."""
-    return changed.case.values.size > max(2 * original.case.values.size, 10**6)
+def without(call: Call, traits: Iterable[Trait]) -> Call:
+    """The call with these traits taken out, as far as they show and can be."""
+    for trait in traits:
+        if trait.remove and trait.shows(call):
+            with contextlib.suppress(ValueError):  # the case would be too large, or its sizes forbid that setting
+                call = trait.remove(call)
+    return call

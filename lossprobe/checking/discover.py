@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -12,15 +11,17 @@ from ..backend.adapt import choices_named
 from ..backend.given import hidden_tensors
 from ..backend.subject import Subject
 from ..core.case import Case
-from ..core.domain import Domain
+from ..core.checks import Checks
 from ..core.judge import Terms
 from ..core.result import Status
 from ..core.signature import Signature
+from ..core.supports import Supports
 from ..core.trial import Trial
+from ..operations import checks_of
 from ..running.errors import is_device_error
 from .attempts import Attempt, Tryout, is_understood
 from .guesses import Guess, contradiction, guesses, kept_settings, may_mean_something_else
-from .own_settings import most_telling, own_domain
+from .own import most_telling, own_domain
 
 _MOST_DEATHS = 4  # each costs a process
 
@@ -42,14 +43,14 @@ class Discovery:
     """How a kernel is called, or why that is not known."""
 
     signature: Signature
-    built_in: Domain = field(default_factory=Domain)
+    built_in: Supports = field(default_factory=Supports)
     doubt: Doubt = Doubt.NONE
     trials: tuple[Trial, ...] = ()  # under that signature
     first_guess: bool = True  # so the calls were fair ones, and their failures count
     misread: tuple[str, ...] = ()  # the forms without which it gave wrong numbers and no error, in words
     variant: Mapping[str, Any] = field(default_factory=dict)  # the settings that it is right for, if OTHER_VARIANT
     needs: Mapping[str, Any] = field(default_factory=dict)  # further ones, without which it gave no answer
-    domain: Domain = field(default_factory=Domain)  # of the trials
+    domain: Supports = field(default_factory=Supports)  # of the trials
 
     @property
     def blocks(self) -> bool:
@@ -69,8 +70,8 @@ class Discovery:
 
 def discover(
     subject: Subject,
-    declared: Domain,
-    given: Domain,
+    declared: Supports,
+    given: Supports,
     own: Sequence[Case],
     dtypes: Sequence[str],
     terms: Terms,
@@ -84,13 +85,12 @@ def discover(
         return Discovery(subject.signature, doubt=Doubt.HIDDEN_INPUT)
     is_open = not any(name in declared for name in subject.op.case.variant_names())
     set_by_cases, declared = {name for case in own for name in case.variants}, declared | given
-    inputs, domains = subject.op.choices.inputs, _domains(declared, own)
-    if inputs is None:
-        return Discovery(subject.signature, domain=domains[0])
+    checks = checks_of(subject.op)
+    domains, recipes = _domains(checks, declared, own), [replace(each, seed=seed) for each in checks.named["basic"]]
     candidates, unanswered = guesses(subject, declared, domains[0]), []
 
-    def searched(domain: Domain, dtype: str) -> _Search:
-        tryout = Tryout(subject, [case.cast(dtype) for case in inputs(seed)], domain, terms)
+    def searched(domain: Supports, dtype: str) -> _Search:
+        tryout = Tryout(subject, recipes, dtype, domain, terms)
         search = _Search(tryout, declared, set_by_cases, is_open)
         search.run(candidates)
         return search
@@ -104,7 +104,7 @@ def discover(
         is_variant = not needs.keys().isdisjoint(subject.op.case.variant_names())
         may_vary = is_open and not set_by_cases
         if may_vary or not is_variant:
-            search = searched(Domain.at(needs) | declared, dtypes[0])
+            search = searched(Supports.at(needs) | declared, dtypes[0])
             if may_vary and (found := search.as_other_variant(needs)):
                 return found
             if search.answered and not is_variant:
@@ -112,14 +112,13 @@ def discover(
     return replace(_never_answered(subject, unanswered[0]), domain=domains[0])
 
 
-def _domains(declared: Domain, own: Sequence[Case]) -> list[Domain]:
+def _domains(checks: Checks, declared: Supports, own: Sequence[Case]) -> list[Supports]:
     """The settings of the user's batch; its sizes too; what is declared; and anything, in case that is refused."""
     domains = []
     if own:
         case = most_telling(own)
-        axes = case.operation.require_checks().model_sizes, tuple(case.sizes)
-        domains += [own_domain(case, declared, each) | declared for each in axes]
-    domains += [declared, Domain()]
+        domains += [own_domain(checks, case, declared, axes) for axes in ([checks.width], list(case.sizes))]
+    domains += [declared, Supports()]
     return [domain for at, domain in enumerate(domains) if domain not in domains[:at]]
 
 
@@ -137,7 +136,7 @@ def _never_answered(subject: Subject, attempts: list[Attempt]) -> Discovery:
 @dataclass
 class _Search:
     tryout: Tryout
-    declared: Domain
+    declared: Supports
     set_by_cases: set[str]  # the variants that the user's cases set
     may_be_other_variant: bool
     attempts: list[Attempt] = field(default_factory=list)
@@ -162,7 +161,7 @@ class _Search:
                 return
 
     def _is_pointless(self, guess: Guess) -> bool:
-        """A kernel that is right anywhere has its integers. One that answers with all its arguments takes them."""
+        """Stop trying integer dtypes after the first match, and fewer arguments after an answer with all of them."""
         if not self.attempts:
             return False
         if self.best and guess.signature.integers != self.best.guess.signature.integers:
@@ -186,8 +185,8 @@ class _Search:
         """A default value tells nothing where it lands in a parameter that may mean something else."""
         tryout = self.tryout
         for name in may_mean_something_else(tryout.subject, guess.signature):
-            others = Domain.at({name: tryout.subject.op.choices.built_in[name][1]})
-            if name not in tryout.domain and (trial := tryout.run(replace(guess, built_in=others), tryout.cases[0])):
+            others = Supports.at({name: tryout.subject.op.choices.built_in[name][1]})
+            if name not in tryout.domain and (trial := tryout.run(replace(guess, built_in=others), tryout.recipes[0])):
                 yield trial
 
     def _replaces(self, attempt: Attempt, best: Attempt) -> bool:
@@ -237,12 +236,12 @@ class _Search:
 
     def _changes_that_fit(self, attempt: Attempt) -> Mapping[str, Any] | None:
         """The undeclared settings with which all its answers are right. None if there are no such settings."""
-        fit = self.tryout.subject.op.require_checks().other_variant
-        if not (fit and attempt.measured):
-            return None
-        if not attempt.wrong_trials:
-            return {}
-        changes = fit(attempt.measured, partial(self.tryout.run, attempt.guess))
+        checks, trials = checks_of(self.tryout.subject.op), attempt.measured
+        if not (trials and attempt.wrong_trials):
+            return {} if trials else None
+        # Tiny inputs cannot tell all variants apart. A larger one counts only if it fails, as a fault may need its size.
+        larger = self.tryout.run(attempt.guess, checks.telling) if self.tryout.subject.op.case.variant_names() else None
+        changes = checks.other_variant([*trials, larger] if larger and larger.failure.numerical else trials)
         named = {*self.declared.allowed, *self.set_by_cases}
         return changes if changes and changes.keys().isdisjoint(named) else None
 
@@ -257,7 +256,7 @@ class _Search:
             if held and is_open and choice.lookalike and not best.wrong_trials:
                 attempt = self.tryout.attempt(self.tryout.changed(best.guess, **{choice.keyword: choice.value}))
                 self.attempts.append(attempt)
-                best = attempt if attempt.right_count == len(self.tryout.cases) else best
+                best = attempt if attempt.right_count == len(self.tryout.recipes) else best
         return best
 
     def _adopt(self, attempt: Attempt, doubt: Doubt = Doubt.NONE) -> Discovery:
@@ -283,9 +282,9 @@ class _Search:
             misread=tuple(choice.words for choice in needed if silently_wrong),
         )
 
-    def _as_kept(self, guess: Guess) -> Domain:
+    def _as_kept(self, guess: Guess) -> Supports:
         """A module that keeps a setting and acts on another is held to the one that it keeps."""
-        kept = Domain.at(kept_settings(self.tryout.subject))
+        kept = Supports.at(kept_settings(self.tryout.subject))
         return kept.without(name for name in kept.allowed if name not in guess.built_in or name in self.declared)
 
     def _with_conventions(self, attempt: Attempt) -> Guess:
@@ -293,11 +292,11 @@ class _Search:
 
         If the kernel is wrong on those either way, the name of its parameter decides.
         """
-        guess, case, subject = attempt.guess, self.tryout.cases[0], self.tryout.subject
+        guess, subject = attempt.guess, self.tryout.subject
         named = choices_named(subject.op, guess.signature, subject.parameters)
         for choice in subject.op.choices.forms:
             if choice.convention and choice.keyword not in subject.stated and attempt.measured:
-                trial = self.tryout.run(guess, case.with_values(case.values + 2))
+                trial = self.tryout.run(guess, self.tryout.recipes[0], shift=2)
                 is_named = named.get(choice.keyword) == choice.value
                 if trial and (choice.convention in trial.conventions or (is_named and not is_understood(trial))):
                     guess = self.tryout.changed(guess, **{choice.keyword: choice.value})

@@ -8,9 +8,9 @@ from typing import Any
 from ..backend.adapt import INTEGER_TYPES, choices_named, fields_of, named_parameters, signature_of, without_variants
 from ..backend.subject import Subject
 from ..core.case import Field, Kind, plain_name
-from ..core.domain import Domain
 from ..core.operation import Operation
 from ..core.signature import Signature
+from ..core.supports import Supports
 from ..running.parameters import Parameter, Parameters
 
 _MOST_VALUES = 16  # of one built-in setting
@@ -22,12 +22,12 @@ class Guess:
 
     keywords: Mapping[str, Any]  # as `adapt` takes them
     signature: Signature
-    built_in: Domain  # the settings that it is not given, and the sizes that go with them
+    built_in: Supports  # the settings that it is not given, and the sizes that go with them
     departures: int  # in how many ways it differs from the first guess
     certain: bool  # it is the documented or stated call, so that a wrong answer is the kernel's fault
 
 
-def guesses(subject: Subject, declared: Domain, of_own: Domain) -> list[Guess]:
+def guesses(subject: Subject, declared: Supports, of_own: Supports) -> list[Guess]:
     """The likeliest first: that is the documented or stated one, if the parameters allow it.
 
     declared, of_own: the domain that the user gave, and that of their own cases.
@@ -40,11 +40,11 @@ def guesses(subject: Subject, declared: Domain, of_own: Domain) -> list[Guess]:
         signature = signature_of(op, keywords, subject.parameters)
         lacking = [each for each in fields_of(op) if each.name not in signature.arguments]
         departures = sum(position > 0 for position, _ in combination)
-        settled = "arguments" in stated or all(declared.fixes(each.name) for each in lacking)
+        settled = "arguments" in stated or all(each.name in declared.fixed for each in lacking)
         for values in itertools.product(*(_values(subject, each, declared, of_own) for each in lacking)):
-            built_in = _sizes_of_module(subject) | Domain.at(dict(zip((each.name for each in lacking), values)))
+            built_in = _sizes_of_module(subject) | Supports.at(dict(zip((each.name for each in lacking), values)))
             found.append(
-                Guess(keywords, signature, built_in if lacking else Domain(), departures, settled and not departures)
+                Guess(keywords, signature, built_in if lacking else Supports(), departures, settled and not departures)
             )
     return sorted(found, key=lambda guess: guess.departures)
 
@@ -150,7 +150,7 @@ def may_mean_something_else(subject: Subject, signature: Signature) -> list[str]
     ]
 
 
-def _values(subject: Subject, setting: Field, declared: Domain, of_own: Domain) -> list[Any]:
+def _values(subject: Subject, setting: Field, declared: Supports, of_own: Supports) -> list[Any]:
     """A built-in setting is as declared; or as the module keeps it, as in the user's case, or as is common."""
     if setting.name in declared:
         return list(declared.allowed[setting.name][:_MOST_VALUES])
@@ -170,7 +170,7 @@ def kept_settings(subject: Subject) -> dict[str, Any]:
     }
 
 
-def _sizes_of_module(subject: Subject) -> Domain:
+def _sizes_of_module(subject: Subject) -> Supports:
     kept = {name: value for name, value in subject.parameters.attributes.items() if isinstance(value, int)}
     places = subject.op.choices.attributes
-    return Domain.at({size: kept[name] for size, names in places.items() for name in names if kept.get(name, 0) > 0})
+    return Supports.at({size: kept[name] for size, names in places.items() for name in names if kept.get(name, 0) > 0})

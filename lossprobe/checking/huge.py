@@ -2,41 +2,37 @@
 
 from dataclasses import replace
 
-from ..core.call import Call
-from ..core.checks import Answer, Probe
-from ..core.operation import Operation
+from ..core.traits import Recipe
 from ..core.trial import Trial
+from .boundary import bisect
+from .caller import Caller
 from .experiments import Experiments
-from .sizes import bisect
+from .probes import Probe
 
 OVERFLOW = 2**31
 
 
-def huge_probe(op: Operation, seed: int) -> Probe:
+def huge_probe(caller: Caller, dtype: str, seed: int) -> Probe:
     """Its last copy lies wholly beyond the limit."""
-    sizes = op.require_checks().repeatable
-    if not sizes:
-        raise ValueError(f"{op.name} has no probe of 2**31 elements")
-
-    def make() -> Call:
-        case = op.plain_case(sizes, seed)
-        return Call(case, copies=OVERFLOW // case.values.size + 2)
-
-    return Probe("huge", "over 2**31 elements", make, damaging=True, requested=True)
+    if not caller.checks.repeatable:
+        raise ValueError(f"{caller.subject.op.name} has no probe of 2**31 elements")
+    call = caller.build(Recipe(caller.checks.repeatable, seed=seed), dtype)
+    copies = OVERFLOW // call.case.values.size + 2
+    return Probe("huge", "over 2**31 elements", replace(call, copies=copies), requested=True)
 
 
 def find_overflow(experiments: Experiments, failed: Trial) -> tuple[Trial, str]:
-    """The failure with the fewest copies, and a sentence on it, given that one copy alone is right."""
-    trials, size = {failed.call.copies: failed}, failed.call.case.values.size
+    """The failure with the fewest copies, and a sentence on it. Any other experiment would cost gigabytes."""
+    trials, size, failure = {failed.call.copies: failed}, failed.call.case.values.size, failed.failure
 
-    def answer_at(copies: int) -> Answer:
-        trials[copies] = experiments.run(replace(failed.call, copies=copies))
-        experiments.ledger.caller.subject.runner.restart()  # its memory may be damaged, and is certainly full
-        return experiments.answer(failed, trials[copies])
+    def fails(copies: int) -> bool | None:
+        trial = trials[copies] = experiments.run(replace(failed.call, copies=copies))
+        experiments.caller.subject.runner.restart()  # its memory may be damaged, and is certainly full
+        return trial.failed if trial.failed or trial.right else None
 
-    good, bad = bisect(answer_at, 1, failed.call.copies, guess=(OVERFLOW - 1) // size)
-    failure = failed.failure
-    said = f"{failure.complaint} on an input of {bad * size:,} elements, and {failure.relief} on {good * size:,}."
+    good, bad = bisect(fails, 0, failed.call.copies, guess=(OVERFLOW - 1) // size)
+    said = f"{failure.complaint} on an input of {bad * size:,} elements"
+    said += f", and {failure.relief} on {good * size:,}." if good else "."
     if all(abs(copies * size - OVERFLOW) <= 2 * size for copies in (good, bad)):
         said += " That is at 2**31, where a 32-bit offset overflows."
     return trials[bad], said

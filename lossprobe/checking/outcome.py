@@ -1,15 +1,17 @@
 """What each probe came to, and the verdict that follows from that and nothing else."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 
 from ..core.call import Call
-from ..core.checks import Feature, Probe, Role
+from ..core.judge import Terms
 from ..core.privacy import scrub
 from ..core.result import Result, Status
+from ..core.traits import Recipe, Trait
 from ..core.trial import Trial
 from ..core.verdict import FAILURES, RIGHT, Cause, Failure, Obstacle, Output, Verdict
+from .probes import Probe, Role
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +40,7 @@ class Outcome:
     result: Result | None = field(default=None, repr=False)
 
     second_try: "Outcome | None" = None  # after a refusal
-    dropped: tuple[Feature, ...] = ()  # what this second try went without
+    dropped: tuple[Trait, ...] = ()  # what this second try went without
     twin: "Outcome | None" = None  # of a user's case
     resolution: dict[Output, float] = field(default_factory=dict)  # the least relative error that would have shown
 
@@ -46,6 +48,8 @@ class Outcome:
     def of(probe: Probe, trial: Trial) -> "Outcome":
         case, result = trial.call.case, trial.result
         interesting = trial.verdict is not Verdict.MATCH or result.no_gradient or probe.role is Role.OWN
+        if probe.role is Role.TWIN and not interesting:  # its arrays are as large as the user's
+            probe = replace(probe, source=Recipe.like(case))
         return Outcome(
             probe,
             trial.verdict,
@@ -68,6 +72,16 @@ class Outcome:
             call=trial.call if interesting else None,
             result=result if interesting else None,
         )
+
+    def trial(self, terms: Terms) -> Trial:
+        """Its call and result, judged again. The reference is not kept in between, to spare memory."""
+        assert self.call and self.result
+        return Trial.of(self.call, self.result, terms)
+
+    @property
+    def built_with(self) -> tuple[Trait, ...]:
+        """The traits of its recipe, if it had one."""
+        return getattr(self.probe.source, "traits", ())
 
     @property
     def role(self) -> Role:
@@ -119,7 +133,7 @@ def unanswered(outcomes: Sequence[Outcome], needs_gradient: bool) -> list[Outcom
 
     def is_unanswered(outcome: Outcome) -> bool:
         if outcome.second_try:
-            return not all(feature.dispensable for feature in outcome.second_try.dropped)
+            return not all(trait.optional for trait in outcome.second_try.dropped)
         if outcome.right or outcome.failed:
             return outcome.right and needs_gradient and bool(outcome.no_gradient)
         if outcome.probe.requested:

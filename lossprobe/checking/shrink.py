@@ -1,27 +1,28 @@
-"""The last step of a check: the simplest call that still fails in the same way."""
+"""Shrinking a finished call: fewer samples, shorter lengths and plainer values, while it still fails."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
 from ..core.call import Call
-from ..core.case import Case
+from ..core.case import Case, Held
+from ..core.checks import Checks
 from ..core.trial import Trial
 from .experiments import Experiments
 
 LITERAL = 1500  # the most values that a reproducer spells out
-Pass = Callable[[Trial], Iterator[Call]]
+_FEW = 100  # values, which are easier to read than the code that would remake them
 
 
-def complexity(case: Case) -> tuple[int, int, int, int]:
-    """The one definition of "simpler": fewer values, then smaller lengths, then fewer distinct values and digits."""
+def complexity(case: Case) -> tuple[int, ...]:
+    """The one definition of "simpler": fewer values, then remade by a seed, then shorter, then fewer digits."""
     numbers = 0
     for declared in case.declared()[1:]:
         value = getattr(case, declared.name)
         is_count = isinstance(value, int) or declared.axes == (case.batch_name,)  # a setting, or lengths
         numbers += np.size(value) + (int(np.sum(value)) if is_count else 0)
     distinct = np.unique(case.values) if case.values.size <= LITERAL else ()
-    return case.values.size, numbers, len(distinct), sum(len(str(value)) for value in distinct)
+    return case.values.size, case.plain_seed is None, numbers, len(distinct), sum(len(str(value)) for value in distinct)
 
 
 def drop_samples(trial: Trial) -> Iterator[Call]:
@@ -39,49 +40,45 @@ def drop_samples(trial: Trial) -> Iterator[Call]:
             yield trial.call.take(kept)
 
 
-def lower_sizes(trial: Trial) -> Iterator[Call]:
-    """A plain case of smaller sizes, in place of a plain case."""
-    case = trial.call.case
-    if case.plain_seed is None:
-        return
-    # Variants at their plain value are left out, since the domain supplies those.
-    settings = {name: value for name, value in case.settings.items() if name in case.arguments}
-    for axis, size in case.sizes.items():
-        for lower in sorted({1, 2, size // 2, size - 1}):
-            if 0 < lower < size:
-                smaller = case.operation.plain_case({**case.sizes, axis: lower}, case.plain_seed, case.dtype, settings)
-                yield trial.call.on(smaller)
+def remade_by_a_seed(call: Call, checks: Checks) -> Iterator[Call]:
+    """The operation's plain case of the same sizes and settings, which a reproducer remakes in a few lines."""
+    case = call.case
+    if checks.plain and case.values.size > _FEW and min(case.sizes.values()) and not case.held.private:
+        built_in = {name: value for name, value in case.settings.items() if name in case.arguments}
+        plain = type(case)(*checks.plain(**case.sizes | built_in, seed=0), dtype=case.dtype).held_as(Held())
+        varied = plain.with_settings(case.variant_settings)
+        if np.array_equal(varied.values, plain.values):
+            varied.assign(plain_seed=0)
+            yield call.on(varied)
 
 
-def simplify(trial: Trial) -> Iterator[Call]:
+def _simpler_calls(trial: Trial, checks: Checks) -> Iterator[Call]:
     """Every pass in turn. A large plain case is not edited, which would lose the few lines that remake it."""
-    case = trial.call.case
-    yield from lower_sizes(trial)
-    if case.plain_seed is not None and case.values.size > 200:
-        return
-    yield from drop_samples(trial)
-    for simpler_cases in case.operation.require_checks().passes:
-        yield from map(trial.call.on, simpler_cases(case))
+    if trial.call.case.plain_seed is None or trial.call.case.values.size <= 2 * _FEW:
+        yield from remade_by_a_seed(trial.call, checks)
+        yield from drop_samples(trial)
+        for simpler_cases in checks.passes:
+            yield from map(trial.call.on, simpler_cases(trial.call.case))
 
 
-def shrink(
-    experiments: Experiments, trial: Trial, holds: Callable[[Trial], bool], candidates: Pass = simplify
-) -> Trial:
-    """Take the first simpler candidate that `holds`, and start again, until none does or the calls are spent."""
-    tried: set[int] = set()
+def shrink(experiments: Experiments, trial: Trial, holds: Callable[[Trial], bool], fixed: Iterable[str] = ()) -> Trial:
+    """Take the first simpler call that `holds`, and start again, until none does or the calls are spent.
+
+    No step brings in a trait, which the reader would blame, or changes a size that is `fixed`.
+    """
+    start, tried = trial.call, set()
+    absent = [trait for trait in experiments.caller.traits if not (trait.usual or trait.shows(start))]
 
     def first_simpler(current: Trial) -> Trial | None:
         limit = complexity(current.call.case)
-        for call in candidates(current):
+        for call in _simpler_calls(current, experiments.caller.checks):
             if experiments.spent:
-                return None
-            if complexity(call.case) >= limit or (key := call.fingerprint) in tried:
-                continue
-            if call.case.may_damage and not current.call.case.may_damage:
+                break
+            moved = any(call.case.sizes[axis] != start.case.sizes[axis] for axis in fixed)
+            if moved or complexity(call.case) >= limit or (key := call.fingerprint) in tried:
                 continue
             tried.add(key)
-            other = experiments.run(call)
-            if complexity(other.call.case) < limit and holds(other):  # it may have been changed to be accepted
+            if not any(trait.shows(call) for trait in absent) and holds(other := experiments.run(call)):
                 return other
         return None
 

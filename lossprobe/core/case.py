@@ -166,7 +166,7 @@ class Case:
     typed: bool = field(init=False, repr=False)  # False for plain lists, which are float64 only for want of a dtype
     held: Held = field(default=Held(), init=False, repr=False)
     recipe: partial[Self] | None = field(default=None, init=False, repr=False)  # the generator's call that made it
-    plain_seed: int | None = field(default=None, init=False, repr=False)  # set by `Operation.plain_case`
+    plain_seed: int | None = field(default=None, init=False, repr=False)  # if `Checks.plain` remakes it
 
     operation: ClassVar["Operation"]
     batch_name: ClassVar[str] = "batch"  # the axis of independent samples
@@ -273,13 +273,8 @@ class Case:
 
     @property
     def sizes(self) -> Sizes:
-        """The sizes at which a kernel may break, as `Operation.plain_case` takes them."""
+        """The sizes at which a kernel may break, with the batch first."""
         return dict(zip(self.axes, self.values.shape))
-
-    @property
-    def padded_sizes(self) -> Sizes:
-        """Those of its sizes that padding adds to, with that padding."""
-        return {}
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -294,11 +289,6 @@ class Case:
     def variant_settings(self) -> dict[str, Any]:
         """The `variants`, as a domain names them."""
         return {name: value for name, value in self.settings.items() if name in self.variants}
-
-    @property
-    def possible_sizes(self) -> dict[str, range]:
-        """Those that its variants leave open, on the axes that they restrict."""
-        return {}
 
     @property
     def sizes_and_settings(self) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from .case import Case, plain_name
+from .case import plain_name
 from .result import Item
 from .signature import Returns, Step
 from .verdict import Cause
@@ -30,7 +30,6 @@ class Choices:
     forms: tuple[Choice, ...] = ()  # for each keyword, the documented one first
     returns: tuple[Returns, ...] = ()
     guess_returns: Callable[[Any, tuple[Item, ...]], Iterable[tuple[str | None, ...]]] | None = None  # likeliest first
-    inputs: Callable[[int], list[Case]] | None = None  # tiny ones that tell signatures apart; the first tells most
     built_in: Mapping[str, tuple[object, ...]] = field(default_factory=dict)  # the usual values of each setting
     attributes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # where a module keeps a size
     last_resorts: tuple[Mapping[str, object], ...] = ()  # sizes and variants without which some kernels do not run

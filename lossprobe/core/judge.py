@@ -90,7 +90,7 @@ _OBSTACLES = {
     Status.OUT_OF_MEMORY: Obstacle.OUT_OF_MEMORY,
     Status.UNAVAILABLE: Obstacle.UNAVAILABLE,
 }
-_SYMPTOMS = {Status.TIMED_OUT: Symptom.HANG, Status.RENEGED: Symptom.REFUSAL}
+_SYMPTOMS = {Status.TIMED_OUT: Symptom.HANG, Status.REFUSED_DECLARED: Symptom.REFUSAL}
 _REMEDIES = {
     "float64": "shorter inputs",
     "float32": "float64",

@@ -17,7 +17,7 @@ class Status(Enum):
     ANSWERED = auto()
     UNREADABLE = auto()  # it returned something other than tensors or arrays
     REFUSED = auto()  # it raised an error, whether or not that was meant
-    RENEGED = auto()  # it refused a size or a setting that it was declared to support
+    REFUSED_DECLARED = auto()  # it refused a size or a setting that it was declared to support
     BROKE = auto()  # a launch on its device failed, or it called exit
     DIED = auto()  # the process ended, or its device can no longer be used
     KILLED = auto()  # by SIGKILL, which is how a system that has run out of memory ends a process

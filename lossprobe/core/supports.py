@@ -1,113 +1,73 @@
-"""Reading `supports`, as people write it in Python, in a shell and in a notebook's form."""
+"""The sizes and settings that a kernel was built for."""
 
-import ast
-import re
+import bisect
+import math
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from .arrays import TooLarge, integer
-from .call import Call
-from .case import Field, Kind, plain_name
-from .domain import Domain, Outside
-from .operation import Operation
-
-_SPAN = re.compile(r"(\d+)\s*(?:\.\.|-)\s*(\d+)")
-_RANGE = re.compile(r"range\((\d+(?:,\s*\d+){0,2})\)")
-_GRADIENT = Field(Kind.SETTING, name="gradient")
-_OTHER_NAMES = {"targetlength": "labels", "batchsize": "batch", "numexperts": "experts", "numclasses": "classes"}
+from .case import Case
 
 
-def read_supports(op: Operation, supports: Mapping[str, object] | str | None) -> Domain:
-    """Each size or setting has a value, a list, a range, or text such as "64,128" or "1..8".
-
-    A model's name stands for all of its own: alone, or under the key "model" beside those that differ.
-    """
-    if not supports:
-        return Domain()
-    if isinstance(supports, str) and "=" not in supports:
-        supports = {"model": supports}
-    if not isinstance(supports, Mapping):
-        raise ValueError(f'supports is a dict, as in {{"k": [1, 2]}}, not {type(supports).__name__}')
-    supports = {key: given for key, given in supports.items() if plain_name(str(key)) != _GRADIENT.name}
-    if "model" in supports:
-        its_own = op.models[_spelt_right(op, supports["model"])]
-        supports = {**its_own, **{key: supports[key] for key in supports if key != "model"}}
-    settings = {each.name: each for each in op.case.declared() if each.is_setting}
-    known = list(dict.fromkeys([*op.require_checks().smallest, *settings]))
-    allowed = {}
-    for key, given in supports.items():
-        aliased = [each.name for each in settings.values() if each.is_called(str(key))]
-        name = aliased[0] if aliased else _OTHER_NAMES.get(plain_name(str(key)), str(key).lower())
-        if name not in known:
-            listed = ", ".join([*known, _GRADIENT.name])
-            raise ValueError(f"supports names {key!r}, but the sizes and settings of {op.name} are {listed}")
-        allowed[name] = _values(name, settings.get(name), _from_text(given) if isinstance(given, str) else given)
-    domain = Domain(allowed)
-    try:
-        domain.moved(Call(op.plain_case()))
-    except (Outside, TooLarge) as error:
-        raise ValueError(f"no probe fits supports: {error}") from None
-    return domain
+class Outside(ValueError):
+    """An input cannot be made at sizes and settings that the kernel supports."""
 
 
-def gradient_in(supports: Mapping[str, object] | str | None) -> bool | None:
-    """Whether a valid `supports` says that the kernel has a gradient; None if it does not say."""
-    for key, given in supports.items() if isinstance(supports, Mapping) else ():
-        if plain_name(str(key)) == _GRADIENT.name:
-            return _GRADIENT.read(read_value(given) if isinstance(given, str) else given)
-    return None
+@dataclass(frozen=True)
+class Supports:
+    """The allowed values of some sizes and settings, each a range or a sorted tuple. The others are free."""
 
+    allowed: Mapping[str, Sequence[Any]] = field(default_factory=dict)
 
-def model_in(op: Operation, supports: Mapping[str, object] | str | None) -> str:
-    """The model that a valid `supports` names, as the operation spells it; or ""."""
-    name = supports.get("model") if isinstance(supports, Mapping) else supports
-    return _spelt_right(op, name) if name else ""
+    @staticmethod
+    def at(values: Mapping[str, object]) -> "Supports":
+        """Allow one value of each."""
+        return Supports({name: (value,) for name, value in values.items()})
 
+    def __bool__(self) -> bool:
+        return bool(self.allowed)
 
-def _spelt_right(op: Operation, name: object) -> str:
-    """A model's name, whatever its letter case and punctuation."""
+    def __contains__(self, name: object) -> bool:
+        return name in self.allowed
 
-    def bare(text: object) -> str:
-        return plain_name(str(text).replace(".", ""))
+    def __or__(self, other: "Supports") -> "Supports":
+        """Merge the two; `other` wins."""
+        return Supports({**self.allowed, **other.allowed})
 
-    for known in op.models:
-        if bare(known) == bare(name):
-            return known
-    raise ValueError(f"unknown model {name!r}; those of {op.name} are {', '.join(op.models) or 'none'}")
+    def without(self, names: Iterable[str]) -> "Supports":
+        """Leave these sizes and settings free."""
+        free = set(names)
+        return Supports({name: values for name, values in self.allowed.items() if name not in free})
 
+    @property
+    def as_supports(self) -> str:
+        """The argument of `check` that declares it, as it is typed in Python."""
 
-def _from_text(text: str) -> object:
-    text = text.strip()
-    if span := _SPAN.fullmatch(text):
-        return range(int(span[1]), int(span[2]) + 1)
-    if written := _RANGE.fullmatch(text):
-        return range(*map(int, written[1].split(",")))
-    if re.search(r"\d,0\d\d", text):
-        raise ValueError(f"in supports, a comma separates values, so write {text!r} without one")
-    return [read_value(word) for word in text.strip("[]()").split(",") if word.strip()]
+        def spelt(values: Sequence[Any]) -> object:
+            return values if isinstance(values, range) else list(values) if values[1:] else values[0]
 
+        return f"supports={ {name: spelt(values) for name, values in self.allowed.items()}!r}".replace("'", '"')
 
-def read_value(text: str) -> Any:
-    """A number, a list, True, False or None in any letter case; or else the word itself."""
-    try:
-        return ast.literal_eval(text.strip().capitalize())
-    except (ValueError, SyntaxError):
-        return text.strip()
+    def allows(self, name: str, value: object) -> bool:
+        return name not in self.allowed or value in self.allowed[name]
 
+    @property
+    def fixed(self) -> dict[str, Any]:
+        """The value of each size or setting that has only one."""
+        return {name: values[0] for name, values in self.allowed.items() if len(values) == 1}
 
-def _values(name: str, setting: Field | None, given: Any) -> Sequence[Any]:
-    def read(value: object) -> Any:
-        return setting.read(value) if setting else integer(name, value, least=0)
+    def strays(self, case: Case) -> list[str]:
+        """The names of the sizes and settings in which a case lies outside."""
+        return [name for name, values in self.allowed.items() if not case.keeps_to(name, values)]
 
-    if setting and setting.kind is not Kind.SETTING and hasattr(given, "shape") and given.shape:
-        raise ValueError(f"in supports, {name} is True or False; its values belong in a case")
-    if hasattr(given, "tolist"):
-        given = given.tolist()
-    if isinstance(given, range) and (setting is None or setting.convert is int):
-        values: Sequence[Any] = given if given.step > 0 else given[::-1]
-    else:
-        listed = set(map(read, given if isinstance(given, Iterable) else [given]))
-        values = tuple(sorted(listed, key=lambda value: (value is not None, value)))
-    if not values:
-        raise ValueError(f"supports allows no value of {name}")
-    return values
+    def nearest(self, name: str, size: int, least: int = 0, most: float = math.inf) -> int:
+        """The first allowed size from `size` up, or else the largest, within these bounds."""
+        values = self.allowed.get(name, range(2**31))
+        values = values[bisect.bisect_left(values, least) : bisect.bisect_right(values, most)]
+        if not values:
+            raise Outside(f"no allowed value of {name} goes with the other sizes and settings")
+        return values[min(bisect.bisect_left(values, size), len(values) - 1)]
+
+    def shortest(self, name: str) -> int:
+        """The least length that a sample may have. A range bounds every sample, and a list only the longest."""
+        return getattr(self.allowed.get(name), "start", 0)

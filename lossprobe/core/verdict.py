@@ -49,6 +49,7 @@ class Cause(StrEnum):
     NON_FINITE_INPUT = "non-finite-input", "Look for inf - inf and 0 * NaN; select rather than multiply by a mask."
     INVALID_LABELS = "invalid-labels", "Check the labels before using them as indices."
     INTEGER_TYPE = "integer-type", "Check the dtype of the targets and lengths before reading their memory."
+    FLOAT_TYPE = "float-type", "Check the dtype of the scores before reading their memory, or convert them."
     BIAS_PRECISION = "bias-precision", "Keep the bias, and its sum with the scores, in the bias's own dtype."
     BIAS_IN_WEIGHTS = "bias-in-weights", "Choose by score plus bias, then read the weights from the scores alone."
     SELECTION_BIAS = "selection-bias", "Add the bias to the scores, after the softmax or sigmoid and before the top-k."

@@ -4,7 +4,6 @@ from ..core.operation import Operation
 from ..sequence.exact import outputs
 from ..sequence.inputs import DISTRIBUTIONS
 from .case import Case
-from .checks import CHECKS
 from .choices import CHOICES
 from .dispatch import ROUTES, cudnn_obstacle
 from .inputs import generate, real_emissions
@@ -25,7 +24,6 @@ OPERATION = Operation(
     generate=generate,
     reference=reference,
     outputs=outputs(Case.declared()[0].axes),
-    checks=CHECKS,
     choices=CHOICES,
     distributions=tuple(DISTRIBUTIONS),
     grid={"target_length": (4, 16, 30), "classes": (5, 50, 500), "frames": (63,), "batch": (2,)},

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..core.arrays import Array
-from ..core.checks import Advice, Habits
+from ..core.checks import Advice
+from ..core.trial import Trial
 from ..sequence import advice as general
 from .case import Case
 from .reference import TORCH_FORM
@@ -13,15 +14,17 @@ from .reference import TORCH_FORM
 _SHOWN = 6  # classes
 
 
-def advice(case: Case, habits: Habits | None) -> list[Advice]:
+def advice(case: Case, choices: general.Choices = None, trial: Trial | None = None) -> list[Advice]:
     """That of any loss over frames and labels, and then NaN from -inf, and why gradcheck fails."""
-    return [*general.advice(case, habits), *_minus_infinity(case, habits), *_gradcheck(case, habits)]
+    found = general.advice(case, choices, trial)
+    if not choices or (trial and trial.failed):  # a mask is no mistake for a kernel that is seen to take it
+        found += _minus_infinity(case)
+    if trial and trial.right and trial.form == TORCH_FORM and general.takes_log_probs(case, choices, trial):
+        found += _gradcheck(case, trial)
+    return found
 
 
-def _minus_infinity(case: Case, habits: Habits | None) -> Iterator[Advice]:
-    """A mask is no mistake for a kernel that is seen to take it."""
-    if habits and not (habits.trial and habits.trial.failed):
-        return
+def _minus_infinity(case: Case) -> Iterator[Advice]:
     if len(places := np.argwhere(np.isneginf(case.scores).any(-1) & case.live)):
         sample, frame = places[0]
         yield Advice(
@@ -30,10 +33,7 @@ def _minus_infinity(case: Case, habits: Habits | None) -> Iterator[Advice]:
         )
 
 
-def _gradcheck(case: Case, habits: Habits | None) -> Iterator[Advice]:
-    trial = habits.trial if habits else None
-    if not (trial and trial.right and trial.form == TORCH_FORM and general.takes_log_probs(case, habits)):
-        return
+def _gradcheck(case: Case, trial: Trial) -> Iterator[Advice]:
     part = trial.parts["grad"]
     scales = np.broadcast_to(part.scale, part.observed.shape)[0, :, 0]
     if (telling := (scales > 0) & (case.frames > 0)).any():

@@ -1,67 +1,70 @@
-"""How a CTC kernel is probed, and how its failures are explained."""
+"""How a CTC kernel is probed, and how its failures are named."""
 
-from functools import partial
+from collections.abc import Iterator, Sequence
 
-from ..core.case import Sizes
-from ..core.checks import Checks
-from ..core.mixes import Mixer
+import numpy as np
+
+from ..core.checks import Run, WrongModel, gradient_is
+from ..core.trial import Trial
 from ..core.verdict import Cause
-from ..sequence.conform import conform
+from ..sequence import checks, traits
+from ..sequence.checks import EVERY_KERNEL, sequence_checks, sizes
 from ..sequence.exact import TRUE_FORM
-from ..sequence.explanations import EXPLANATIONS
-from ..sequence.features import FEATURES, SETTINGS
-from ..sequence.mixes import INFEASIBLE, factors, make
-from ..sequence.probes import sequence_probes
-from ..sequence.shrink import PASSES
 from .advice import advice
 from .case import Case
-from .explanations import SOFTMAX_TERM_MISSING
-from .inputs import fit, plain, twin
 from .reference import TORCH_FORM
 
-_LIMITS = {"batch": 4097, "classes": 32769, "frames": 4097, "labels": 2049}
-_MODELS = {
-    "wav2vec 2.0, 15 s": {"batch": 2, "classes": 32, "labels": 220, "frames": 749},
-    "DeepSpeech 2": {"batch": 4, "classes": 29, "labels": 150, "frames": 500},
-    "Conformer, 1,024 word pieces": {"batch": 4, "classes": 1025, "labels": 60, "frames": 400},
-    "Mandarin characters": {"batch": 4, "classes": 4233, "labels": 20, "frames": 150},
-}
-_REAL_SIZES = ({"batch": 34, "classes": 1000, "labels": 66, "frames": 520},)  # its last frames lie beyond 2**24 values
-_MIXER = Mixer(
-    sizes={
+
+def plain(batch: int, classes: int, labels: int, frames: int, seed: int, blank: int = 0) -> tuple[object, ...]:
+    """The arguments of a case whose loss is near 1. This function is pasted into reproducers."""
+    rng = np.random.RandomState(seed)  # one alignment is raised, and it ends on the last class
+    steps = rng.randint(1, max(classes - 1, 2), (batch, labels)).cumsum(1)
+    targets = classes - 1 - (steps - steps[:, -1:]) % (classes - 1)
+    path = np.zeros((frames, batch), int)
+    path[np.arange(1, labels + 1) * frames // labels - 1] = targets.T
+    x = rng.randn(frames, batch, classes) + (np.arange(classes) == path[..., None]) * (1 + np.log(frames * classes))
+    x = np.roll(x - np.log(np.exp(x).sum(-1, keepdims=True)), blank, -1)
+    return x, (targets + blank) % classes, np.full(batch, frames), np.full(batch, labels), blank % classes
+
+
+def _lacks_softmax_term(trial: Trial) -> bool:
+    """The loss is that of logits, and the gradient that of log-probs."""
+    of_logits = (
+        Cause.HIDDEN_SOFTMAX in (*trial.conventions, *trial.terms.stated) or not trial.exact.case.meant_as_log_probs
+    )
+    return of_logits and trial.failure.in_gradient and gradient_is(trial, trial.exact.plain_grad)
+
+
+def _wrong_models(trials: Sequence[Trial], run: Run) -> Iterator[WrongModel]:
+    said = "It applies a softmax to its input, and its gradient lacks that softmax's term, so on logits it is wrong."
+    yield WrongModel(Cause.HIDDEN_SOFTMAX, said, _lacks_softmax_term)
+    yield from checks.wrong_models(trials, run)
+
+
+CHECKS = sequence_checks(
+    Case,
+    too_short=traits.INFEASIBLE,
+    largest=sizes(4097, 32769, 2049, 4097),
+    bands={
         "batch": (1, 2, 5, 16, 37, 132, 520),
         "classes": (5, 32, 67, 260, 1024, 4099),
         "labels": (3, 16, 35, 130, 260, 516, 1027),
         "frames": (12, 64, 150, 291, 560, 1072, 2052),
     },
-    factors=factors(INFEASIBLE),
-    make=partial(make, Case),
+    rare_scores=(traits.SHARP_AND_WRONG,),
+    real_sizes=[sizes(34, 1000, 66, 520)],  # its last frames lie beyond 2**24 values
+    repeatable=sizes(3, 4099, 20, 341),
+    work=lambda of: of["batch"] * of["frames"] * (of["classes"] + 2 * of["labels"] + 1),  # scores, and lattice states
     most_work=4.5e6,
-)
-
-
-def _work(sizes: Sizes) -> float:
-    """The log-probabilities, and the states of the lattice."""
-    return sizes["batch"] * sizes["frames"] * (sizes["classes"] + 2 * sizes["labels"] + 1)
-
-
-CHECKS = Checks(
-    probes=lambda seed: sequence_probes(Case.operation, seed, _LIMITS, _MODELS, _REAL_SIZES),
+    hazards={
+        traits.MASKED_CLASS: EVERY_KERNEL,
+        traits.MASKED_BLANK: EVERY_KERNEL,
+        traits.NAN_PADDING: ("logits",),
+        traits.RAISED: ("log-probs",),
+    },
+    wrong_models=_wrong_models,
     plain=plain,
-    smallest={"batch": 1, "classes": 5, "labels": 3, "frames": 8},
-    fit=fit,
-    work=_work,
-    mixer=_MIXER,
-    repeatable={"batch": 3, "classes": 4099, "labels": 20, "frames": 341},
-    features=FEATURES,
-    settings=SETTINGS,
-    explanations=(SOFTMAX_TERM_MISSING, *EXPLANATIONS),
-    passes=PASSES,
-    twin=twin,
     advice=advice,
-    conform=conform,
-    model_sizes=("classes",),
-    steady=frozenset({Cause.REDUCTION}),
     forms={
         TORCH_FORM: "torch's form: the derivative plus exp(log_probs), which is right only through a log-softmax",
         TRUE_FORM: "the form of the true derivative: minus the posterior occupancy",

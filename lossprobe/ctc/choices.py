@@ -6,10 +6,8 @@ from ..core.signature import Step
 from ..core.translations import swapped, swapped_back
 from ..core.verdict import Cause
 from ..sequence.choices import BATCH_FIRST, LOG_PROBS, LOGITS, TIME_FIRST, sequence_choices
-from .inputs import generate
 
 CHOICES = sequence_choices(
-    generate,
     LOG_PROBS,
     replace(LOGITS, convention=Cause.HIDDEN_SOFTMAX),  # log-probs are logits too
     TIME_FIRST,

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from ..core.arrays import Array, log_softmax
-from ..core.case import Held, Sizes
+from ..core.case import Held
 from ..core.distributions import COMMON, draw, generator, parse, start
-from ..sequence.inputs import DISTRIBUTIONS, draw_lengths, draw_targets, follow_alignment
+from ..sequence.inputs import DISTRIBUTIONS, draw_lengths, draw_targets
 from .case import Case
 
 
@@ -68,32 +68,3 @@ def real_emissions() -> list[Case]:
         for x, y, text in zip(values, targets, transcripts)
     ]
     return [case.held_as(Held()) for case in cases]
-
-
-def twin(case: Case, seed: int) -> Case:
-    """The same shapes, lengths and targets, with log-probabilities that give each feasible sample a low loss."""
-    rng = np.random.default_rng(seed)
-    scores = rng.standard_normal(case.scores.shape)
-    for sample, (length, count) in enumerate(zip(case.input_lengths, case.target_lengths)):
-        path = _alignment(rng, case.targets[sample, :count], length, case.blank)
-        follow_alignment(rng, scores[sample], (np.arange(length), path))
-    return case.edit(scores, renormalise=True)
-
-
-def plain(batch: int, classes: int, labels: int, frames: int, seed: int, blank: int = 0) -> tuple[object, ...]:
-    """The arguments of a case whose loss is near 1. This function is pasted into reproducers."""
-    rng = np.random.RandomState(seed)  # one alignment is raised, and it ends on the last class
-    steps = rng.randint(1, max(classes - 1, 2), (batch, labels)).cumsum(1)
-    targets = classes - 1 - (steps - steps[:, -1:]) % (classes - 1)
-    path = np.zeros((frames, batch), int)
-    path[np.arange(1, labels + 1) * frames // labels - 1] = targets.T
-    x = rng.randn(frames, batch, classes) + (np.arange(classes) == path[..., None]) * (1 + np.log(frames * classes))
-    x = np.roll(x - np.log(np.exp(x).sum(-1, keepdims=True)), blank, -1)
-    return x, (targets + blank) % classes, np.full(batch, frames), np.full(batch, labels), blank % classes
-
-
-def fit(sizes: Sizes) -> Sizes:
-    """Enough classes and frames for `plain`."""
-    labels = max(sizes["labels"], 1)
-    frames = max(sizes["frames"], labels + min(labels, 16) + 1)
-    return {**sizes, "classes": max(sizes["classes"], 3), "labels": labels, "frames": frames}

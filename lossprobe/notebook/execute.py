@@ -12,8 +12,9 @@ from unittest import mock
 
 from .. import shipped
 from ..core.privacy import scrub
+from ..report.html import ANSWER
+from ..report.render import Notebook, answer_of, cleaned, error_of, failure_of, links_of, render, title_of
 from . import parameters
-from .render import ANSWER, Notebook, answer_of, cleaned, error_of, failure_of, links_of, render, title_of
 from .site import Site
 
 _SLOW = ("08_libraries",)  # it takes minutes for each library that happens to be installed

@@ -17,10 +17,10 @@ from ..core.arrays import SPACING
 from ..core.privacy import scrub, short_path
 from ..core.verdict import Obstacle, Verdict
 from ..operations import operation, operation_names
-from ..publish import html, tables
-from ..publish.error_map import error_map
-from ..publish.pictures import png
-from ..publish.report import Report
+from ..report import html, tables
+from ..report.error_map import error_map
+from ..report.pictures import png
+from ..report.report import Report
 from ..sweep import run
 from ..table import Row
 from ..verify import check

@@ -16,7 +16,7 @@ from ..core import clock
 from ..core.case import Case
 from ..core.operation import Operation
 from ..core.verdict import Obstacle, Verdict
-from ..publish.heatmap import heatmap
+from ..report.heatmap import heatmap
 from ..sweep import rows_by_case
 from ..table import Row
 

@@ -1,7 +1,6 @@
 """The folder that `lossprobe report` writes into, and its index. Several commands may share it."""
 
 import contextlib
-import datetime
 import fcntl
 import json
 import os
@@ -10,17 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..publish import html, keeping
+from ..report import html, keeping
 
 _SUFFIXES = {"html": ".html", "table": ".csv", "notebook": ".ipynb", "failed notebook": ".failed.ipynb"}
 _INDEX, _RECORD = "index.html", "index.json"
 _TITLE, _SEAL = "lossprobe reports", "\n<!-- digest "
 Entry = dict[str, Any]  # of one notebook, as index.json has it
-
-
-def now() -> str:
-    """The time, as pages show it."""
-    return datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%d %H:%M UTC")
 
 
 @dataclass(frozen=True)
@@ -34,14 +28,14 @@ class Site:
         """List the notebooks that have no page yet, so that an interrupt leaves no doubt about them."""
         with self._entries() as entries:
             for path in self.sources:
-                waiting = {"title": path.stem, "error": "It has not finished.", "time": now(), "files": {}}
+                waiting = {"title": path.stem, "error": "It has not finished.", "time": html.now(), "files": {}}
                 entries.setdefault(path.stem, waiting)
 
     def publish(self, name: str, entry: Entry, texts: Mapping[str, str]) -> None:
         """Replace a notebook's files by these texts, which go by their kinds."""
         with self._entries() as entries:
             earlier = entries.get(name, {"files": {}})
-            entries[name] = entry | {"error": "", "time": now(), "files": {}}
+            entries[name] = entry | {"error": "", "time": html.now(), "files": {}}
             for kind in _SUFFIXES:
                 self._replace(name, kind, texts.get(kind), earlier, entries[name])
 
@@ -53,13 +47,13 @@ class Site:
             entry["digests"] = dict(earlier.get("digests", {}))
             self._replace(name, "failed notebook", notebook, earlier, entry)
             if "html" not in entry["files"]:
-                entry["time"] = now()
+                entry["time"] = html.now()
                 return
             page = self.folder / f"{name}.html"
             if not earlier.get("stale") and self._is_ours(page, earlier):
                 marked = page.read_text(encoding="utf-8").replace("<body>", f"<body>\n{html.fill('stale.html')}", 1)
                 self._replace(name, "html", marked, earlier, entry)
-            entry["stale"] = now()
+            entry["stale"] = html.now()
 
     def _replace(self, name: str, kind: str, text: str | None, earlier: Entry, entry: Entry) -> None:
         """Write one file, or with no text remove it, and note that in `entry`."""

@@ -1,1 +1,1 @@
-"""Only `colab` is here, under the name by which every saved notebook imports it."""
+"""What is handed over: the wording of a report, its pictures, the bug report and its reproducers."""

@@ -6,7 +6,6 @@ from ..sequence.exact import outputs
 from ..sequence.inputs import DISTRIBUTIONS
 from . import adapters
 from .case import Case
-from .checks import CHECKS
 from .choices import CHOICES
 from .inputs import generate
 from .reference import reference
@@ -34,7 +33,6 @@ OPERATION = Operation(
     generate=generate,
     reference=reference,
     outputs=outputs(Case.declared()[0].axes),
-    checks=CHECKS,
     choices=CHOICES,
     distributions=tuple(DISTRIBUTIONS),
     grid={"target_length": (2, 8, 32), "classes": (5, 50, 500), "frames": (40,), "batch": (2,)},

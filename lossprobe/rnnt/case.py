@@ -1,9 +1,8 @@
 """The input of a transducer loss."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -72,13 +71,6 @@ class Case(SequenceCase):
     @property
     def takes_log_probs(self) -> bool:
         return not self.fused_log_softmax
-
-    def with_settings(self, settings: Mapping[str, Any]) -> Self:
-        """Logits get their log-softmax for a kernel that applies none, so that the problem stays the same."""
-        other = self.changed(**settings)
-        if other.takes_log_probs and not (self.takes_log_probs or self.meant_as_log_probs):
-            return other.edit(other.scores, renormalise=True)
-        return other
 
     @cached_property
     def hazard(self) -> str:

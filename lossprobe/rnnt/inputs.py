@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import Array, integer
-from ..core.case import Sizes
 from ..core.distributions import COMMON, draw, generator, parse, start
-from ..sequence.inputs import DISTRIBUTIONS, draw_lengths, draw_targets, follow_alignment
+from ..sequence.inputs import DISTRIBUTIONS, draw_lengths, draw_targets
 from .case import Case
 
 
@@ -56,31 +55,3 @@ def _alignment(rng: np.random.Generator, target: Array, frames: int, blank: int)
     emitted = np.concatenate([target, np.full(frames, blank)])
     order = np.argsort(frame + column)
     return frame[order], column[order], emitted[order]
-
-
-def twin(case: Case, seed: int) -> Case:
-    """The same shapes, lengths and targets, with logits that give each sample a low loss."""
-    rng = np.random.default_rng(seed)
-    scores = rng.standard_normal(case.logits.shape, np.float32)
-    for sample in np.flatnonzero(case.logit_lengths):
-        target = case.targets[sample, : case.target_lengths[sample]]
-        follow_alignment(rng, scores[sample], _alignment(rng, target, case.logit_lengths[sample], case.blank))
-    return case.edit(scores, renormalise=case.takes_log_probs)
-
-
-def plain(batch: int, classes: int, labels: int, frames: int, seed: int, blank: int = 0) -> tuple[object, ...]:
-    """The arguments of a case whose loss is near 1. This function is pasted into reproducers."""
-    rng = np.random.RandomState(seed)  # one alignment is raised, and it ends on the last class
-    steps = rng.randint(1, max(classes - 1, 2), (batch, labels)).cumsum(1)
-    targets = classes - 1 - (steps - steps[:, -1:]) % (classes - 1)
-    x, peak = rng.randn(batch, frames, labels + 1, classes), 1 + np.log((frames + labels) * classes)
-    times = np.arange(1, labels + 1) * (frames - 1) // labels
-    x[np.arange(batch)[:, None], times, np.arange(labels), targets] += peak
-    x[:, np.arange(frames), np.searchsorted(times, np.arange(frames), "right"), 0] += peak
-    x = np.roll(x, blank, -1)
-    return x, (targets + blank) % classes, np.full(batch, frames), np.full(batch, labels), blank % classes
-
-
-def fit(sizes: Sizes) -> Sizes:
-    """Enough of each size for `plain`."""
-    return {name: max(size, 3 if name == "classes" else 1) for name, size in sizes.items()}

@@ -29,9 +29,6 @@ class Runner(Protocol):
     def call(self, request: Request, timeout: float) -> Result:
         """Call the kernel once."""
 
-    def begin(self, request: Request) -> None:
-        """Get to work on the request that `call` will be given next, if that can go on in the background."""
-
     def prepare(self) -> None:
         """Get ready for a restart that is likely to come."""
 
@@ -59,9 +56,6 @@ class InProcess:
 
     def call(self, request: Request, timeout: float) -> Result:
         return invoke(self.adapter(self.kernel) if self.adapter else self.kernel, request)
-
-    def begin(self, request: Request) -> None:
-        pass
 
     def prepare(self) -> None:
         pass
@@ -92,9 +86,6 @@ class InChild:
 
     def call(self, request: Request, timeout: float) -> Result:
         return self._worker.call(self.shipment, request, timeout)
-
-    def begin(self, request: Request) -> None:
-        self._worker.begin(self.shipment, request)
 
     def prepare(self) -> None:
         self._worker.prepare()

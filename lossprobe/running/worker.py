@@ -94,7 +94,6 @@ class _Child:
         self.output: collections.deque[bytes] = collections.deque(maxlen=64)
         self.loaded: dict[str, Loaded] = {}
         self.warm: set[str] = set()
-        self.begun: Request | None = None  # a call that it has been sent, and whose reply has not been asked for
         self.preload = preload  # as it last reported
         self.unwinding = 0.0  # seconds that it gets after an interrupt; none unless it is at work, and does not hang
         self.reader = threading.Thread(target=self._drain, args=(printed,), daemon=True)
@@ -118,7 +117,6 @@ class _Child:
 
     def reply(self, limit: float, grace: float) -> Any:
         """To what it was last told, or `Died`. The clock starts again whenever the child says that it is compiling."""
-        self.begun = None
         with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
             started = since = time.monotonic()
             while self.alive:
@@ -169,8 +167,8 @@ class Worker:
         self._preload = Preload()  # what an earlier child was seen to import
 
     def _current(self) -> _Child:
-        """One that is alive and idle."""
-        if self._child and (self._child.begun or not self._child.alive):
+        """One that is alive."""
+        if self._child and not self._child.alive:
             self.renew()
         if not self._child:
             self._child, self._spare = self._spare or _Child(self.python, self.variables, self._preload), None
@@ -221,31 +219,17 @@ class Worker:
             self._unbuilt[shipment.key] = lost
         return lost
 
-    def begin(self, shipment: Shipment, request: Request) -> str:
-        """Start a call, and do not wait for it. It is given up unless `call` comes next, with this very request.
-
-        Returns why the kernel could not be loaded, if so.
-        """
-        with self.lock, self._conversing():
-            if self._child and self._child.begun is request:
-                return ""
-            if problem := self.load(shipment).problem:
-                return problem
-            assert self._child
-            self._child.tell("call", shipment.key, request)
-            self._child.begun = request
-            return ""
-
     def call(self, shipment: Shipment, request: Request, timeout: float) -> Result:
         """One call. A child that it leaves dead, hung or unusable is ended."""
         with self.lock:
-            if problem := self.begin(shipment, request):
+            if problem := self.load(shipment).problem:
                 return Result(Status.UNAVAILABLE, f"the kernel could not be loaded: {problem}")
             assert self._child
             child, started = self._child, time.monotonic()
             first = shipment.key not in child.warm
             try:
                 with self._conversing():
+                    child.tell("call", shipment.key, request)
                     result = child.reply(timeout * (request.warmup + 1), self.grace if first else 0)
             except Died as death:
                 if first and death.status is Status.TIMED_OUT and self.grace == FIRST_CALL:

@@ -1,40 +1,48 @@
 """What is amiss with a user's own batch of frames and labels, and why its loss is NaN, inf, zero or negative."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from ..core.arrays import HALVES, TooLarge
-from ..core.checks import Advice, Habits
+from ..core.checks import Advice
+from ..core.trial import Trial
 from ..core.verdict import Cause
 from .case import SequenceCase
 
+Choices = Mapping[str, str] | None
 _MASKED = -1e4  # a score this low stands for -inf
 _MOST_SAMPLES = 3  # that are named for one mistake
 
 
-def advice(case: SequenceCase, habits: Habits | None) -> list[Advice]:
-    """The mistakes that show in the input, or else those that show in its true loss."""
-    found = [*_too_short(case, habits), *_not_finite(case), *_masked_labels(case), *_wrong_kind(case, habits)]
-    if found or (habits and not habits.trial):
+def advice(case: SequenceCase, choices: Choices = None, trial: Trial | None = None) -> list[Advice]:
+    """The mistakes that show in the input, or else those that show in its true loss.
+
+    choices: of the kernel's signature. Without them, the advice is for torch's own kernel.
+    trial: of the kernel on this very case, if it has run.
+    """
+    log_probs = takes_log_probs(case, choices, trial)
+    found = [*_too_short(case, trial), *_not_finite(case), *_masked_labels(case), *_wrong_kind(case, log_probs)]
+    if found or (choices and not trial):
         return found
     try:
-        exact = habits.trial.exact if habits and habits.trial else case.operation.reference(case)
+        exact = trial.exact if trial else case.operation.reference(case)
+        if case.takes_log_probs and case.meant_as_log_probs and not log_probs:  # the kernel's loss is of their softmax
+            exact = case.operation.reference(case.with_scores_called("logits"))
     except TooLarge:
         return []
-    return [*_infinite(case, exact), *_near_zero(case, exact, habits)]
+    return [*_infinite(case, exact), *_near_zero(case, exact)]
 
 
-def takes_log_probs(case: SequenceCase, habits: Habits | None) -> bool:
+def takes_log_probs(case: SequenceCase, choices: Choices, trial: Trial | None) -> bool:
     """Whether the kernel applies no softmax of its own. An older `watch` noted that only in `params`."""
-    if habits is None or (case.holds_logits and case.takes_log_probs):
+    if choices is None or (case.holds_logits and case.takes_log_probs):
         return case.takes_log_probs or case.params.get("fused_log_softmax") is False
-    normalises = habits.trial and Cause.HIDDEN_SOFTMAX in habits.trial.conventions
-    return habits.choices["scores"] == "log-probs" and not normalises
+    return choices["scores"] == "log-probs" and not (trial and Cause.HIDDEN_SOFTMAX in trial.conventions)
 
 
-def _too_short(case: SequenceCase, habits: Habits | None) -> Iterator[Advice]:
+def _too_short(case: SequenceCase, trial: Trial | None) -> Iterator[Advice]:
     short = np.flatnonzero(case.frames < case.frames_needed)
     for sample in short[:_MOST_SAMPLES]:
         text = (
@@ -43,13 +51,12 @@ def _too_short(case: SequenceCase, habits: Habits | None) -> Iterator[Advice]:
         )
         if sample == short[0]:
             count = f"{len(short)} such samples" if short[1:].size else "such samples"
-            text += f" {_fate(case, habits)}Leave out {count}, or subsample less."
+            text += f" {_fate(case, trial)}Leave out {count}, or subsample less."
         yield Advice(text, Cause.INFEASIBLE)
 
 
-def _fate(case: SequenceCase, habits: Habits | None) -> str:
+def _fate(case: SequenceCase, trial: Trial | None) -> str:
     """What the kernel makes of a sample that has no alignment."""
-    trial = habits.trial if habits else None
     conventions, options = (trial.conventions, trial.result.options) if trial else ({}, {})
     if Cause.ZERO_INFINITY in conventions or {**case.params, **options}.get("zero_infinity"):
         return "zero_infinity hides that: the sample gets a loss of 0 and no gradient, so it is never learnt. "
@@ -90,14 +97,14 @@ def _masked_labels(case: SequenceCase) -> Iterator[Advice]:
             return
 
 
-def _wrong_kind(case: SequenceCase, habits: Habits | None) -> Iterator[Advice]:
+def _wrong_kind(case: SequenceCase, takes_log_probs: bool) -> Iterator[Advice]:
     """Scores that were saved as logits are no mistake: the log-softmax was still to come."""
     sample = int(case.frames.argmax())
     rows = case.scores[sample][case.live[sample]].astype(float)
     if len(rows) and rows.min() >= 0 and np.allclose(rows.sum(-1), 1, atol=0.02):
         text = "The scores are probabilities: they sum to 1 over the classes. Take their logarithm, with log_softmax."
         yield Advice(text, Cause.RANGE)
-    elif case.meant_as_log_probs and takes_log_probs(case, habits) and (gap := case.normalisation_gap) > 0.05:
+    elif case.meant_as_log_probs and takes_log_probs and (gap := case.normalisation_gap) > 0.05:
         said = f"log_probs are not normalised (a frame's logsumexp is off by {gap:.3g})"
         if axis := _normalised_axis(case):
             yield Advice(f"{said}: they sum to 1 over the {axis}. Take log_softmax over the last axis.", Cause.RANGE)
@@ -127,10 +134,8 @@ def _infinite(case: SequenceCase, exact: Any) -> Iterator[Advice]:
         yield Advice(f"A true loss of {largest:.4g} is inf in float16. Compute the loss in float32.")
 
 
-def _near_zero(case: SequenceCase, exact: Any, habits: Habits | None) -> Iterator[Advice]:
+def _near_zero(case: SequenceCase, exact: Any) -> Iterator[Advice]:
     """A loss cannot be negative if its frames sum to 1, but they do so only up to rounding."""
-    if case.takes_log_probs and not (takes_log_probs(case, habits) and case.meant_as_log_probs):
-        return  # `exact` is of the scores as they are, and this kernel's loss is of their softmax
     sample = int(np.where(case.frames > 0, exact.loss, np.inf).argmin())
     loss, budget = exact.loss[sample], exact.loss_budget[sample]
     if loss < -budget:

@@ -205,10 +205,6 @@ class SequenceCase(Case):
         return {"batch": self.batch_size, "classes": self.classes, "labels": labels, "frames": frames}
 
     @property
-    def padded_sizes(self) -> Sizes:
-        return {"labels": self.targets.shape[1], "frames": self.scores.shape[1]}
-
-    @property
     def settings(self) -> dict[str, Any]:
         """A blank that is the last class is -1, so that it stays the last among more classes."""
         return super().settings | {"blank": -1 if 0 < self.blank == self.classes - 1 else self.blank}
@@ -276,16 +272,18 @@ class SequenceCase(Case):
             return self
         return self.resize(self.frames, self.target_lengths)
 
-    def with_blank(self, blank: int) -> Self:
-        """The same problem, with the classes rotated so that the blank is `blank`."""
-        step = blank - self.blank
-        targets = self.renamed_targets((np.arange(self.classes) + step) % self.classes)
-        return self.edit(np.roll(self.scores, step, -1), targets=targets, blank=blank)
+    def with_settings(self, settings: Mapping[str, Any]) -> Self:
+        """The same problem under other settings.
 
-    def renamed_targets(self, names: Array) -> Array:
-        """The targets with a new number for each class. Padding that is no class stays as it is."""
+        The classes are rotated to another blank, and logits get their log-softmax for a kernel that applies none.
+        """
+        blank = settings.get("blank", self.blank) % self.classes
         is_class = (self.targets >= 0) & (self.targets < self.classes)
-        return np.where(is_class, names[self.targets * is_class], self.targets)
+        targets = np.where(is_class, (self.targets + blank - self.blank) % self.classes, self.targets)
+        other = self.edit(np.roll(self.scores, blank - self.blank, -1), targets=targets, **{**settings, "blank": blank})
+        if other.takes_log_probs and not (self.takes_log_probs or self.meant_as_log_probs):
+            return other.edit(other.scores, renormalise=True)
+        return other
 
 
 def _at_most(name: str, lengths: Array, limit: int, reason: str) -> None:

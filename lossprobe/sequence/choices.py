@@ -1,9 +1,7 @@
 """The usual signatures of a loss over frames and labels."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 
-from ..core.case import Case
 from ..core.choices import Choice, Choices
 from ..core.result import Item
 from ..core.signature import Returns, Step
@@ -17,7 +15,7 @@ TIME_FIRST = Choice("layout", "time-first", "time-first", named=("timefirst", "t
 BATCH_FIRST = Choice("layout", "batch-first", "batch-first", named=("batchfirst", "batchmajor", "ntc", "btc", "btv"))
 
 
-def sequence_choices(generate: Callable[..., SequenceCase], *forms: Choice) -> Choices:
+def sequence_choices(*forms: Choice) -> Choices:
     """`forms` are those of the scores, and then their layouts."""
     end_to_end = Choice(
         "targets",
@@ -30,19 +28,9 @@ def sequence_choices(generate: Callable[..., SequenceCase], *forms: Choice) -> C
         forms=(*forms, Choice("targets", "padded", "padded targets"), end_to_end),
         returns=(Returns(("loss", "grad")), Returns(("loss",))),
         guess_returns=_guess_returns,
-        inputs=partial(_inputs, generate),
         built_in={"blank": (0, -1, 1, 2, 3, 4)},  # every class of the smallest input
-        last_resorts=({"classes": 32}, {"classes": 1024}),
+        last_resorts=({"blank": -1}, {"classes": 32}, {"classes": 1024}),
     )
-
-
-def _inputs(generate: Callable[..., SequenceCase], seed: int) -> list[Case]:
-    """Ragged, even and single, so that a fault of padding or of batches spares one.
-
-    No two axes are equally long, and the scores follow an alignment, so that a misreading raises the loss many times.
-    """
-    draw = partial(generate, distribution="peaked:4", seed=seed, repeats=0, dtype="float64")
-    return [draw(3, 9, 7, 4).resize([7, 9, 5], [2, 4, 3]), draw(2, 8, 6, 3), draw(1, 7, 5, 2)]
 
 
 def _guess_returns(case: SequenceCase, items: tuple[Item, ...]) -> Iterator[tuple[str | None, ...]]:

@@ -98,7 +98,7 @@ class LossComparison(Comparison):
     def expectations(self, output: Output) -> list[Expectation]:
         return [
             replace(each, or_else=self._or_else(output, each))
-            for each in expectations_of(output.name, self._roomiest(output))
+            for each in expectations_of(output.name, self._widest_tolerance(output))
         ]
 
     def describe(self, output: Output, worst: Expectation) -> str:
@@ -114,13 +114,14 @@ class LossComparison(Comparison):
         upstream = np.reshape(self.result.weights or [1.0] * len(self.exact.loss), grad.scale.shape)
         scale = np.where(np.abs(grad.scale) > 0, upstream, grad.scale)
         forms = self.reading.forms.values()
-        if all(measure_against(grad.observed, form(), grad.spacing, scale).outside for form in forms):
+        scales = scale, scale / len(self.exact.loss)  # of a sum and of a mean
+        if all(measure_against(grad.observed, form(), grad.spacing, each).outside for form in forms for each in scales):
             return ""
         true = self.reading.loss if loss.observed.ndim else self.reading.loss.sum(keepdims=True)
         sample = np.argmax(np.nan_to_num(np.abs(true - loss.observed), posinf=0))
         return f"{np.ravel(loss.observed)[sample]:.4g} for {true[sample]:.4g}"
 
-    def _roomiest(self, output: Output) -> Part:
+    def _widest_tolerance(self, output: Output) -> Part:
         """A wrong part under the widest budget that needs no convention, since a mended kernel may use all of that."""
         part, (*_, last) = self.parts[output.name], self.exact.readings(self.unit)
         if last.convention or not (last.budget > self.reading.budget).any():
@@ -305,7 +306,7 @@ def _fit_gradients(case: SequenceCase, result: Result, fit: _Fit, own_form: str)
     for form in sorted(fit.reading.forms, key=lambda form: form != own_form):
         gradient = measure_against(result.outputs[1], fit.reading.forms[form](), spacing, scale)
         if gradient.coarse and not gradient.outside:
-            gradient = _with_no_excuse_for_zeros(case, fit, gradient)
+            gradient = _reject_all_zero_gradient(case, fit, gradient)
         yield replace(fit, form=form, gradient=gradient)
     if fit.reading.clipped_last and (np.abs(np.abs(scale) - 1) > 0).any():
         gradient = measure_against(result.outputs[1], fit.reading.clipped_last(scale.ravel()), spacing, scale)
@@ -313,7 +314,7 @@ def _fit_gradients(case: SequenceCase, result: Result, fit: _Fit, own_form: str)
         yield replace(fit, conventions=fit.conventions | late, form=TRUE_FORM, gradient=gradient)
 
 
-def _with_no_excuse_for_zeros(case: SequenceCase, fit: _Fit, part: Part) -> Part:
+def _reject_all_zero_gradient(case: SequenceCase, fit: _Fit, part: Part) -> Part:
     """Rounding multiplies an occupancy by up to exp(±B). Short of underflow, it cannot empty a sample's gradient."""
     others = tuple(axis for axis in range(part.observed.ndim) if axis != case.batch_axis)
     empty = ~part.observed.any(others, keepdims=True) & (fit.reading.budget < 50).reshape(part.scale.shape)
@@ -340,10 +341,10 @@ def _best_fit(exact: ExactLoss, result: Result, fits: Iterator[_Fit], form: str)
                 return candidate
     if close:
         return min(close, key=lambda fit: fit.ratio)
-    return _fairest_miss(misses, form)
+    return _closest_gradient_form(misses, form)
 
 
-def _fairest_miss(misses: list[_Fit], form: str) -> _Fit:
+def _closest_gradient_form(misses: list[_Fit], form: str) -> _Fit:
     """The form to hold a wrong gradient to, which a mended kernel must then meet.
 
     That is the kernel's own where it is known. Otherwise it is the commonest, unless another fits far better.

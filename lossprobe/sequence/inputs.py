@@ -1,4 +1,4 @@
-"""Random lengths and targets, and scores that follow an alignment."""
+"""Random lengths and targets for the seeded generators."""
 
 import numpy as np
 
@@ -6,7 +6,6 @@ from ..core.arrays import Array, integer, require_memory
 from ..core.distributions import COMMON
 
 DISTRIBUTIONS = COMMON | {"peaked": 5.0, "misaligned": 5.0}
-_DOUBTFUL_STEPS = 8
 
 
 def draw_lengths(rng: np.random.Generator, batch: int, frames: int, labels: int, ragged: bool) -> tuple[Array, Array]:
@@ -37,20 +36,3 @@ def draw_targets(rng: np.random.Generator, labels: Array, classes: int, blank: i
         chosen = np.cumsum(steps) % max(classes - 1, 1)
         targets[sample, :length] = chosen + (chosen >= blank)
     return targets
-
-
-def follow_alignment(rng: np.random.Generator, scores: Array, path: tuple[Array, ...]) -> None:
-    """Raise one sample's standard normal scores [..., C] along `path`, in place, so that its loss is about 6.
-
-    `path` has an index array for each axis. At a few steps, from the first to the last, another class is raised as
-    high. A kernel that is only nearly right would otherwise go unseen, since a perfect fit has no gradient.
-    """
-    *where, chosen = path
-    steps, classes = len(chosen), scores.shape[-1]
-    if not steps:
-        return
-    peak = 2 + np.log(steps * classes)
-    scores[path] = peak
-    doubtful = np.unique(np.linspace(0, steps - 1, _DOUBTFUL_STEPS).astype(int))
-    rivals = (chosen[doubtful] + rng.integers(1, max(classes, 2), len(doubtful))) % classes
-    scores[(*(axis[doubtful] for axis in where), rivals)] = peak

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.supports import read_value
+from ..core.parse_supports import read_value
 from .naming import leaves
 
 _ZIP, _PICKLE = b"PK\x03\x04", b"\x80"

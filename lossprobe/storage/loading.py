@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..core.case import Case
-from ..core.supports import read_supports
+from ..core.parse_supports import read_supports
 from ..operations import operation, operation_names
 from .batch import Batch
 from .files import read_file

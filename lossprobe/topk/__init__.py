@@ -3,7 +3,6 @@
 from ..core.operation import Operation
 from ..core.translations import weighted_sum
 from .case import Case
-from .checks import CHECKS
 from .choices import CHOICES
 from .comparison import GRADIENT, IDS, WEIGHTS
 from .inputs import DISTRIBUTIONS, generate
@@ -29,7 +28,6 @@ OPERATION = Operation(
     outputs=(WEIGHTS, IDS, GRADIENT),
     objective=weighted_sum,
     models=MODELS,
-    checks=CHECKS,
     choices=CHOICES,
     distributions=tuple(DISTRIBUTIONS),
     grid={"experts": (8, 64, 256), "k": (1, 2, 8), "rows": (16,)},

@@ -138,11 +138,6 @@ class Case(case.Case):
         return replace(groups, top=min(groups.top, self.experts // groups.count))
 
     @property
-    def possible_sizes(self) -> dict[str, range]:
-        fewest = Groups.of(self.settings).fewest_experts(1)
-        return {"experts": range(fewest, 2**31, self.groups)} if self.groups > 1 else {}
-
-    @property
     def selection_bias(self) -> Array | None:
         """The bias, if it counts only in choosing the experts."""
         return self.bias if self.bias_on == "scores" else None

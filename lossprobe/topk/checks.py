@@ -1,73 +1,103 @@
-"""How a router is probed, and how its failures are explained."""
+"""How a router is probed, and how its failures are named."""
 
 import numpy as np
 
-from ..core.arrays import HALVES, SPACING
-from ..core.checks import Advice, Checks, Habits
-from ..core.verdict import Cause
-from . import causes, variant_causes
+from ..core.case import Sizes
+from ..core.checks import Checks, one_each
+from ..core.layouts import Layout
+from ..core.traits import AFTER_ANOTHER, REPEATED, USUAL_VIEWS, VIEW, Recipe, Trait
+from . import traits
+from .advice import advice
+from .build import build, fit, twin
 from .case import Case
-from .conform import conform
 from .fitting import other_variant
-from .inputs import fit, plain, twin
-from .mixes import MIXER
-from .probes import probes
 from .script import script
 from .shrink import PASSES
-from .variant_probes import variant_probes
+from .wrong_models import wrong_models
 
 
-def advice(case: Case, habits: Habits | None) -> list[Advice]:
-    """Rows that have no scores, probabilities where logits belong, weights that cannot learn, and a coarse bias."""
-    x = case.gating.astype(float)
-    found = [
-        Advice(
-            f"Row {row} holds NaN, +inf or only -inf before the kernel sees it, so it has no weights. "
-            "That is harmless if the row is padding, but its ids must still be distinct and in range. "
-            "Otherwise look at an earlier layer or an earlier step.",
-            Cause.NON_FINITE_INPUT,
-        )
-        for row in np.flatnonzero(~np.isfinite(x.max(1)))[:3]
-    ]
-    if x.min() >= 0 and x.shape[1] > 1 and np.allclose(x.sum(1), 1, atol=0.02):
-        text = "The scores are probabilities: they sum to 1 over the experts. The kernel expects logits."
-        found.append(Advice(text, Cause.RANGE))
-    if case.k == 1 and case.renormalize:
-        text = (
-            f"With k = 1 and renormalising, every weight is {case.scale:g}, so the router gets no gradient from them."
-        )
-        found.append(Advice(f"{text} To train it, set renormalize=False."))
-    if case.selection_bias is not None and (dtype := case.dtypes["bias"]) in HALVES:
-        bias = case.selection_bias[np.isfinite(case.selection_bias)].astype(float)
-        step = SPACING[dtype][0] * np.abs(bias).max(initial=0)
-        if len(np.unique(bias)) > 1 and 16 * step > np.ptp(bias):
-            found.append(
-                Advice(
-                    f"The bias is {dtype}, which leaves it only {len(np.unique(bias))} distinct values between "
-                    f"{bias.min():.4g} and {bias.max():.4g}. If it was trained in float32, keep it in that."
-                )
-            )
-    return found
+def plain(rows: int, k: int, experts: int, seed: int, renormalize: bool = False) -> tuple[object, ...]:
+    """The arguments of a case with positive, moderate scores. This function is pasted into reproducers."""
+    x = np.random.RandomState(seed).uniform(0.5, 4, (rows, experts))
+    x[:, -1] += 3.5  # the last expert is always chosen
+    return x, k, renormalize
 
+
+def _sizes(rows: int, k: int, experts: int) -> Sizes:
+    return {"rows": rows, "k": k, "experts": experts}
+
+
+def _twice(*with_traits: Trait, beside: tuple[Trait, ...] = ()) -> list[Recipe]:
+    """Each trait on a small input, and on a larger one that is renormalised."""
+    larger = one_each(*with_traits, at=[_sizes(40, 8, 128)], beside=beside)
+    return [*one_each(*with_traits, at=_SMALL, beside=beside), *(each.at({"renormalize": True}) for each in larger)]
+
+
+_SMALL = [_sizes(12, 3, 16)]
+_VIEWS = [VIEW[layout] for layout in VIEW if layout not in (Layout.CLASSES_FIRST, Layout.TARGETS_SLICED)]
+_BIASES = traits.LARGE_BIAS, traits.NEGATIVE_BIAS, traits.STRADDLING_BIAS, *traits.OFFSET_BIASES
+_SERVING = [_sizes(37, 8, 60), _sizes(4100, 8, 64)]  # a race may need a full grid
+_PREFILL = [_sizes(1100, 8, 256)]
+_NAMED = {
+    "basic": [Recipe(_sizes(4, 2, 8)), Recipe(_sizes(5, 3, 16)), Recipe(_sizes(1, 2, 8))],
+    "renormalization": [Recipe(_sizes(3, k, 8), settings={"renormalize": True}) for k in (2, 1)],
+    "biases": [
+        *_twice(*_BIASES, beside=(traits.RANDOM,)),
+        *_twice(traits.NEGATIVE_BIAS, *traits.OFFSET_BIASES, beside=(traits.LOW,)),
+        *one_each(*_BIASES, at=_PREFILL, beside=(traits.RANDOM,)),
+    ],
+    "groups": [*_twice(*traits.GROUPS), *one_each(*traits.GROUPS, at=_PREFILL)],
+    "soft cap": _twice(traits.BEYOND_THE_CAP),
+    "negative scores": [*one_each(traits.NEGATIVE, at=_SMALL), *_twice(traits.RANDOM)],
+    "ties": [
+        *one_each(traits.TIES, traits.CLOSE, at=_SMALL),
+        *_twice(traits.ALL_EQUAL),
+        *one_each(traits.NEAR_ZERO, at=[_sizes(64, 4, 64)]),
+        Recipe(_sizes(2, 1, 4096), (traits.NEARLY_FLAT,), {"renormalize": True}),
+    ],
+    "odd sizes": [Recipe(_sizes(2, k, experts)) for k, experts in ((1, 8), (3, 7), (4, 4), (1, 2), (1, 1))],
+    "strides": one_each(*_VIEWS, at=_SMALL),
+    "range": [*one_each(traits.WIDE, at=_SMALL), *_twice(traits.SCALED, *traits.SHIFTED)],
+    "magnitudes": one_each(traits.HUGE, at=_SMALL),
+    "non-finite input": [*one_each(*traits.MASKS, at=_SMALL), *_twice(*traits.NANS)],
+    "repeated calls": [*one_each(REPEATED, at=_SMALL), *one_each(AFTER_ANOTHER, REPEATED, at=_SERVING)],
+    "batches of real size": [Recipe(_sizes(65600, 8, 256), (traits.NEGATIVE,), {"renormalize": True})],
+}
 
 CHECKS = Checks(
-    probes=probes,
-    plain=plain,
-    smallest={"rows": 1, "k": 2, "experts": 8},
+    case=Case,
+    build=build,
+    smallest=_sizes(1, 2, 8),
+    largest=_sizes(65537, 65, 4097),
+    named=_NAMED,
+    traits=traits.TRAITS,
+    # torch is right on these. Only a linear layer in front of it, in which -inf meets 0, spoils them.
+    hazards=dict.fromkeys(traits.MASKS, ("hidden states",)),
+    settings={"renormalize": (False, True)},
     fit=fit,
-    work=lambda sizes: sizes["rows"] * (sizes["experts"] + 8 * sizes["k"]),
-    mixer=MIXER,
-    repeatable={"rows": 16385, "k": 2, "experts": 257},
-    features=causes.FEATURES,
-    settings=(causes.MIXED_DTYPES, causes.NOT_RENORMALISED),
-    explanations=(*variant_causes.EXPLANATIONS, *causes.EXPLANATIONS),
+    work=lambda of: of["rows"] * (of["experts"] + 8 * of["k"]),
+    bands={
+        "rows": (1, 3, 16, 37, 260, 1029, 4100, 16390),
+        "k": (1, 2, 3, 4, 6, 8, 10, 17, 33),
+        "experts": (4, 8, 13, 32, 60, 64, 128, 160, 256, 257, 384, 512, 1024, 2050),
+    },
+    crossed=(
+        tuple(_VIEWS),
+        (traits.TIES, traits.CLOSE),
+        (traits.NEGATIVE,),
+        (traits.WIDE, traits.FAR),
+        (traits.CLUSTERED, traits.IN_ONE_LANE),
+    ),
+    rare=tuple(each for each in _VIEWS if each not in USUAL_VIEWS),
+    most_work=1.2e6,
+    repeatable=_sizes(16385, 2, 257),
+    wrong_models=wrong_models,
+    other_variant=other_variant,
+    telling=Recipe(_sizes(32, 8, 96), (traits.RANDOM, traits.LARGE_BIAS)),
     passes=PASSES,
+    plain=plain,
     twin=twin,
     advice=advice,
-    variant_probes=variant_probes,
-    other_variant=other_variant,
-    conform=conform,
-    model_sizes=("experts",),
     script=script,
     not_covered=("any scoring, bias, groups, scale or soft cap that `supports` does not name",),
 )

@@ -3,19 +3,11 @@
 import itertools
 from collections.abc import Iterator
 
-from ..core import case
 from ..core.choices import Choices
 from ..core.result import Item
 from ..core.signature import Returns
 from ..core.translations import from_dense, from_mask
 from .case import Case
-from .inputs import generate
-
-
-def _inputs(seed: int) -> list[case.Case]:
-    """Positive, moderate and distinct scores, which few faults touch."""
-    drawn = [generate(*sizes, "randn:0.7", seed, dtype="float64") for sizes in ((4, 8, 2), (5, 16, 3), (1, 8, 2))]
-    return [each.with_values(each.gating + 3) for each in drawn]
 
 
 def _guess_returns(case: Case, items: tuple[Item, ...]) -> Iterator[tuple[str | None, ...]]:
@@ -40,10 +32,10 @@ CHOICES = Choices(
         Returns(("dense", "ids"), from_dense),
     ),
     guess_returns=_guess_returns,
-    inputs=_inputs,
     built_in={"k": (2, 1, *range(3, 17)), "renormalize": (False, True)},
     attributes={"experts": ("num_experts", "num_local_experts", "n_routed_experts", "n_experts")},
     last_resorts=(
+        {"renormalize": True},
         {"bias": True},
         *({"experts": experts, "k": 8} for experts in (256, 128, 64)),
         {"experts": 32, "k": 4},

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from ..core.case import Sizes
 from ..core.distributions import COMMON, draw, generator, parse, start
 from .biases import draw_bias
 from .case import Case
@@ -47,29 +46,3 @@ def generate(
     if not kind:
         return case
     return case.changed(bias=draw_bias(rng, "small" if kind is True else kind, experts, case.scoring, case.bias_on))
-
-
-def twin(case: Case, seed: int) -> Case:
-    """The same shape and settings, with moderate scores whose k winners stand clear of the rest.
-
-    Beside a bias, every other row is low, where the scores and their rounding are small and the bias decides.
-    """
-    rng = np.random.default_rng(seed)
-    rows, experts = case.gating.shape
-    ranks = rng.permuted(np.tile(np.arange(experts), (rows, 1)), axis=1)
-    x = rng.uniform(0.5, 2, ranks.shape) + 2 * (ranks < case.k)
-    if case.selection_bias is not None:
-        x[::2] -= 7
-    return case.with_values(x)
-
-
-def plain(rows: int, k: int, experts: int, seed: int, renormalize: bool = False) -> tuple[object, ...]:
-    """The arguments of a case with positive, moderate scores. This function is pasted into reproducers."""
-    x = np.random.RandomState(seed).uniform(0.5, 4, (rows, experts))
-    x[:, -1] += 3.5  # the last expert is always chosen
-    return x, k, renormalize
-
-
-def fit(sizes: Sizes) -> Sizes:
-    """Enough experts for k."""
-    return {**sizes, "experts": max(sizes["experts"], sizes["k"])}

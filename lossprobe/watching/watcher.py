@@ -13,7 +13,7 @@ from types import TracebackType
 import torch
 
 from ..core.case import Case, Params
-from ..operations import operation
+from ..operations import checks_of, operation
 from ..storage.batch import Batch
 from ..storage.own_format import save
 from .taps import Seen, Trouble, tapped
@@ -113,8 +113,7 @@ def _read(seen: Seen) -> tuple[Case | None, list[str]]:
 
 def _advice(case: Case) -> list[str]:
     """The sentences of `diagnose`, and those on what is harmless."""
-    advise = case.operation.require_checks().advice
-    found = advise(case, None) if advise else []
+    found = checks_of(case.operation).advice(case)
     return [each.text for each in found] or ["Nothing is amiss with the call, so the kernel may be at fault."]
 
 

@@ -1,0 +1,300 @@
+"""The minimiser: from one failing input to the plainest that still fails, and the conditions that it needs.
+
+It serves wrong answers, crashes, hangs and refusals alike, through one predicate. A condition is claimed only if
+the input fails with it and is right without it, on several seeds.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from ..core.arrays import HALVES
+from ..core.call import Call
+from ..core.measure import CLEARLY
+from ..core.supports import Supports
+from ..core.traits import Recipe, Trait, of_case, other_than
+from ..core.trial import Trial
+from ..core.verdict import Cause, Obstacle, Symptom
+from .boundary import Boundary, between, bisect, with_rule
+from .caller import without
+from .experiments import Experiments
+from .shrink import shrink
+
+_EDGES = [2**power + step for power in range(1, 17) for step in (0, 1)]
+_MOST_WORK = 2**23  # for an experiment at larger sizes than the failure's
+
+
+@dataclass(frozen=True, eq=False)
+class Conditions:
+    """What a failure needs. `trial` has all of it, and little else."""
+
+    trial: Trial
+    recipe: Recipe | None = None  # of that trial, unless it was cut down from a given call
+    boundaries: tuple[Boundary, ...] = ()
+    traits: tuple[Trait, ...] = ()
+    undecided: tuple[Trait, ...] = ()  # to take these out gave no clear answer
+
+
+@dataclass
+class Minimiser:
+    """The search for one failure."""
+
+    experiments: Experiments
+    plain: Recipe  # the sizes and settings that it moves towards
+    is_known: Callable[[Trial], bool] = lambda trial: False  # whether an earlier finding accounts for a failure
+    needs_gradient: bool = False  # whether an answer without one counts as none, where the failure is a refusal
+
+    def minimise(self, source: Recipe | Call) -> Conditions:
+        """Take the failure apart. A given call has no recipe, so one that is like it shows which sizes matter."""
+        failed = self.experiments.about
+        if isinstance(source, Recipe):
+            return self._of_recipe(source) or self.of_call(failed)
+        seen = tuple(trait for trait in self.experiments.caller.traits if not trait.usual and trait.shows(source))
+        like = self._of_recipe(replace(Recipe.like(source.case), traits=seen))
+        return like if like and not all(each.is_slight for each in like.boundaries) else self.of_call(failed)
+
+    # The predicate
+
+    def fails(self, other: Trial) -> bool | None:
+        """True if another trial fails too, False if it is rid of the failure, and None if that is unclear.
+
+        To be rid of it takes a jump too large for an error that hovers around its budget. A hang says nothing about
+        a wrong value, nor a wrong value about a hang.
+        """
+        failed = self.experiments.about
+        if self.experiments.plain_forms:  # the failure is that there was no answer
+            if other.obstacle in (Obstacle.SKIPPED, Obstacle.OUTSIDE, Obstacle.STOPPED):
+                return None
+            return not (other.answered or other.failed) or (self.needs_gradient and bool(other.result.no_gradient))
+        if other.failed and self.is_known(other):
+            part = other.parts.get(failed.failure.output.name) if failed.failure.output else None
+            return False if part and not part.outside else None
+        if other.failed:
+            alike = (other.failure.symptom is Symptom.HANG) == (failed.failure.symptom is Symptom.HANG)
+            clear = other.ratio >= min(failed.ratio, 10) / 2
+            return True if alike and clear and other.call.risky <= failed.call.risky else None
+        least, jump = (2, 4) if self.experiments.dtype in HALVES else (CLEARLY, 10)  # a half output uses more budget
+        was_judged = other.right and not (failed.failure.in_gradient and other.forward_only)
+        return False if was_judged and failed.ratio > max(least, jump * other.ratio) else None
+
+    def _seeds(self, recipe: Recipe, most: int = 4, first: int = 0) -> list[Recipe]:
+        """The recipe on several seeds, and on fewer where it is costly. None at all if it cannot be built as it is."""
+        experiments = self.experiments
+        if experiments.inside(recipe) != recipe:
+            return []
+        work = experiments.caller.checks.work(recipe.sizes)
+        count = (
+            1
+            if experiments.about.result.fatal or experiments.plain_forms
+            else 8
+            if work < 5e4
+            else 4
+            if work < 2e6
+            else 2
+        )
+        return [
+            replace(recipe, seed=recipe.seed + (first if count > 1 else 0) + each) for each in range(min(count, most))
+        ]
+
+    def _persists(self, recipe: Recipe, share: float = 0.75, **seeds: int) -> Trial | None:
+        """A failing trial, if the recipe fails on this share of its seeds. So no step is taken on a chance failure."""
+        recipes, failing = self._seeds(recipe, **seeds), []
+        needed = math.ceil(share * len(recipes))
+        for tried, each in enumerate(recipes, 1):
+            if self.fails(trial := self.experiments.run(each)):
+                failing.append(trial)
+            if len(failing) == needed:
+                return failing[0]
+            if tried - len(failing) > len(recipes) - needed:
+                break
+        return None
+
+    def _ever_fails(self, recipe: Recipe, **seeds: int) -> bool | None:
+        """True if the recipe fails on some seed, False if it is rid of the failure on all, and otherwise None."""
+        answers = []
+        for each in self._seeds(recipe, **seeds):
+            answers.append(self.fails(self.experiments.run(each)))
+            if answers[-1] is not False:
+                break
+        return answers[-1] if answers else None
+
+    # A recipe
+
+    def _of_recipe(self, wanted: Recipe) -> Conditions | None:
+        """None if the failure needs the very values that it was found on."""
+        recipe = self.experiments.inside(wanted)
+        if recipe is None or not (trial := self._persists(recipe)):
+            return None
+        for _ in range(2):  # a trait may hold a size up, and a size a trait
+            for name in (*recipe.sizes, *recipe.settings):
+                recipe, trial = self._first_that_persists(self._towards_plain(recipe, name), recipe, trial)
+            for trait in recipe.traits:
+                recipe, trial = self._first_that_persists([recipe.without(trait)], recipe, trial)
+
+        boundaries: list[Boundary] = []
+        for axis in recipe.sizes:
+            if found := self._boundary(recipe, axis):
+                boundary, trial = found
+                recipe = recipe.at({axis: boundary.bad})
+                boundaries = [boundary] if boundary.together_with else [*boundaries, boundary]
+                if boundary.together_with:
+                    break
+        answers = {trait: self._ever_fails(recipe.without(trait)) for trait in recipe.traits}
+        needed = tuple(trait for trait, fails in answers.items() if fails is False)
+        # Settings and the dtype are changed in the finished call, which keeps its values. So are the traits that
+        # its sizes imply, such as an empty target, unless a trait of the recipe accounts for the failure.
+        others = [each for each in self._traits_of(trial.call) if not recipe.traits or _stays(each, recipe)]
+        _, more, undecided = self._take_out(trial, others, keep_all=True)
+        moved = [without(trial.call, [trait]).case.sizes for trait in more]
+        boundaries = [
+            each for each in boundaries if all(sizes[each.axis] == recipe.sizes[each.axis] for sizes in moved)
+        ]
+        undecided += tuple(trait for trait, fails in answers.items() if fails is None)
+        return Conditions(trial, recipe, tuple(boundaries), (*needed, *more), undecided)
+
+    def _first_that_persists(self, candidates: Iterable[Recipe], recipe: Recipe, trial: Trial) -> tuple[Recipe, Trial]:
+        return next(((each, other) for each in candidates if (other := self._persists(each))), (recipe, trial))
+
+    def _towards_plain(self, recipe: Recipe, name: str) -> Iterator[Recipe]:
+        """The plain value of a size or a setting, and then the round and odd sizes on the way back from that."""
+        if name in recipe.sizes:
+            plain, size = self.plain.sizes[name], recipe.sizes[name]
+            on_the_way = [
+                each for each in self._sizes_to_try(recipe, name) if min(plain, size) <= each <= max(plain, size)
+            ]
+            yield from (recipe.at({name: each}) for each in sorted(on_the_way, reverse=size < plain) if each != size)
+        elif self.plain.settings.get(name, recipe.settings[name]) != recipe.settings[name]:
+            yield recipe.at({name: self.plain.settings[name]})
+
+    def _sizes_to_try(self, recipe: Recipe, axis: str, around: Iterable[int] = _EDGES) -> list[int]:
+        """The allowed sizes nearest to these, from the plain one to a few times the failure's.
+
+        A size that another axis forces is left out. With as many experts as k, say, there is no choice to get wrong.
+        """
+        checks, plain, size = self.experiments.caller.checks, self.plain.sizes[axis], recipe.sizes[axis]
+        nearest = (
+            self.experiments.inside(recipe.at({axis: each}))
+            for each in (plain, *around)
+            if each <= max(64, 4 * size, plain)
+        )
+        fitting = {
+            each.sizes[axis]
+            for each in nearest
+            if each and checks.work(each.sizes) <= max(_MOST_WORK, checks.work(recipe.sizes))
+        }
+
+        def is_forced(at: int) -> bool:
+            below, above = (checks.fit(recipe.at({axis: max(at + step, 1)}), Supports()).sizes for step in (-1, 1))
+            return below[axis] > at or {**above, axis: size} != recipe.sizes
+
+        return sorted(each for each in fitting if each >= min(plain, size) and (each == plain or not is_forced(each)))
+
+    def _boundary(self, recipe: Recipe, axis: str) -> tuple[Boundary, Trial] | None:
+        """Where on one axis the failure stops, with a trial just before that; None unless it stops sharply."""
+        size, among = recipe.sizes[axis], self.experiments.domain.allowed.get(axis)
+        answers: dict[int, bool | None] = {size: True}
+        is_fatal = self.experiments.about.result.fatal
+
+        def fails_at(other: int) -> bool | None:
+            if other not in answers:
+                answers[other] = self._ever_fails(recipe.at({axis: other}), most=2)
+            return answers[other]
+
+        def sizes_where(answer: bool) -> set[int]:
+            return {each for each in answers if answers[each] is answer}
+
+        plain = self.plain.sizes[axis]
+        for other in self._sizes_to_try(recipe, axis):
+            if not is_fatal or min(plain, size) <= other <= max(plain, size):  # each failure would cost a process
+                fails_at(other)
+        if not (right := sizes_where(False)):
+            return None
+        lowest = min(sizes_where(True))
+        good = max((each for each in right if each < lowest), default=min(right))
+        good, bad = bisect(
+            fails_at, good, min(sizes_where(True), key=lambda each: (each > good > lowest, abs(each - good))), among
+        )
+
+        skipped = [
+            recipe.at({axis: each}) for each in sorted(between(good, bad, among), key=lambda each: abs(each - bad))
+        ]
+        buildable = next(filter(self._seeds, skipped), None)
+        if buildable and self.experiments.run(buildable).obstacle is not Obstacle.REFUSED:
+            return None
+        # Fresh seeds, so that a fault which merely grows likelier with the size is not taken for a threshold.
+        trial = self._persists(recipe.at({axis: bad}), share=0.5 if self._seeds(recipe, 8)[2:] else 1, most=8, first=4)
+        if not trial or self._ever_fails(recipe.at({axis: good}), most=8, first=4) is not False:
+            return None
+
+        power = max(2 ** (bad.bit_length() - 1), 8)
+        nearby = [2 * bad - good, *(power + step for step in (2, 4, 8, 16, 32, 64, power // 2))]
+        for other in [] if is_fatal else self._sizes_to_try(recipe, axis, nearby):
+            fails_at(other)
+        if above := [each for each in sizes_where(False) if each > max(sizes_where(True))]:
+            bisect(fails_at, min(above), max(sizes_where(True)), among, guess=min(above))
+        boundary = with_rule(axis, good, bad, sizes_where(False), sizes_where(True))
+        at_good = recipe.at({axis: good})
+        doubled = {other: at_good.at({other: 2 * each}) for other, each in recipe.sizes.items() if other != axis}
+        traded = [
+            other
+            for other in doubled
+            if boundary.is_threshold and not boundary.is_slight and self._persists(doubled[other])
+        ]
+        return replace(boundary, refuses_between=bool(buildable), together_with=tuple(traded)), trial
+
+    # A finished call
+
+    def of_call(self, trial: Trial) -> Conditions:
+        """Shrink a call in place, and take out every trait that the failure does not need."""
+        trial = shrink(
+            self.experiments, trial, lambda other: bool(self.fails(other)) and other.failure == trial.failure
+        )
+        trial, needed, undecided = self._take_out(trial, self._traits_of(trial.call))
+        return Conditions(trial, traits=needed, undecided=undecided)
+
+    def _traits_of(self, call: Call) -> list[Trait]:
+        """Those that can be taken out of a call, with each other declared value of a setting, and the dtype."""
+        case, caller = call.case, self.experiments.caller
+        declared = self.experiments.domain.without([*case.sizes, *caller.checks.settings]).allowed
+        settings = [
+            other_than(name, value, f"{name}={case.settings[name]}", f"{name}={value}", None, usual=True)
+            for name, values in declared.items()
+            for value in values[:4]
+        ]
+        dtype = of_case(
+            f"{case.dtype} input",
+            "the same values in float32",
+            Cause.FLOAT_TYPE,
+            shows=lambda each: each.dtype != "float32",
+            remove=lambda each: each.cast("float32"),
+            usual=True,
+        )
+        return [trait for trait in (*caller.traits, dtype, *settings) if trait.remove and trait.shows(call)]
+
+    def _take_out(
+        self, trial: Trial, traits: list[Trait], keep_all: bool = False
+    ) -> tuple[Trial, tuple[Trait, ...], tuple[Trait, ...]]:
+        """The trial without the traits that it does not need; those that it needs; and those that stay unclear."""
+        needed: list[Trait] = []
+        undecided: list[Trait] = []
+        for trait in traits:
+            changed = without(trial.call, [trait])
+            repeats_one = any(
+                trait.cause is each.cause and trait.avoided_by.keys() == each.avoided_by.keys() for each in needed
+            )
+            loses_one = not all(each.shows(changed) for each in needed if not each.usual)
+            if changed is trial.call or trait.shows(changed) or repeats_one or loses_one:
+                continue
+            fails = self.fails(other := self.experiments.run(changed))
+            if fails is False:
+                needed.append(trait)
+            elif fails is None and other.obstacle is not Obstacle.OUTSIDE:
+                undecided.append(trait)
+            elif fails and not (keep_all or _stays(trait, Recipe.like(trial.call.case))):
+                trial = other
+        return trial, tuple(needed), tuple(undecided)
+
+
+def _stays(trait: Trait, recipe: Recipe) -> bool:
+    """Whether it is a setting or a usual trait. Those are tested and left in, since a kernel may be built for them."""
+    return trait.usual or any(name in recipe.settings for name in trait.avoided_by)

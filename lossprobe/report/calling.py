@@ -1,0 +1,245 @@
+"""How a kernel was called, in words; and if that could not be worked out, what to do."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from ..backend.adapt import INTEGER_TYPES, keywords_of, named_parameters, signature_of
+from ..backend.given import hidden_tensors
+from ..backend.subject import Subject
+from ..checking.discover import Discovery, Doubt
+from ..checking.guesses import contradiction
+from ..checking.outcome import walk
+from ..checking.record import Record
+from ..core.case import Case, Kind
+from ..core.supports import Supports
+from ..core.traits import Recipe
+from ..core.trial import Trial, first_line
+from ..core.verdict import Cause
+from ..core.words import joined
+from .wording import setting_words, supports_line
+
+
+def called(record: Record) -> str:
+    """One sentence, as in "It was called with (gating, k), and returns (ids, weights)"."""
+    subject, signature = record.subject, record.subject.signature
+    forms = [choice.words for choice in subject.op.choices.chosen(signature.choices)]
+    if signature.integers:
+        forms.append(integer_words(signature.integers))
+    said = f"It was called with ({', '.join(signature.arguments)})"
+    if keywords := _variant_keywords(record):
+        said += f" and, by name, {joined(keywords)}"
+    if forms:
+        said += f": {', '.join(forms)}"
+    if record.discovery and (built_in := record.discovery.built_in):
+        said += f"; it has {_domain_words(subject, built_in)} built in"
+    if signature.returns:
+        said += f"; it returns ({', '.join(name or 'something else' for name in signature.returns)})"
+    elif any(Cause.REDUCTION in outcome.conventions for outcome in walk(record.outcomes)):
+        said += "; it reduces its loss"
+    return f"{said}."
+
+
+def _plain_case(record: Record) -> Case:
+    return record.checks.build(record.checks.inside(Recipe({}), Supports()), Supports())
+
+
+def _variant_keywords(record: Record) -> list[str]:
+    """The kernel's own names for the variants that it was passed."""
+    subject, signature = record.subject, record.subject.signature
+    wanted = _variants_wanted(record).union(record.discovery.needs if record.discovery else ())
+    passed = [name for name in subject.op.case.variant_names() if name in wanted]
+    return [signature.keyword(name) for name in passed if subject.takes(name) and name not in signature.arguments]
+
+
+def _variants_wanted(record: Record) -> set[str]:
+    """Those that are not plain, in `supports` or in the user's cases."""
+    plain = _plain_case(record)
+    declared = [name for name in plain.variant_names() if name in record.declared]
+    wanted = {name for name in declared if set(record.declared.allowed[name]) != {plain.settings[name]}}
+    return wanted.union(*(case.variants for case in record.cases))
+
+
+def was_worked_out(record: Record) -> bool:
+    """Whether the call differs from both the documented and the stated one."""
+    subject = record.subject
+    stated = signature_of(subject.op, subject.stated)
+    built_in = record.discovery and record.discovery.built_in.without(record.declared.allowed)
+    return bool(built_in) or keywords_of(subject.signature) != keywords_of(stated)
+
+
+def integer_words(types: Mapping[str, str]) -> str:
+    """As in "int32 integers", or "int64 targets and int32 input_lengths"."""
+    if len(set(types.values())) == 1:
+        return f"{next(iter(types.values()))} integers"
+    return joined(f"{dtype} {name}" for name, dtype in types.items())
+
+
+def calling_notes(record: Record) -> Iterator[str]:
+    """The signature, unless the headline has it, and the domain that the probes kept to."""
+    found = record.discovery
+    if found is None:
+        return
+    if is_unknown(record):
+        yield from _help(record, found)
+        return
+    if not was_worked_out(record):
+        yield called(record)
+    elif not record.subject.backend.library:
+        yield f"That signature was worked out by experiment. `compare` and `run` need it stated: {adapt_line(record)}"
+    if found.misread:
+        yield "Called as documented, it gives wrong numbers and no error. If it is meant to take that, this is a fault."
+    fixed = found.domain.without(record.declared.allowed)
+    if record.cases and fixed.without([record.checks.width, *record.cases[0].settings]):
+        yield "It refuses small inputs, so the basic probes took all the sizes of your batch."
+    if asked := record.declared.without(record.given.allowed):
+        yield f"As `supports` asks, the probes kept to {_domain_words(record.subject, asked)}."
+
+
+def variants_assumed(record: Record) -> Iterator[str]:
+    """Those that came from the kernel, and those that the user's batch got from `supports`."""
+    if record.given:
+        yield f"It was judged with {_domain_words(record.subject, record.given)}, as it was set up."
+    if replaced := [name for name in _tensor_variants(record.subject) if name in record.given]:
+        yield f"The {joined(replaced)} that it was set up with was replaced by that of each input that has one."
+    for own in record.own[:1]:
+        added = Supports.at(own.ran.variant_settings).without(own.case.variants)
+        if added := added.without(record.given.allowed):
+            yield f"Your batch ran with {_domain_words(record.subject, added)}, as `supports` asks."
+        if own.ran.variants and not own.change and not np.array_equal(own.ran.values, own.case.values, equal_nan=True):
+            yield "Its scores were changed to suit that."
+
+
+def _tensor_variants(subject: Subject) -> list[str]:
+    return [each.name for each in subject.op.case.declared() if each.variant and each.kind is not Kind.SETTING]
+
+
+def lacking_tensor(record: Record) -> str:
+    """What to do if the kernel has no parameter for one that is declared, or in the user's batch; or "" if it has."""
+    subject, wanted = record.subject, _variants_wanted(record)
+    lacking = [name for name in _tensor_variants(subject) if name in wanted and not subject.takes(name)]
+    if not lacking or subject.backend.library:
+        return ""
+    name, arguments = lacking[0], (*subject.signature.arguments, lacking[0])
+    stated = f"lp.adapt({subject.op.name!r}, kernel, arguments={arguments!r})".replace("'", '"')
+    return (
+        f"{subject.backend.name} takes no {name}, and none can be built in, since it is part of the input. If it keeps "
+        f"its own, wrap it in a function that takes `{name}` and stores that there. If it has another name for it, "
+        f"give its position, as in {stated}."
+    )
+
+
+def is_unknown(record: Record) -> bool:
+    """Whether nothing was learnt, for want of a way to call the kernel."""
+    doubt = record.discovery.doubt if record.discovery else Doubt.NONE
+    return doubt is not Doubt.NONE and not any(each.right or each.failed for each in walk(record.outcomes))
+
+
+def unknown_sentence(record: Record) -> str:
+    """The headline of such a check."""
+    found, name, device = record.discovery, record.subject.backend.name, record.subject.device
+    assert found
+    if found.doubt is Doubt.OTHER_VARIANT:
+        return _other_variant_sentences(record, found)
+    if found.doubt is Doubt.CONTRADICTED:
+        return _both_readings(record)
+    if found.doubt is Doubt.HIDDEN_INPUT:
+        ours, theirs = next(iter(hidden_tensors(record.subject).items()))
+        return (
+            f"{name} keeps a {ours} of its own, in `{theirs}`, so its right answers cannot be worked out. Wrap it "
+            f"in a function that takes `{ours}` and stores that there, and name its model or settings in `supports`."
+        )
+    detail = first_line(found.trials[0].detail) if found.trials else "no input fits its settings"
+    if found.doubt is Doubt.FITS_NONE:
+        return (
+            f"{name} answers, but is wrong under every usual signature, so it may be faulty or misunderstood. "
+            f"Under the nearest, {detail}."
+        )
+    return f"{name} could not be called with any usual signature, on device {device}. With the likeliest: {detail}."
+
+
+def _both_readings(record: Record) -> str:
+    """With an `lp.adapt` line for the signature that fits its answers, and one for that which its parameters say."""
+    subject, signature = record.subject, record.subject.signature
+    parameter, instead = contradiction(subject, signature) or ("", {})
+    given = {theirs: ours for ours, theirs in named_parameters(subject.op, signature, subject.parameters).items()}
+    forms = [choice.words for choice in subject.op.choices.chosen(signature.choices) if choice.keyword in instead]
+    how = f"is given {joined(forms or [given[parameter]])}" if parameter in given else "is left out"
+    return (
+        f"{subject.backend.name} fits the exact answer only if its parameter `{parameter}` {how}. If that is meant, "
+        f"check {adapt_line(record)}. If not, that is its fault, and {adapt_line(record, **instead)} gives the bug "
+        "report."
+    )
+
+
+def _other_variant_sentences(record: Record, found: Discovery) -> str:
+    """With a line for either reading, unless it gives no answer at all as a plain kernel."""
+    subject, meant, plain = record.subject, {**found.variant, **found.needs}, _plain_case(record)
+    said = (
+        f"{subject.backend.name} is right for {_domain_words(subject, Supports.at(meant))}, which you did not name. "
+        f"If that is meant, check it with {supports_line(record, Supports.at(meant))}."
+    )
+    if changed := [name for name in plain.variant_names() if name in found.variant]:
+        unmeant = supports_line(record, Supports.at({changed[0]: plain.settings[changed[0]], **found.needs}))
+        said += f" If not, that is its fault, and {unmeant} gives the bug report."
+    return said
+
+
+def _help(record: Record, found: Discovery) -> Iterator[str]:
+    if found.doubt in (Doubt.HIDDEN_INPUT, Doubt.CONTRADICTED):
+        return
+    if found.doubt is Doubt.OTHER_VARIANT:
+        yield called(record)
+        return
+    if found.trials:
+        yield f"It was passed {_passed(record.subject, found.trials[0])}."
+        if traceback := found.trials[0].result.traceback:
+            yield traceback
+    other = "cuda" if record.subject.device == "cpu" else "cpu"
+    yield (
+        f"Its tensors were on device {record.subject.device}. If it runs only on another, name that, as in "
+        f'device="{other}" or --device {other}.'
+    )
+    yield f"Edit this line to say how it wants to be called, and check its result instead: {adapt_line(record)}"
+    yield "If it needs further arguments, or lengths in another form, wrap it in a function that supplies them."
+    plain = _plain_case(record)
+    fixed = {record.checks.width: plain.sizes[record.checks.width]}
+    example = fixed | {name: value for name, value in plain.settings.items() if name in plain.arguments}
+    example |= found.built_in.fixed
+    line = supports_line(record, Supports.at(example).without(record.declared.allowed))
+    yield f"If it is built for certain sizes or settings, declare them, as in {line}."
+
+
+def _passed(subject: Subject, trial: Trial) -> str:
+    """Each argument as the kernel got it: a tensor's dtype and shape, with its values if they are few."""
+    import torch
+
+    case, dtypes = trial.call.case, subject.dtypes(trial.call.case)
+    given = case.arguments | case.variants
+    inputs = {name: torch.tensor(value) if name in dtypes else value for name, value in given.items()}
+    passed, said = subject.signature.translated(inputs), []
+    for name in subject.signature.arguments:
+        value = passed[name]
+        if name not in dtypes:
+            said.append(f"{name} = {value!r}")
+        else:
+            listed = "" if value.is_floating_point() or value.numel() > 16 else f" = {value.tolist()}"
+            said.append(f"{name}: {dtypes[name]} of shape {list(value.shape)}{listed}")
+    return "; ".join(said)
+
+
+def adapt_line(record: Record, **changes: object) -> str:
+    """The call of `adapt` that states the signature. Of one that got no answer, only what need not be worked out."""
+    subject = record.subject
+    keywords = keywords_of(subject.signature) | changes
+    if is_unknown(record) and record.discovery and not record.discovery.answered:
+        keywords = {name: value for name, value in keywords.items() if name in ("arguments", *subject.stated)}
+    if keywords.get("integers") == INTEGER_TYPES[0] and "integers" not in subject.stated:
+        del keywords["integers"]  # stated, it would replace the types of the user's batch
+    spelt = ", ".join(f"{keyword}={value!r}" for keyword, value in keywords.items())
+    return f"lp.adapt({subject.op.name!r}, kernel, {spelt})".replace("'", '"')
+
+
+def _domain_words(subject: Subject, domain: Supports) -> str:
+    settings = {each.name: each for each in subject.op.case.declared() if each.is_setting}
+    return joined(setting_words(name, values, settings.get(name)) for name, values in domain.allowed.items())

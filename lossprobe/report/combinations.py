@@ -1,0 +1,25 @@
+"""Which sizes and traits a check has combined, counted on the probes that got a verdict."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from ..checking.probes import COMBINATIONS
+from ..checking.record import Record
+from ..core.case import Sizes
+from ..core.words import counted
+
+
+def covered(record: Record) -> dict[str, str]:
+    """The traits of the combinations, and how large two sizes were at once."""
+    answered = [each.final for each in record.outcomes if each.probe.group == COMBINATIONS and each.answered]
+    traits = dict.fromkeys(trait.present for each in answered for trait in each.built_with)
+    largest = _largest_pairs([each.sizes for each in answered])
+    return {"their traits": "; ".join(traits), "largest at once": "; ".join(largest)} if answered else {}
+
+
+def _largest_pairs(shapes: Sequence[Sizes]) -> Iterator[str]:
+    """For each two axes, the pairs of sizes that no other probe exceeds on both."""
+    for first, second in itertools.combinations(shapes[0], 2):
+        pairs = {(each[first], each[second]) for each in shapes}
+        largest = [(a, b) for a, b in sorted(pairs) if sum(c >= a and d >= b for c, d in pairs) == 1]
+        yield ", ".join(f"{counted(a, first)} with {counted(b, second)}" for a, b in largest)

@@ -1,0 +1,57 @@
+"""One finding, as a bug report shows it."""
+
+from dataclasses import dataclass
+
+from ..checking.record import Finding
+from ..core.expectation import Expectation
+from .error_map import error_map
+from .pictures import png
+from .wording import finding_label, smallest_case
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A finding with its picture and, in a saved report, its files."""
+
+    finding: Finding
+    picture: bytes
+    is_withheld: bool = False  # its case comes from the user's batch, and others will read this
+    file: str = ""
+    case_file: str = ""
+    script: str = ""
+    status: str = ""  # what running the script showed it to be
+
+    @staticmethod
+    def of(finding: Finding, is_shared: bool) -> "Entry":
+        trial, title = finding._trial, "Where is the error, on the smallest case?"
+        is_withheld = is_shared and finding.case.held.private
+        picture = png(error_map(trial, title)) if trial.failure.numerical and not is_withheld else b""
+        return Entry(finding, picture, is_withheld)
+
+    @property
+    def label(self) -> str:
+        return finding_label(self.finding)
+
+    @property
+    def expectations(self) -> tuple[Expectation, ...]:
+        """The rows of its table, which are the assertions of its script."""
+        return () if self.is_withheld else self.finding._trial.judgement.expectations
+
+    @property
+    def observation(self) -> str:
+        """The smallest case, and what happened on it if the table does not show that plainly."""
+        blamed = self.finding._trial.failure.output
+        said = [smallest_case(self.finding)]
+        if not blamed or blamed.discrete:
+            said += self.finding.evidence[:1]
+        if self.is_withheld and self.case_file:
+            said.append(
+                f"It comes from your batch, so it is saved as {self.case_file} beside report.zip, and not in it. The "
+                "script needs that file, so attach it too if you may share it."
+            )
+        return " ".join(said)
+
+    @property
+    def further_evidence(self) -> tuple[str, ...]:
+        """The first line of the evidence is the observation."""
+        return self.finding.evidence[1:]

@@ -1,0 +1,162 @@
+"""What a verdict rests on: how the user's batch was run, what was assumed, and what was and was not covered."""
+
+import collections
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..checking.outcome import Outcome, stopped, walk
+from ..checking.own import USUAL_DTYPE, OwnCase
+from ..checking.probes import COMBINATIONS, SIZES, Role
+from ..checking.record import Record
+from ..core.case import Case, Kind
+from ..core.trial import first_line
+from ..core.verdict import Obstacle, Verdict
+from ..core.words import joined
+from .calling import calling_notes, integer_words
+from .wording import changes, own_name, tally
+
+_MOST_CASES, _MOST_LENGTHS = 5, 16  # that are spelt out
+
+
+def notes(record: Record) -> Iterator[str]:
+    """Every change that was made to the user's call, and everything that was assumed of the kernel."""
+    subject, outcomes = record.subject, list(walk(record.outcomes))
+    if subject.notice:
+        yield subject.notice
+    for own in record.own[:_MOST_CASES]:
+        name = own_name(record, own.outcome).capitalize()
+        untyped = (
+            "" if own.case.typed or own.dtype != USUAL_DTYPE else ", since plain numbers have no dtype of their own"
+        )
+        reading = _reading(own.case, record.is_shared)
+        yield f"{name} was read as {reading}. It ran as {own.dtype}{untyped}.{_passed(record, own)}"
+        if own.case.assumption:
+            yield f"In {name.lower()}, {own.case.assumption}."
+        if own.case.held.unread and not record.is_shared:
+            yield f"These entries of {name.lower()} were not read: {', '.join(own.case.held.unread)}."
+        yield from (each.text for each in own.advice if not each.amiss)
+        yield from _power(own)
+    if record.is_shared and any(case.held.private for case in record.cases):
+        yield "The scores and labels of your batch, and the numbers that come from them, are left out here."
+    yield from calling_notes(record)
+    if subject.ignored and not subject.problem:
+        yield f"The kernel does not take {joined(subject.ignored)}, so it was judged without."
+    normalises = any(choice.convention for choice in subject.op.choices.chosen(subject.signature.choices))
+    for form, words in record.checks.forms.items():
+        if not normalises and any(outcome.form == form for outcome in outcomes if outcome.role is Role.BASIC):
+            yield f"Its gradient was accepted in {words}."
+    for outcome in [each for each in outcomes if each.stray and not each.leaked][:3]:
+        yield f'On "{outcome.probe.name}", once and not again, {first_line(outcome.stray)}.'
+    if record.stop and not stopped(record.outcomes):
+        yield f"Every probe ran, but the experiments on them ended early, as {record.stop.value}."
+    if record.clock_fired:
+        yield "The clock cut some experiments short, so another run may find a cause or a smaller case."
+
+
+def _reading(case: Case, is_shared: bool) -> str:
+    """The shape, the strides and the settings; and unless others will read it, the lengths and a bias's range."""
+    said = [f"[{', '.join(case.axes)}] = {list(case.values.shape)}"]
+    said += [f"{name} with the strides {list(strides[:-1])}" for name, strides in case.strides.items()]
+    given = case.arguments | case.variants
+    for declared in case.declared():
+        value = given.get(declared.name)
+        if declared.kind is Kind.SETTING and value is not None:
+            said.append(f"{declared.name} = {value}")
+        elif is_shared and case.held.private:
+            continue
+        elif declared.variant and value is not None:
+            said.append(f"a {case.dtypes[declared.name]} {declared.name} from {value.min():.4g} to {value.max():.4g}")
+        elif declared.kind is Kind.INTEGERS and declared.axes == (case.batch_name,) and value is not None:
+            shown = f"= {value.tolist()}" if len(value) <= _MOST_LENGTHS else f"from {value.min()} to {value.max()}"
+            said.append(f"{declared.name} {shown}")
+    return ", ".join(said)
+
+
+def _passed(record: Record, own: OwnCase) -> str:
+    subject, case = record.subject, own.ran
+    if not case.label_field:
+        return ""
+    types = {name: dtype for name, dtype in subject.dtypes(case).items() if name in subject.signature.integers}
+    form = subject.signature.choices.get(case.label_field, "padded")
+    kept = ", the types that it had" if types == case.held.integers else ""
+    return f" Its {case.label_field} were passed {form}, and the kernel got {integer_words(types)}{kept}."
+
+
+def _power(own: OwnCase) -> Iterator[str]:
+    batch, twin = own.outcome.final, own.outcome.twin.final if own.outcome.twin else None
+    if batch.resolution:
+        yield f"The smallest error that it could have revealed is {_resolution(batch)}."
+    if twin and twin.resolution:
+        yield f"Its low-loss twin, with the same shapes and other scores, could reveal an error of {_resolution(twin)}."
+
+
+def _resolution(outcome: Outcome) -> str:
+    def percent(error: float) -> str:
+        if math.isinf(error):
+            return "over 100%"
+        return np.format_float_positional(100 * error, precision=1, fractional=False, trim="-") + "%"
+
+    return joined(f"{percent(error)} of the {output.noun}" for output, error in outcome.resolution.items())
+
+
+def rows(record: Record) -> Iterator[tuple[str, str, Outcome]]:
+    """Each outcome with the group and the name that it is listed under."""
+    for outcome in walk(record.outcomes):
+        group, name = f"{'hazard: ' * (outcome.role is Role.HAZARD)}{outcome.probe.group}", outcome.probe.name
+        if outcome.dropped:
+            yield "second tries", f"{group}: {name}, with {changes(outcome)}", outcome
+        else:
+            yield group, name, outcome
+
+
+def covered(record: Record) -> dict[str, str]:
+    """For each group of probes, how it went."""
+    groups = collections.defaultdict(list)
+    for group, _, outcome in rows(record):
+        groups[group].append(outcome)
+    summary = {}
+    for group, members in groups.items():
+        said = [tally(members)]
+        axis = group.removeprefix(SIZES)
+        if sized := [each for each in members if each.right and axis in each.sizes]:
+            said.append(f"the largest that passed is {max(sized, key=lambda each: each.sizes[axis]).probe.name}")
+        if routes := dict.fromkeys(each.route for each in members if each.route):
+            said.append(f"torch's {' and '.join(routes)} kernel")
+        summary[group] = "; ".join(said)
+    return summary
+
+
+def not_covered(record: Record) -> Iterator[str]:
+    """What the check says nothing about."""
+    outcomes = list(walk(record.outcomes))
+    weighted = [each for each in outcomes if each.weighted]
+    if not record.has_gradient:
+        yield f"the gradient: {'`supports` leaves it out' if record.gradient is False else 'the kernel gave none'}"
+    elif record.subject.op.differentiable and not weighted:
+        yield "upstream gradients: no backward pass of the kernel's ran with them"
+    if not any(each.role is Role.ORDINARY for each in outcomes):
+        yield "every probe but the basic ones"
+    elif any(each.probe.again for each in outcomes):
+        yield "the probes that did not fail before; a whole check shows whether the change broke those"
+    elif record.quick:
+        yield "large sizes, and most combinations of sizes and traits; a check without `quick` has those"
+    elif any(each.probe.group == COMBINATIONS for each in outcomes):
+        yield "two sizes at once beyond the largest that are listed, and most sets of three conditions with a size"
+    if record.declared or (record.discovery and record.discovery.built_in):
+        yield "sizes and settings other than those that are declared or built in"
+    dtypes = dict.fromkeys([record.dtype, *(own.dtype for own in record.own)])
+    yield f"any dtype but {joined(dtypes)}, and any device but {record.subject.device}"
+    if not any(each.probe.requested for each in outcomes):
+        yield "tensors of 2**31 elements or more, where 32-bit offsets overflow; ask for them with huge=True or --huge"
+    yield from record.checks.not_covered
+
+    missed: dict[tuple[str, Verdict], list[tuple[str, Outcome]]] = collections.defaultdict(list)
+    for group, name, outcome in rows(record):
+        rightly = outcome.obstacle is Obstacle.REFUSED and outcome.call and outcome.call.label is not None
+        if not (outcome.right or outcome.failed or rightly):
+            missed[group, outcome.verdict].append((name, outcome))
+    for (group, verdict), ((name, first), *others) in missed.items():
+        more = f" and {len(others)} more" if others else ""
+        yield f'{group}, "{name}"{more}: {verdict} ({first_line(first.detail)})'

@@ -1,0 +1,98 @@
+"""In words: the valid input that a kernel gave no answer to, and the `supports` that leaves it out."""
+
+import linecache
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..checking.limits import Limit
+from ..checking.outcome import Outcome, unanswered, walk
+from ..checking.own import OWN_DTYPE, USUAL_DTYPE
+from ..checking.probes import Role
+from ..checking.record import Record
+from ..core.supports import Supports
+from ..core.traits import Trait
+from ..core.trial import first_line
+from ..core.verdict import Obstacle
+from ..core.words import joined
+from .wording import changes, own_name, supports_line
+
+_VERBS = {
+    Obstacle.REFUSED: "refuses",
+    Obstacle.OUT_OF_TIME: "ran out of time on",
+    Obstacle.OUT_OF_MEMORY: "ran out of memory on",
+}
+_MOST_LIMITS = 3  # that are spelt out
+
+
+def limit_sentences(record: Record) -> Iterator[str]:
+    """Each limit with the kernel's own error and line, and then what to do."""
+    for outcome in record.without_any_gradient[:1]:
+        yield f"The kernel gives no gradient, since {first_line(outcome.no_gradient)}."
+        yield from _raised_at(outcome)
+    narrowest = {tuple(limit.within.allowed) if limit.within else (): limit for limit in record.limits}
+    for limit in list(narrowest.values())[:_MOST_LIMITS]:
+        yield _sentence(record, limit)
+        yield from _raised_at(limit.outcome)
+    if record.unanswered:
+        yield _remedy(record)
+
+
+def _sentence(record: Record, limit: Limit) -> str:
+    outcome, what = limit.outcome, limit.what
+    if outcome.role is Role.OWN and not limit.within:
+        what = own_name(record, outcome)
+    if outcome.right:
+        return f"The kernel gives no gradient on {what}, since {outcome.no_gradient}."
+    said = f"The kernel {_VERBS.get(outcome.obstacle, 'got no verdict on')} {what} ({first_line(outcome.detail)})"
+    if outcome.role is Role.OWN and limit.within:
+        return f"{said}, and so {own_name(record, outcome)}."
+    if outcome.role is Role.OWN and outcome.final.right:
+        return f"{said}; with {changes(outcome.final)}, it is right."
+    return f"{said}."
+
+
+def _raised_at(outcome: Outcome) -> Iterator[str]:
+    """The source is read here, since a child does not have that of a notebook's cell."""
+    if outcome.result and outcome.result.line:
+        file, number = outcome.result.line
+        linecache.checkcache(file)
+        code = linecache.getline(file, number).strip()
+        yield f"That is raised in {Path(file).name}, line {number}" + (f": `{code[:160]}`." if code else ".")
+    elif outcome.result and outcome.result.error and outcome.no_gradient:
+        yield "That is raised in its backward pass."
+
+
+def _remedy(record: Record) -> str:
+    limits = record.limits
+    domain, unlocated = Supports(), [limit.outcome for limit in limits if not limit.within]
+    for limit in limits:
+        domain |= limit.within or Supports()
+    if any(OWN_DTYPE in outcome.final.dropped for outcome in unlocated):
+        return f'If it is not built for that dtype, check it with dtype="{USUAL_DTYPE}".'
+    if not all(outcome.no_gradient for outcome in unlocated):
+        return "No size or setting in `supports` leaves that input out."
+    if any(domain.strays(own.ran) for own in record.own):
+        return "Your batch lies beyond that limit."
+    line = supports_line(record, domain, gradient=not (unlocated or record.without_any_gradient))
+    slow = any(limit.outcome.obstacle is Obstacle.OUT_OF_TIME for limit in limits)
+    return f"If that is meant, check it with {line}{'; or else raise `timeout`' if slow else ''}."
+
+
+def refused_forms(record: Record) -> Iterator[str]:
+    """What the kernel refuses and is free to, since it answered the same input in another form."""
+    excused = [
+        each
+        for each in walk(record.outcomes)
+        if each.second_try and each.role is not Role.HAZARD and each not in unanswered([each], False)
+    ]
+    told: set[Trait] = set()
+    for outcome in excused:
+        if outcome.role is Role.OWN:
+            told.update(outcome.final.dropped)
+            then = "it is right" if outcome.final.right else f"the verdict is {outcome.final.verdict}"
+            refusal = f"The kernel refuses {own_name(record, outcome)} as given ({first_line(outcome.detail)})"
+            yield f"{refusal}; with {changes(outcome.final)}, {then}."
+    if forms := dict.fromkeys(
+        each.present for outcome in excused for each in outcome.final.dropped if each not in told
+    ):
+        yield f"It refuses {joined(forms)}."

@@ -1,0 +1,92 @@
+"""Small pieces of a report's sentences."""
+
+import collections
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from ..checking.outcome import Outcome
+from ..checking.own import diagnose
+from ..checking.record import Finding, Record
+from ..core.case import Field, Kind
+from ..core.supports import Supports
+from ..core.verdict import Verdict
+from ..core.words import counted, joined
+
+
+def tally(outcomes: Iterable[Outcome]) -> str:
+    """As in "40 match, 2 wrong"."""
+    counts = collections.Counter(outcome.verdict for outcome in outcomes)
+    return ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
+
+
+def setting_words(name: str, values: Sequence[Any], setting: Field | None) -> str:
+    """As in "8 experts", "k = 1 to 8" or "the blank last". `setting` is None for a size."""
+    if len(values) == 1 and setting is None:
+        return counted(values[0], name)
+    if len(values) == 1 and setting and setting.kind is not Kind.SETTING:
+        return f"a {name}" if values[0] else f"no {name}"
+    spelt = {value: word for word, value in setting.spellings.items()} if setting else {}
+    if len(values) == 1 and values[0] in spelt:
+        return f"the {name} {spelt[values[0]]}"
+    if isinstance(values, range) and len(values) > 2:
+        return f"{name} = {values[0]:,} to {values[-1]:,}" + (f" in steps of {values.step}" if values.step > 1 else "")
+    return f"{name} = {' or '.join(map(str, values))}"
+
+
+def supports_line(record: Record, changes: Supports, gradient: bool = True) -> str:
+    """The `supports` of this check with these changes, as it is typed in Python."""
+    wanted = record.gradient if gradient else False
+    return (record.declared | changes | Supports.at({} if wanted is None else {"gradient": wanted})).as_supports
+
+
+def advice(record: Record) -> Iterator[str]:
+    """What is amiss with the user's own cases."""
+    settings = {each.name: each for each in record.subject.op.case.declared()}
+    if not (record.own or record.is_shared):
+        yield from (text for case in record.cases for text in diagnose(case))
+    for own in record.own:
+        for name, value in own.built_in.items():
+            theirs, mine = setting_words(name, [value], settings[name]), getattr(own.case, name)
+            yield (
+                f"The kernel has {theirs} built in, but {own_name(record, own.outcome)} has {name} = {mine}. It was "
+                f"changed to match, for this check. Mend the kernel's setting, or load the batch with its true {name}."
+            )
+        batch = own_name(record, own.outcome).capitalize()
+        if strays := record.declared.strays(own.ran):
+            fixed = record.declared.fixed
+            how = ", ".join(f"{name}={fixed[name]!r}" for name in strays if name in fixed and name in own.ran.settings)
+            remedy = f" If that is not meant, load it with {how}." if how else ""
+            yield f"{batch} is outside `supports` in its {joined(strays)}.{remedy}"
+        yield from (each.text for each in own.advice if each.amiss)
+
+
+def cause_label(finding: Finding) -> str:
+    """The cause, marked if only hazards showed it."""
+    return f"{finding.cause} (hazard)" if finding.hazard else finding.cause
+
+
+def finding_label(finding: Finding) -> str:
+    """As in "wrong: padding"."""
+    return f"{finding.verdict}: {cause_label(finding)}"
+
+
+def smallest_case(finding: Finding) -> str:
+    """The sentence that gives its sizes."""
+    said, trial = ", ".join(f"{name} {size:,}" for name, size in finding.case.sizes.items()), finding._trial
+    if (case := finding.case).trim() is not case:
+        said += f", with spare padding; the scores have the shape [{', '.join(case.axes)}] = {list(case.values.shape)}"
+    if trial.call.copies > 1:
+        said += f", repeated {trial.call.copies:,} times"
+        if trial.parts:
+            said += f"; the indices count from the start of copy {trial.result.copy + 1:,}"
+    return f"The smallest case: {said}."
+
+
+def own_name(record: Record, outcome: Outcome) -> str:
+    """What the user would call one of their cases."""
+    return "your batch" if len(record.own) == 1 else f"your {outcome.probe.name}"
+
+
+def changes(outcome: Outcome) -> str:
+    """What a second try had in place of what was refused."""
+    return joined(trait.absent for trait in outcome.dropped)
