@@ -2,6 +2,7 @@
 
 The libraries for this minimise the number of rows. Here one row can cost ten thousand times as much as another, so
 each is built around one combination that is still open, at sizes little above the cheapest that it allows.
+Of the costly pairs of sizes, only the largest are kept.
 """
 
 import collections
@@ -17,7 +18,7 @@ from ..core.traits import Recipe, Trait
 # A size or a setting with its value; or the number of a tuple in `Checks.crossed`, with one of its traits or None.
 Level = tuple[str | int, Any]
 Combination = frozenset[Level]
-_RARE_SHARE = 10  # a rare trait meets only the sizes that take this many times less than the most work
+_CHEAP_SHARE = 20  # sizes are cheap if they take this many times less than the most work
 
 
 @cache
@@ -50,7 +51,7 @@ class _Builder:
         cheap = [self._cheap(column) for column in self.columns]
         meeting = *itertools.combinations(self.columns, 2), *itertools.combinations(cheap, 3)
         wanted = (frozenset(levels) for columns in meeting for levels in itertools.product(*columns))
-        possible = [each for each in wanted if self._shapes_for(each)]
+        possible = [each for each in wanted if self._shapes_for(each) and not self._is_implied(each)]
         self.dearest_first = sorted(possible, key=lambda each: -self.works[_lowest_bit(self._shapes_for(each))])
         self.open = set(possible)
         self.open_with = collections.Counter(level for each in possible for level in each)
@@ -62,9 +63,17 @@ class _Builder:
     def _allows(self, number: int, level: Level) -> bool:
         name, value = level
         if isinstance(value, Trait):
-            affordable = value not in self.checks.rare or self.works[number] <= self.checks.most_work / _RARE_SHARE
+            affordable = value not in self.checks.rare or self.works[number] <= self.checks.most_work / _CHEAP_SHARE
             return affordable and value.samples <= Recipe(self.shapes[number]).batch
         return self.shapes[number].get(str(name), value) == value
+
+    def _is_implied(self, levels: Combination) -> bool:
+        """Whether it is a costly pair of sizes, and a larger pair is tried, which shows any threshold below it."""
+        is_cheap = self.works[_lowest_bit(self._shapes_for(levels))] <= self.checks.most_work / _CHEAP_SHARE
+        if is_cheap or not all(name in self.checks.bands for name, _ in levels):
+            return False
+        larger = ([(axis, each) for each in self.checks.bands[str(axis)] if each >= size] for axis, size in levels)
+        return any(self._shapes_for(pair) for pair in map(frozenset, itertools.product(*larger)) if pair != levels)
 
     def _shapes_for(self, levels: Combination) -> int:
         mask = -1

@@ -239,7 +239,7 @@ class _Search:
         checks, trials = checks_of(self.tryout.subject.op), attempt.measured
         if not (trials and attempt.wrong_trials):
             return {} if trials else None
-        # Tiny inputs cannot tell all variants apart. A larger one counts only if it fails, as a fault may need its size.
+        # Tiny inputs cannot tell all variants apart. A larger one counts only if it fails, as a fault may need a size.
         larger = self.tryout.run(attempt.guess, checks.telling) if self.tryout.subject.op.case.variant_names() else None
         changes = checks.other_variant([*trials, larger] if larger and larger.failure.numerical else trials)
         named = {*self.declared.allowed, *self.set_by_cases}

@@ -122,7 +122,7 @@ def minimise(caller: Caller, outcome: Outcome, known: Sequence[Fault], calls: in
     experiments.repeats = len(DIRT) if varies else 1
     experiments.about = replace(trial, call=replace(trial.call, repeats=experiments.repeats))
     settings = Recipe.like(caller.answered).settings if caller.answered else {}
-    plain = experiments.inside(Recipe({}, settings=settings | trial.call.case.variant_settings)) or Recipe.like(
+    plain = experiments.inside(Recipe({}, settings={**settings, **trial.call.case.variant_settings})) or Recipe.like(
         trial.call.case
     )
     minimiser = Minimiser(experiments, plain, lambda other: any(each.accounts_for(other, caller) for each in known))
@@ -174,7 +174,7 @@ def _of_refusal(experiments: Experiments) -> Fault:
 def named_cause(conditions: Conditions, caller: Caller) -> Cause | None:
     """That of the first trait that it needs, since a trait says more about where to look than a size does."""
     causes = [each.cause for each in caller.traits if each in conditions.traits and each.cause and not each.usual]
-    return next(iter(causes), None if all(each.is_slight for each in conditions.boundaries) else Cause.SIZE_THRESHOLD)
+    return next(iter(causes), Cause.SIZE_THRESHOLD if conditions.needs_a_size else None)
 
 
 def _slight_cause(conditions: Conditions) -> Cause:
@@ -196,14 +196,15 @@ def name(caller: Caller, fault: Fault, first: Outcome, calls: int) -> Fault:
     if fault.varies:  # memory that is never written on some input varies too, but the input is the better name
         return replace(fault, cause=cause if cause not in (None, Cause.SIZE_THRESHOLD) else Cause.NON_DETERMINISTIC)  # type: ignore[arg-type]
     experiments, model = Experiments.on(first.trial(caller.terms), caller, calls), None
-    any_size = all(each.is_slight for each in conditions.boundaries)
-    if trial.failure.numerical and not trial.call.risky and (trials := witnesses(experiments, conditions)):
-        model = first_that_fits(exact_models(caller.checks, trials, experiments.run, any_size), trials)
+    trials = witnesses(experiments, conditions) if trial.failure.numerical and not trial.call.risky else []
+    if failed := [each for each in trials if each.failed]:
+        model = first_that_fits(exact_models(caller.checks, failed, experiments.run, conditions), trials)
         if not (model or cause):
-            model = first_that_fits(loose_models(caller.checks, trials, experiments.run), trials)
+            model = first_that_fits(loose_models(caller.checks, failed, experiments.run), trials)
     if model is None:
         return replace(fault, cause=cause or _slight_cause(conditions))
-    may_be_meant = model.settings and any_size and all(is_right_with(dict(model.settings), each) for each in trials)
+    everywhere = not (conditions.needs_a_size or any(trait.avoided_by for trait in conditions.traits))
+    may_be_meant = model.settings and everywhere and all(is_right_with(dict(model.settings), each) for each in trials)
     meant_for = Supports.at(trial.call.case.variant_settings | dict(model.settings) if may_be_meant else {})
     return replace(fault, cause=model.cause, sentence=model.sentence, model=model, meant_for=meant_for)
 

@@ -34,6 +34,11 @@ class Conditions:
     traits: tuple[Trait, ...] = ()
     undecided: tuple[Trait, ...] = ()  # to take these out gave no clear answer
 
+    @property
+    def needs_a_size(self) -> bool:
+        """Whether some boundary says more than that the input must not be tiny."""
+        return not all(each.is_slight for each in self.boundaries)
+
 
 @dataclass
 class Minimiser:
@@ -45,13 +50,20 @@ class Minimiser:
     needs_gradient: bool = False  # whether an answer without one counts as none, where the failure is a refusal
 
     def minimise(self, source: Recipe | Call) -> Conditions:
-        """Take the failure apart. A given call has no recipe, so one that is like it shows which sizes matter."""
+        """Take the failure apart, through a recipe that has the traits which the input shows.
+
+        Those include traits that only its sizes bring about, as two classes do repeated labels. A given call is cut
+        down in place, unless the recipe shows that it needs some size.
+        """
         failed = self.experiments.about
-        if isinstance(source, Recipe):
-            return self._of_recipe(source) or self.of_call(failed)
-        seen = tuple(trait for trait in self.experiments.caller.traits if not trait.usual and trait.shows(source))
-        like = self._of_recipe(replace(Recipe.like(source.case), traits=seen))
-        return like if like and not all(each.is_slight for each in like.boundaries) else self.of_call(failed)
+        recipe = source if isinstance(source, Recipe) else Recipe.like(source.case)
+        seen = tuple(trait for trait in self.experiments.caller.traits if not trait.usual and trait.shows(failed.call))
+        batch = max([recipe.batch, *(trait.samples for trait in seen)])
+        like = replace(recipe.at({failed.call.case.batch_name: batch}), traits=recipe.traits or seen)
+        conditions = self._of_recipe(like) or self._of_recipe(recipe)
+        if conditions and (recipe is source or conditions.needs_a_size):
+            return conditions
+        return self.of_call(failed)
 
     # The predicate
 

@@ -26,36 +26,35 @@ _COARSER = {
 
 
 def witnesses(experiments: Experiments, conditions: Conditions) -> list[Trial]:
-    """The smallest failure, and others like it, so that no model fits by chance.
+    """The smallest failure, and the answers to inputs like it, so that no model fits by chance.
 
-    Those are the first failure, other seeds, and the operation's telling sizes and traits beside the conditions.
+    Those inputs have other seeds, and the operation's telling sizes and traits, with and without the needed traits.
     """
-    trial, telling, recipe = conditions.trial, experiments.caller.checks.telling, conditions.recipe
-    others = [] if recipe else [experiments.about]
-    if recipe:
-        bounded = [each.axis for each in conditions.boundaries if not each.is_slight]
-        larger = {axis: max(size, recipe.sizes[axis]) for axis, size in telling.sizes.items() if axis not in bounded}
-        roomy = replace(recipe.at(larger), traits=tuple(dict.fromkeys([*telling.traits, *recipe.traits])))
-        others += [experiments.run(replace(each, seed=each.seed + step)) for each in (recipe, roomy) for step in (1, 2)]
-    else:
-        others += [experiments.run(replace(telling, sizes=trial.call.case.sizes | telling.sizes))]
-    alike = [each for each in (trial, *others) if each.failure == trial.failure]
-    return [each for each in alike if each.call.case.values.size <= MOST_VALUES]
+    trial, telling = conditions.trial, experiments.caller.checks.telling
+    recipe = conditions.recipe or Recipe.like(trial.call.case)
+    bounded = [each.axis for each in conditions.boundaries if not each.is_slight]
+    larger = {axis: max(size, recipe.sizes[axis]) for axis, size in telling.sizes.items() if axis not in bounded}
+    roomy = replace(recipe.at(larger), traits=telling.traits)
+    others = [experiments.about] if conditions.recipe is None else []
+    for each in (recipe, roomy, replace(roomy, traits=tuple(dict.fromkeys([*telling.traits, *recipe.traits])))):
+        others += [experiments.run(replace(each, seed=each.seed + step)) for step in (1, 2)]
+    alike = [each for each in (trial, *others) if each.failure == trial.failure or each.right]
+    return [each for each in dict.fromkeys(alike) if each.call.case.values.size <= MOST_VALUES]
 
 
 def first_that_fits(models: Iterable[WrongModel], trials: Sequence[Trial]) -> WrongModel | None:
-    return next((model for model in models if all(map(model.fits, trials))), None)
+    """A model must fit every failure. One that stands for other settings must fit the right answers too."""
+    return next(
+        (each for each in models if all(each.fits(trial) for trial in trials if trial.failed or each.settings)), None
+    )
 
 
-def exact_models(checks: Checks, trials: Sequence[Trial], run: Run, any_size: bool) -> Iterator[WrongModel]:
-    """Those that say more than any condition does.
-
-    any_size: the failure needs no size, so that the kernel may be meant for another variant.
-    """
+def exact_models(checks: Checks, trials: Sequence[Trial], run: Run, conditions: Conditions) -> Iterator[WrongModel]:
+    """Those that say more than the conditions do."""
     yield from checks.wrong_models(trials, run)
-    if trials[0].call.case.variants and any_size:
+    if trials[0].call.case.variants and not conditions.needs_a_size:
         yield from _another_variant(checks, trials)
-    if (rows := _swapped_rows(trials[0])) is not None:
+    if all(trait.usual for trait in conditions.traits) and (rows := _swapped_rows(trials[0])):
         said = "Row {} gets the answer that belongs to row {}.".format(*rows)
         yield WrongModel(Cause.ROW_DUPLICATION, said, _swapped_rows)
 
@@ -140,7 +139,8 @@ def _low_precision(checks: Checks, trial: Trial, run: Run) -> Iterator[WrongMode
     for dtype in _COARSER[case.dtype]:
         fits = partial(_fits_budget_of, dtype)
         if all(map(fits, runs)) and (erratic or (abs(signs.mean()) < 0.7 and dtype != "bfloat16")):
-            said = f"{trial.failure.complaint} by an error that behaves like rounding: {_what_is_rounded(runs, name, dtype)}."
+            rounding = _what_is_rounded(runs, name, dtype)
+            said = f"{trial.failure.complaint} by an error that behaves like rounding: {rounding}."
             yield WrongModel(Cause.LOW_PRECISION, said, partial(_fits_budget_of, "bfloat16"))
 
 

@@ -46,10 +46,10 @@ CHECKS = sequence_checks(
     too_short=traits.INFEASIBLE,
     largest=sizes(4097, 32769, 2049, 4097),
     bands={
-        "batch": (1, 2, 5, 16, 37, 132, 520),
+        "batch": (1, 2, 5, 16, 37, 132),
         "classes": (5, 32, 67, 260, 1024, 4099),
         "labels": (3, 16, 35, 130, 260, 516, 1027),
-        "frames": (12, 64, 150, 291, 560, 1072, 2052),
+        "frames": (12, 64, 150, 291, 560, 1040),
     },
     rare_scores=(traits.SHARP_AND_WRONG,),
     real_sizes=[sizes(34, 1000, 66, 520)],  # its last frames lie beyond 2**24 values

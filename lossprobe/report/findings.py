@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from ..checking.boundary import Boundary
 from ..checking.faults import Fault
@@ -105,13 +106,11 @@ def _summary(record: Record, fault: Fault, only: bool) -> str:
     said = [fault.sentence]
     if fault.meant_for:
         said.append(f"If that is meant, check it with {(record.declared | fault.meant_for).as_supports}.")
-    # Beside a wrong model, what most inputs have says nothing more.
-    slight = all(each.is_slight for each in conditions.boundaries) and all(
-        each.usual or not each.cause for each in conditions.traits
-    )
-    if conditions.trial.call.label is None and not (
-        fault.model and slight and not fault.onset and fault.cause is not Cause.SCALE
-    ):
+    if fault.model:  # beside that, what most inputs have says nothing more
+        boundaries = tuple(each for each in conditions.boundaries if not each.is_slight)
+        traits = tuple(each for each in conditions.traits if each.avoided_by or (each.cause and not each.usual))
+        conditions = replace(conditions, boundaries=boundaries, traits=traits)
+    if conditions.trial.call.label is None:
         said += _conditions(conditions, only)
     if fault.onset:
         said.append(f"On the smallest case, that sets in where {fault.onset}.")

@@ -181,11 +181,11 @@ def _inputs(subject: Subject, case: Case, case_file: str, with_graph: bool) -> I
     load = f"saved = np.load(os.path.join(os.path.dirname(__file__), {case_file!r}))  # {why}"
     extras = [name for name in case.variants if name in case.dtypes]
     long_extras = [name for name in extras if len(literal(given[name])) > _LONGEST_VARIANT]
-    if case.plain_seed is not None and case.values.size > 100:
+    if (plain := checks_of(case.operation).plain) and case.plain_seed is not None and case.values.size > 100:
         defaults = {each.name: each.default for each in case.declared() if not each.variant}
         settings = {name: value for name, value in case.settings.items() if defaults.get(name, value) != value}
         sizes = ", ".join(f"{name}={size}" for name, size in (case.sizes | settings).items())
-        yield function_source(checks_of(case.operation).plain, "inputs")
+        yield function_source(plain, "inputs")
         yield f"{', '.join(names[name] for name in case.arguments)} = inputs({sizes}, seed={case.plain_seed})"
         if long_extras:
             yield load

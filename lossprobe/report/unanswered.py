@@ -10,9 +10,9 @@ from ..checking.own import OWN_DTYPE, USUAL_DTYPE
 from ..checking.probes import Role
 from ..checking.record import Record
 from ..core.supports import Supports
-from ..core.traits import Trait
+from ..core.traits import OWN_STRIDES, Trait
 from ..core.trial import first_line
-from ..core.verdict import Obstacle
+from ..core.verdict import Cause, Obstacle
 from ..core.words import joined
 from .wording import changes, own_name, supports_line
 
@@ -92,7 +92,9 @@ def refused_forms(record: Record) -> Iterator[str]:
             then = "it is right" if outcome.final.right else f"the verdict is {outcome.final.verdict}"
             refusal = f"The kernel refuses {own_name(record, outcome)} as given ({first_line(outcome.detail)})"
             yield f"{refusal}; with {changes(outcome.final)}, {then}."
+    refused = [each for outcome in excused for each in outcome.final.dropped if each not in told]
+    several_views = len({each for each in refused if each.cause is Cause.STRIDES}) > 1
     if forms := dict.fromkeys(
-        each.present for outcome in excused for each in outcome.final.dropped if each not in told
+        (OWN_STRIDES if several_views and each.cause is Cause.STRIDES else each).present for each in refused
     ):
         yield f"It refuses {joined(forms)}."

@@ -1,5 +1,7 @@
 """Batches of frames and labels, built from a recipe. Each sample has lengths and a pattern of its own."""
 
+from typing import Any
+
 import numpy as np
 
 from ..core.arrays import Array
@@ -23,7 +25,7 @@ def fit(kind: type[SequenceCase], recipe: Recipe, supports: Supports) -> Recipe:
     return recipe.at({"batch": batch, "classes": classes, "labels": labels, "frames": frames})
 
 
-def _most_labels(kind: type[SequenceCase], frames: Array | int, classes: int) -> Array | int:
+def _most_labels(kind: type[SequenceCase], frames: Any, classes: int) -> Any:
     """With two classes every label is a repeat, and CTC needs a blank between repeats."""
     return 2**30 if kind.has_columns else frames if classes > 2 else (frames + 1) // 2
 

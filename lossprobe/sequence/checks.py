@@ -42,7 +42,7 @@ def _named_probes(too_short: Trait, real_sizes: Sequence[Sizes], columns: int) -
 
     columns: 9 if the scores have an axis for 8 labels, and else 1.
     """
-    small, tiny = [sizes(5, 7, 4, 12)], [sizes(1, 3, 1, 2)]
+    small, two, tiny = [sizes(5, 7, 4, 12)], [sizes(2, 5, 2, 6)], [sizes(1, 3, 1, 2)]
     long = [sizes(2, 12, 20, 100), sizes(1, 12, 40, 300), sizes(1, 12, 60, 1000)]
 
     def of_over(values: int) -> Sizes:
@@ -67,24 +67,24 @@ def _named_probes(too_short: Trait, real_sizes: Sequence[Sizes], columns: int) -
             *one_each(traits.RULED_OUT, at=small, beside=(traits.REPEATS,)),
             *one_each(traits.SCALED[0], at=small, beside=(traits.UNTRAINED,)),
         ],
-        "magnitudes": one_each(traits.SCALED[1], traits.RAISED, at=small, beside=(traits.UNTRAINED,)),
+        "magnitudes": one_each(traits.SCALED[1], traits.RAISED, at=two, beside=(traits.UNTRAINED,)),
         "non-finite input": one_each(
             traits.NAN_SAMPLE,
             traits.NAN_PADDING,
             traits.MASKED_CLASS,
             traits.MASKED_BLANK,
             traits.MASKED_LABEL,
-            at=small,
+            at=two,
         ),
         "in a training loop": [
             *one_each(AFTER_ANOTHER, INTERLEAVED, at=[*small, of_over(2**18)], beside=(traits.SORTED,)),
             *one_each(NO_GRADIENT, at=[*small, of_over(2**21)], beside=(traits.SORTED,)),
         ],
         "a second backward pass": one_each(TWICE, at=small),
-        "repeated calls": one_each(REPEATED, at=[*small, sizes(8, 20, 9, 40)], beside=(traits.RAGGED,)),
+        "repeated calls": one_each(REPEATED, at=[*small, sizes(8, 12, 6, 24)], beside=(traits.RAGGED,)),
         "long random inputs": one_each(traits.UNTRAINED, at=long),
         "batches of real size": one_each(WEIGHTED, at=real_sizes, beside=(traits.REPEATS, traits.SORTED)),
-        "zero frames": one_each(traits.NO_FRAMES, at=[sizes(2, 6, 2, 6)]),
+        "zero frames": one_each(traits.NO_FRAMES, at=two),
         "invalid labels": one_each(*traits.INVALID_LABELS, at=tiny),
     }
 
@@ -145,7 +145,8 @@ def _reduced_alone(trial: Trial) -> str:
 def _underflows(trial: Trial) -> bool:
     loss = trial.parts["loss"]
     wrong = loss.ratios > 1
-    return bool(wrong.any() and ((loss.observed == np.inf) & (loss.expected > _SMALLEST_LOG))[wrong].all())
+    moderate = not traits.SHARP.shows(trial.call)  # or else an exponential may have overflowed
+    return bool(moderate and wrong.any() and ((loss.observed == np.inf) & (loss.expected > _SMALLEST_LOG))[wrong].all())
 
 
 def _is_too_high(trial: Trial) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -241,6 +241,11 @@ def _true_loss(trial: Trial) -> str:
     return f"the true loss is about {np.nan_to_num(trial.exact.loss, posinf=0).max():.3g}"
 
 
+def _magnitude(trial: Trial) -> str:
+    largest = np.abs(_live_scores(cast(SequenceCase, trial.call.case))).max()
+    return f"the scores reach about {largest:.3g} in magnitude and {_true_loss(trial)}"
+
+
 _MODERATE = "moderate scores"
 SHARP = of_case(
     "large or unnormalised scores",
@@ -248,7 +253,7 @@ SHARP = of_case(
     Cause.RANGE,
     shows=_is_large,
     remove=_moderate,
-    amount=lambda trial: f"the scores reach about {np.abs(_live_scores(trial.call.case)).max():.3g} in magnitude",  # type: ignore[arg-type]
+    amount=_magnitude,
 )
 SHARP_AND_WRONG = Trait("large scores with a few confident mistakes", _MODERATE, Cause.RANGE)
 SHIFTED = of_case("scores far above and below zero", _MODERATE, Cause.RANGE, add=_shifted)

@@ -1,6 +1,7 @@
 """Router scores, built from a recipe. From row to row, each pattern moves on through the experts."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from . import traits
 from .case import Case, Groups
 
 _LANES = 32, 4, 64, 8, 16, 128, 256  # the strides at which a thread may walk over the experts
-_UNGROUPED = {"bias": False, "groups": 1, "top_groups": 1, "group_top": None}
+_UNGROUPED: dict[str, Any] = {"bias": False, "groups": 1, "top_groups": 1, "group_top": None}
 
 
 def fit(recipe: Recipe, supports: Supports) -> Recipe:

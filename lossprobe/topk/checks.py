@@ -36,7 +36,7 @@ def _twice(*with_traits: Trait, beside: tuple[Trait, ...] = ()) -> list[Recipe]:
 _SMALL = [_sizes(12, 3, 16)]
 _VIEWS = [VIEW[layout] for layout in VIEW if layout not in (Layout.CLASSES_FIRST, Layout.TARGETS_SLICED)]
 _BIASES = traits.LARGE_BIAS, traits.NEGATIVE_BIAS, traits.STRADDLING_BIAS, *traits.OFFSET_BIASES
-_SERVING = [_sizes(37, 8, 60), _sizes(4100, 8, 64)]  # a race may need a full grid
+_SERVING = [_sizes(37, 8, 60), _sizes(4100, 2, 16)]  # a race may need a full grid
 _PREFILL = [_sizes(1100, 8, 256)]
 _NAMED = {
     "basic": [Recipe(_sizes(4, 2, 8)), Recipe(_sizes(5, 3, 16)), Recipe(_sizes(1, 2, 8))],

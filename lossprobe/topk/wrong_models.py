@@ -178,7 +178,7 @@ def _has_interleaved_groups(trial: Trial) -> bool:
 def _keeps_the_groups_of_no_bias(trial: Trial) -> bool:
     unbiased = judged_with(trial, without_bias(case_of(trial)))
     assert unbiased
-    return comparison_of(trial).stray.any() and not comparison_of(unbiased).stray.any()
+    return bool(comparison_of(trial).stray.any()) and not comparison_of(unbiased).stray.any()
 
 
 def _masks_with_zero(trial: Trial) -> bool:
