@@ -8,7 +8,7 @@ ARGS ?=
 BIN := .envs/main/bin
 SETUP := @$(PYTHON) scripts/environment.py main
 
-.PHONY: report atlas env test gpu-check lint bench k2 colab colab-check install-check
+.PHONY: report atlas env test test-whole gpu-check lint bench k2 colab colab-check install-check
 .NOTPARALLEL:
 
 report: env
@@ -24,7 +24,11 @@ env:
 
 test:
 	$(SETUP) test
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal -m "not whole" $(ARGS)
+
+test-whole:
+	$(SETUP) test
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal -m whole $(ARGS)
 
 gpu-check:
 	@$(PYTHON) -m scripts.gpu_check $(ARGS)

@@ -65,7 +65,7 @@ def hostile(tmp_path_factory):
         return kernels.topk(gating, k, renormalize)
 
     kernel.__name__ = "<b>x</b>\nraise SystemExit"
-    report = bench.report(bench.subject("topk", kernel), supports={"renormalize": [False, True]})
+    report = bench.quick("topk", kernel, supports={"renormalize": [False, True]})
     return report, report.save(tmp_path_factory.mktemp("report"))
 
 
@@ -138,8 +138,8 @@ def test_a_report_is_about_one_fault_and_spends_one_line_on_the_hazards(tmp_path
         loss = kernels.ctc(x, *rest)
         return torch.where(rest[2] == 0, loss.detach(), loss) + (0 * x.sum().detach() if x.isnan().any() else 0)
 
-    groups = "empty targets", "non-finite input", "magnitudes"
-    report = bench.check("ctc", planted, bench.probes_of("ctc", *groups))
+    small = {"batch": range(1, 6), "classes": range(2, 9), "labels": range(7), "frames": range(1, 15)}
+    report = lp.check("ctc", planted, supports=small, isolate=False)
     issue = (report.save(tmp_path) / "issue.md").read_text()
     assert issue.startswith("**FAILED: The gradient is wrong with an empty target")
     assert issue.index("| observed |") < issue.index("```python") < issue.index("Other findings")

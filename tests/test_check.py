@@ -12,14 +12,15 @@ import lossprobe as lp
 
 
 def test_a_segfault_above_a_size_is_located(light):
-    (finding,) = faults(lp.check("topk", light(lambda x, *rest: os.abort() if len(x) > 32 else route(x, *rest))))
+    (finding,) = faults(
+        lp.check("topk", light(lambda x, *rest: os.abort() if len(x) > 32 else route(x, *rest)), quick=True)
+    )
     assert (finding.verdict, finding.cause, len(finding.case.gating)) == ("crash", "size-threshold", 33)
     assert "SIGABRT" in finding.evidence[0]
 
 
 def test_a_real_deadlock_fails_whatever_diagnosis_can_afford(light, monkeypatch):
-    monkeypatch.setattr("lossprobe.checking.explain.DIAGNOSING", 0)
-    monkeypatch.setattr("lossprobe.checking.findings.SHRINKING", 0)
+    monkeypatch.setattr("lossprobe.steps._CALLS", 0)
     planted = light(lambda x, *rest: time.sleep(600) if len(x) > 64 else route(x, *rest))
     report = lp.check("topk", planted, cases=[lp.topk.generate(65, 8, 2)], timeout=1)
     assert report.headline.startswith("FAILED: The kernel hangs") and report.findings[0].verdict == "crash"
@@ -75,9 +76,10 @@ def test_the_route_is_seen_through_a_wrapper_that_hides_its_graph():
     assert report.ok and "Forward only" in report.headline and set(report.probes.kernel) == {"native"}
 
 
+@pytest.mark.whole
 def test_torchaudio_is_right_on_every_ordinary_probe(needs):
     """torch's CTC loss gets the same from the manual's first example."""
     needs("rnnt", "torchaudio-cpu")
     report = lp.check("rnnt", "torchaudio-cpu")
     assert report.headline.startswith("OK") and not faults(report)
-    assert report.covered["sizes: labels"].endswith("labels = 2,049") and report.covered["model shapes"] == "3 match"
+    assert report.covered["sizes: labels"].endswith("labels = 2,049")

@@ -63,9 +63,9 @@ def test_an_error_means_the_same_in_every_librarys_spelling(error, verdict, need
 
 
 def test_a_kernel_for_another_gpu_is_not_checked_and_one_that_cannot_launch_at_a_size_fails():
-    elsewhere = bench.check("topk", raising(RuntimeError("CUDA error: no kernel image is available")))
+    elsewhere = bench.quick("topk", raising(RuntimeError("CUDA error: no kernel image is available")))
     assert not elsewhere.checked and "not built for this GPU" in elsewhere.headline
-    too_wide = bench.check("topk", raising(RuntimeError("CUDA error: invalid configuration argument"), above=32))
+    too_wide = bench.quick("topk", raising(RuntimeError("CUDA error: invalid configuration argument"), above=32))
     assert bench.first_sentence(too_wide) == "FAILED: The kernel crashes at 33 experts, and is right at 32"
 
 
@@ -87,8 +87,8 @@ def test_any_error_that_leaves_the_device_broken_is_a_crash_and_costs_one_row():
     ],
 )
 def test_a_script_reproduces_a_gpu_error_whichever_library_meets_it(last_words, confirmed, tmp_path):
-    subject = bench.subject("topk", raising(RuntimeError("Triton Error [CUDA]: an illegal memory access")))
-    trial = subject.run(bench.probe(lp.topk.generate()).make())
+    report = bench.quick("topk", raising(RuntimeError("Triton Error [CUDA]: an illegal memory access")), cases=[])
+    subject, trial = report._record.subject, report.findings[0]._trial
     (script := tmp_path / "script.py").write_text(f"raise SystemExit({last_words!r})")
     assert confirm(subject, trial, script).startswith("a reproducer") == confirmed
 
@@ -103,8 +103,8 @@ def test_any_dlpack_output_is_read_by_the_judge_and_by_a_reproducer(op, export):
 
         return kernel
 
-    assert bench.check(op, exporting(1), bench.probes_of(op)).ok
-    report = bench.check(op, exporting(0.5), bench.probes_of(op))
+    assert bench.quick(op, exporting(1), cases=[]).ok
+    report = bench.quick(op, exporting(0.5), cases=[])
     bench.run_script(report, report.findings[0], exporting(1))
     with pytest.raises(AssertionError):
         bench.run_script(report, report.findings[0], exporting(0.5))
@@ -125,7 +125,7 @@ def test_a_backward_pass_that_raises_is_not_taken_for_a_kernel_that_wants_no_gra
             loss.register_hook(lambda _: torch.autograd.grad(torch.ones(()), x))
         return loss
 
-    assert not bench.check("ctc", planted, bench.probes_of("ctc")).ok
+    assert not bench.quick("ctc", planted, cases=[]).ok
 
 
 def test_a_dlpack_output_keeps_its_dtype():
@@ -191,7 +191,7 @@ def test_every_free_block_of_a_best_fit_cache_is_claimed(seed):
 
 
 def test_a_gradient_that_is_unwritten_in_the_padding_is_named_for_that_and_hides_no_other_fault():
-    report = bench.check("ctc", stand_ins.like_cudnn)
+    report = bench.quick("ctc", stand_ins.like_cudnn)
     assert sorted(bench.causes(report)) == ["empty-target", "padding"]
     assert any("never written" in line for finding in report.findings for line in finding.evidence)
 

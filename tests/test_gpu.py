@@ -95,7 +95,9 @@ def test_a_script_that_ends_in_a_device_side_assert_is_a_reproducer(tmp_path):
     trial = lp.run(lp.topk.generate(), gpu_kernels.index_out_of_range, device="cuda")
     (script := tmp_path / "script.py").write_text("import torch; torch.ones(1).cuda()[torch.tensor([9]).cuda()].cpu()")
     assert trial.verdict == "crash"
-    assert confirm(bench.subject("topk", "torch-cuda"), trial, script).startswith("a reproducer")
+    assert confirm(bench.quick("topk", "torch-cuda", cases=[])._record.subject, trial, script).startswith(
+        "a reproducer"
+    )
 
 
 def test_over_two_to_the_31_elements():

@@ -8,7 +8,6 @@ import torch
 import lossprobe as lp
 from lossprobe.checking import caller, huge
 from lossprobe.core.arrays import TooLarge
-from lossprobe.operations import operation
 
 LIMIT = 2**24
 
@@ -18,9 +17,8 @@ def low_limit(monkeypatch):
     monkeypatch.setattr(huge, "OVERFLOW", LIMIT)
 
 
-def check(op, kernel, **settings):
-    probes = [*bench.probes_of(op), huge.huge_probe(operation(op), 0)]
-    return bench.check(op, kernel, probes, seconds=lambda scores: 0.01, **settings)
+def check(op, kernel, **arguments):
+    return bench.simulated(op, kernel, cases=[], huge=True, **arguments)
 
 
 def torchaudio_rnnt(*arguments):
@@ -102,12 +100,12 @@ def test_a_reduced_loss_is_not_accused_and_the_headline_says_what_was_left_open(
 
 
 def test_lack_of_memory_or_time_is_stated(monkeypatch):
-    slow = bench.subject("topk", kernels.topk, seconds=lambda scores: 100 if scores.size > 10**6 else 0.001)
-    report = bench.report(slow, [*bench.probes_of("topk"), huge.huge_probe(operation("topk"), 0)])
+    report = check("topk", kernels.topk, takes=lambda scores: 100 if scores.size > 10**6 else 0.001)
     assert report.headline.startswith("LIMITED: The kernel ran out of time")
 
     def no_room(needed, job):
-        raise TooLarge(f"{job} would not fit")
+        if "copies" in job:
+            raise TooLarge(f"{job} would not fit")
 
     monkeypatch.setattr(caller, "require_memory", no_room)
     assert check("topk", kernels.topk).headline.startswith("LIMITED: The kernel got no verdict")

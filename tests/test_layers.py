@@ -1,6 +1,7 @@
 """Imports point down, and a sweep needs only the lower half."""
 
 import ast
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +12,7 @@ import lossprobe as lp
 
 PACKAGE = Path(lp.__file__).parent
 HELPER = ["shipped", "core", "sequence", "ctc rnnt topk", "operations", "running", "backend", "table", "sweep"]
-UPPER = ["storage", "changes checking watching", "publish", "plan", "verify", "notebook", "plots", "cli page report"]
+UPPER = ["storage", "changes checking watching", "report", "steps", "verify", "notebook", "plots", "cli page"]
 HEIGHT = {name: height for height, names in enumerate([*HELPER, *UPPER, "__main__"]) for name in names.split()}
 MODULES = sorted(set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"})
 
@@ -39,6 +40,7 @@ def test_a_sweep_imports_nothing_of_the_upper_half_no_foreign_framework_and_no_p
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     layers = {name.split(".")[1] for name in loaded if name.startswith("lossprobe.")}
     assert "sweep" in layers and layers <= set(" ".join(HELPER).split())
+    assert not [name for name in loaded if re.fullmatch(r"lossprobe.*\.(checks|traits|build|wrong_models)", name)]
     assert not {"jax", "k2", "torchaudio", "matplotlib", "IPython", "nbconvert", "papermill", "jinja2"} & set(loaded)
 
 

@@ -1,5 +1,7 @@
 """Planted faults of the kinds that real libraries have, each found by the general probes and named for what it is."""
 
+import re
+
 import bench
 import kernels
 import pytest
@@ -37,14 +39,13 @@ def with_log_zero(value, where):
 @pytest.mark.parametrize("value", [-706.89, -1000.0, -1500.0])
 @pytest.mark.parametrize("where", ["start", "end", "skip"])
 def test_a_finite_log_zero_shows_on_large_scores(where, value):
-    report = bench.check("ctc", with_log_zero(value, where), bench.probes_of("ctc", "range"))
+    report = bench.quick("ctc", with_log_zero(value, where))
     (finding,) = bench.faults(report)
-    assert finding.cause == ("repeated-labels" if where == "skip" else "range")
-    assert "large or unnormalised scores" in finding.summary
+    assert finding.cause == ("repeated-labels" if where == "skip" else "range") and "sets in where" in finding.summary
 
 
 def test_the_same_code_with_a_low_enough_log_zero_is_right():
-    assert bench.check("ctc", with_log_zero(-1e30, "start"), bench.probes_of("ctc", "range")).ok
+    assert bench.quick("ctc", with_log_zero(-1e30, "start")).ok
 
 
 @pytest.mark.parametrize(("op", "floor"), [("ctc", 50), ("ctc", 800), ("rnnt", 800)])
@@ -53,9 +54,9 @@ def test_a_fault_of_range_says_where_it_sets_in(op, floor):
         """Its input is clamped."""
         return RIGHT[op](x.log_softmax(-1).clamp(min=-floor - 0.75), *rest)
 
-    (finding,) = bench.faults(bench.check(op, planted, bench.probes_of(op, "range")))
-    assert f"right while a frame's scores span {floor}, and wrong at {floor + 1}." in finding.summary
-    assert f"Its loss then stops at {floor}.75." in finding.summary or op == "rnnt"
+    (finding,) = bench.faults(bench.quick(op, planted))
+    onset = float(re.search(r"scores reach about (\S+) in magnitude", finding.summary)[1])
+    assert onset == pytest.approx(floor + 0.75, rel=0.01 if op == "ctc" else 0.6)
 
 
 @pytest.mark.parametrize("op", ["ctc", "rnnt"])
@@ -65,7 +66,7 @@ def test_targets_of_width_0_are_told_from_empty_ones(op, only_without_columns):
         loss = RIGHT[op](x, targets, frames, labels, blank)
         return loss + (labels == 0) * (not (only_without_columns and targets.shape[1]))
 
-    (finding,) = bench.faults(bench.check(op, planted, bench.probes_of(op, "empty targets")))
+    (finding,) = bench.faults(bench.quick(op, planted))
     assert finding.cause == "empty-target" and ("width 0" in finding.summary) == only_without_columns
 
 
@@ -73,7 +74,7 @@ def test_nan_that_leaks_from_the_padding_is_said_to():
     def planted(x, *rest):
         return forward_scan(x, *rest) + 0 * x.detach().nan_to_num(torch.nan, 0, 0).sum((1, 2, 3))
 
-    (finding,) = bench.check("rnnt", planted, bench.probes_of("rnnt", "non-finite input")).findings
+    (finding,) = bench.quick("rnnt", planted).findings
     assert finding.summary == "The loss is wrong with -inf or NaN in the padding, and right with zeros there."
 
 
@@ -84,11 +85,11 @@ def test_a_rounded_logsumexp_is_named(dtype, half):
         total = gating.float().logsumexp(1, keepdim=True).to(getattr(torch, half))
         return scores.softmax(1) if renormalize else (scores - total).exp(), ids
 
-    report = bench.report(bench.subject("topk", planted), dtype=dtype)
+    report = bench.quick("topk", planted, dtype=dtype)
     assert bench.causes(report) == ["low-precision"] and f"logsumexp rounded to {half}" in report.headline
 
 
 def test_a_softmax_that_overflows_is_not_taken_for_that():
     assert "low-precision" not in bench.causes(
-        bench.report(bench.subject("topk", lambda x, *rest: kernels.no_maximum(x.float(), *rest)), dtype="bfloat16")
+        bench.quick("topk", lambda x, *rest: kernels.no_maximum(x.float(), *rest), dtype="bfloat16")
     )

@@ -5,14 +5,12 @@ import kernels
 import pytest
 import torch
 
-SIZES = "odd sizes", "renormalization", "negative scores", "sizes: rows", "sizes: experts", "sizes: k"
-
 
 @pytest.mark.parametrize(
     ("condition", "what"),
     [
         (lambda x, k, flag: x.shape[1] > 64, "more than 64 experts"),
-        (lambda x, k, flag: len(x) > 700, "more than 700 rows"),
+        (lambda x, k, flag: len(x) > 200, "more than 200 rows"),
         (lambda x, k, flag: k > 10, "k above 10"),
         (lambda x, k, flag: x.shape[1] < 8, "fewer than 8 experts"),
         (
@@ -25,21 +23,19 @@ SIZES = "odd sizes", "renormalization", "negative scores", "sizes: rows", "sizes
     ],
 )
 def test_the_first_sentence_says_what_is_refused(condition, what):
-    probes = [each for each in bench.probes_of("topk", *SIZES) if each.make().case.values.size < 10_000]
-    report = bench.check("topk", kernels.refusing(condition), probes)
+    report = bench.quick("topk", kernels.refusing(condition))
     assert not report.ok and not report.findings and report.headline.count("refuses") == 1
     assert bench.first_sentence(report) == f"LIMITED: The kernel refuses {what} (RuntimeError: not built for that)"
 
 
 def test_a_limit_on_a_loss_names_its_own_axis():
     kernel = kernels.refusing(lambda x, targets, frames, labels, blank: labels.max() > 20, kernels.ctc)
-    probes = bench.probes_of("ctc") + [each for each in bench.all_probes("ctc") if each.name == "labels = 65"]
-    assert "refuses more than 20 labels" in bench.first_sentence(bench.check("ctc", kernel, probes))
+    assert "refuses more than 20 labels" in bench.first_sentence(bench.quick("ctc", kernel))
 
 
 def test_what_a_caller_can_do_without_leaves_the_verdict_ok_and_is_stated():
     kernel = kernels.refusing(lambda x, *_: not x.is_contiguous())
-    report = bench.check("topk", kernel, bench.probes_of("topk", "strides"))
+    report = bench.quick("topk", kernel)
     assert report.headline.startswith("OK") and "It refuses input that is not contiguous." in report.headline
     assert (report.covered["strides"], report.covered["second tries"]) == ("1 match, 5 refused", "5 match")
 
@@ -49,7 +45,7 @@ def test_a_fault_is_found_and_named_behind_a_setting_that_is_always_refused():
         assert blank == x.shape[2] - 1
         return kernels.ctc(x, targets, frames, labels, blank) + (labels == 0)
 
-    report = bench.check("ctc", planted, bench.probes_of("ctc", "empty targets"))
+    report = bench.quick("ctc", planted)
     assert bench.causes(report) == ["empty-target"] and "refuses a blank other than the last class" in report.headline
 
 
@@ -64,15 +60,13 @@ def test_a_fault_is_found_and_named_behind_a_setting_that_is_always_refused():
     ],
 )
 def test_a_limit_claims_no_more_than_was_refused(condition, sentence):
-    report = bench.check(
-        "ctc", kernels.refusing(condition, kernels.ctc), bench.probes_of("ctc", "padding", "empty targets")
-    )
+    report = bench.quick("ctc", kernels.refusing(condition, kernels.ctc))
     assert sentence in report.headline and report.headline.count("refuses") == 1
 
 
 def test_a_refusal_that_nothing_explains_is_still_stated():
-    kernel = kernels.refusing(lambda x, k, flag: x.shape == (8, 16) and k == 4 and x.max() < 4)
-    report = bench.check("topk", kernel, bench.probes_of("topk"))
+    kernel = kernels.refusing(lambda x, k, flag: x.shape == (5, 16) and k == 3 and x.max() < 4)
+    report = bench.quick("topk", kernel, cases=[])
     assert report.headline.startswith("LIMITED: The kernel refuses") and not report.ok
 
 
@@ -84,5 +78,5 @@ def test_other_ways_to_give_no_answer_are_limits_too(action, words):
     def kernel(x, *rest):
         return action() if x.shape[1] > 64 else kernels.topk(x, *rest)
 
-    report = bench.check("topk", kernel, bench.probes_of("topk", "sizes: experts"))
+    report = bench.quick("topk", kernel)
     assert report.headline.startswith(f"LIMITED: The kernel {words} more than 64 experts")

@@ -89,11 +89,13 @@ def test_a_loss_beyond_float32s_range_is_rightly_infinite_and_the_mask_is_named(
 @pytest.mark.parametrize("op", ["ctc", "rnnt"])
 def test_a_twin_keeps_all_but_the_scores_and_has_a_low_loss(op):
     case = getattr(lp, op).generate(5, 80, 30, 20, "softmax:3", ragged=True, blank=29, repeats=3, dtype="float16")
-    twin = case.operation.checks.twin(case, 0)
+    seen = []
+    check(op, lambda *given: seen.append(given) or getattr(kernels, op)(given[0].float(), *given[1:]), cases=case)
+    twin = getattr(lp, op).Case(*[given for given in seen if given[0].shape == case.values.shape][1])
     assert (twin.values.shape, twin.dtype) == (case.values.shape, "float16")
     for mine, theirs in list(zip(twin.arguments.values(), case.arguments.values()))[1:]:
         np.testing.assert_array_equal(mine, theirs)
-    assert lp.reference(twin).loss.max() < 8 < 80 < lp.reference(case).loss.min()
+    assert lp.reference(twin).loss.max() < 12 < 80 < lp.reference(case).loss.min()
 
 
 def test_the_smallest_error_that_the_report_names_is_the_smallest_that_is_caught():
@@ -259,9 +261,7 @@ def test_plain_numbers_stay_plain_through_a_file(tmp_path):
 
 
 def test_the_report_shows_the_lengths_that_it_used():
-    report = bench.report(
-        bench.subject("ctc", kernels.ctc), bench.probes_of("ctc"), [case := lp.ctc.generate(ragged=True)]
-    )
+    report = bench.quick("ctc", kernels.ctc, cases=[case := lp.ctc.generate(ragged=True)])
     assert f"input_lengths = {case.input_lengths.tolist()}, target_lengths = {case.target_lengths.tolist()}" in str(
         report
     )

@@ -56,7 +56,7 @@ def test_megatron_scores_a_group_by_k_over_the_kept_groups():
 
 @pytest.mark.parametrize("model", ["DeepSeek-V2", "DeepSeek-V3", "DeepSeek-V4", "ERNIE 4.5", "Llama 4 Scout"])
 def test_a_check_clears_them(model, transformers):
-    report = bench.report(bench.subject("topk", "transformers", options={"model": model}), supports=model)
+    report = bench.quick("topk", "transformers", supports=model, options={"model": model})
     assert report.headline.startswith("OK") and not bench.faults(report)
 
 
@@ -66,7 +66,7 @@ def test_deepseeks_module_is_recognised_as_it_is(transformers):
 
     router = DeepseekV3TopkRouter(transformers.DeepseekV3Config(hidden_size=256))
     router.weight.data = torch.eye(256)
-    report = bench.check("topk", router)
+    report = bench.quick("topk", router)
     meant = bench.supports_lines(report)[0]
     assert meant == {"scoring": "sigmoid", "scale": 2.5, "groups": 8, "top_groups": 4, "group_top": 2}
-    assert not report.checked and bench.report(bench.subject("topk", router), supports=meant).ok
+    assert not report.checked and bench.quick("topk", router, supports=meant).ok

@@ -77,8 +77,7 @@ def test_a_library_that_lacks_an_option_is_not_run_and_an_option_changes_the_rig
 def test_warprnnt_numba_is_right_as_it_was_set_up(options, conventions):
     """It scales its loss, and on the CPU it clamps last."""
     module = pytest.importorskip("warprnnt_numba").RNNTLossNumba(0, "none", **options)
-    probes = bench.probes_of("rnnt", "upstream gradient", "range")
-    report = bench.report(bench.subject("rnnt", module), probes, supports=SMALL)
+    report = bench.quick("rnnt", module, supports=SMALL)
     assert report.ok and "as it was set up" in report.headline
     assert {finding.cause for finding in report.findings} == conventions
 
@@ -88,17 +87,17 @@ def test_a_built_in_fastemit_is_named_with_the_line_that_checks_it():
         loss, grad = every_option(*arguments, fastemit_lambda=0.004)
         return 1.004 * loss, grad
 
-    report = bench.check("rnnt", kernel)
+    report = bench.quick("rnnt", kernel)
     meant, plain = bench.supports_lines(report)
     assert not report.checked and meant == {"fastemit_lambda": 0.004}
-    assert bench.report(bench.subject("rnnt", kernel), supports=meant).ok
-    assert bench.causes(bench.report(bench.subject("rnnt", kernel), supports=plain)) == ["other-variant"]
+    assert bench.quick("rnnt", kernel, supports=meant).ok
+    assert bench.causes(bench.quick("rnnt", kernel, supports=plain)) == ["other-variant"]
 
 
 def test_a_built_in_clamp_is_a_wrong_gradient_until_it_is_declared():
-    report = bench.check("rnnt", lambda *arguments: every_option(*arguments, clamp=0.3))
+    report = bench.quick("rnnt", lambda *arguments: every_option(*arguments, clamp=0.3))
     assert bench.causes(report) == ["other-variant"] and bench.supports_lines(report) == [{"clamp": 0.3}]
-    assert bench.check("rnnt", functools.partial(every_option, clamp=0.3)).ok
+    assert bench.quick("rnnt", functools.partial(every_option, clamp=0.3)).ok
 
 
 def test_unfused_input_is_not_normalised_again_for_a_kernel_that_takes_log_probs():

@@ -69,14 +69,14 @@ def on_log_probs(log_probs, targets, frames, labels, blank):
 
 
 def test_a_transducer_on_log_probs_is_judged_through_the_softmax_and_so_is_its_script():
-    report = bench.check("rnnt", on_log_probs, bench.probes_of("rnnt", "padding", "range"))
+    report = bench.quick("rnnt", on_log_probs)
     assert report.ok and "log-probs, time-first" in report.headline
 
     def planted(*arguments):
         loss, grad = on_log_probs(*arguments)
         return loss, grad * 1.01
 
-    report = bench.check("rnnt", planted, bench.probes_of("rnnt"))
+    report = bench.quick("rnnt", planted, cases=[])
     assert causes(report) == ["gradient-scale"]
     bench.run_script(report, report.findings[0], on_log_probs)
     with pytest.raises(AssertionError, match="observed"):
@@ -164,7 +164,7 @@ def masked(*arguments):
     ],
 )
 def test_a_right_kernel_is_ok_and_the_report_says_how_it_was_called(op, kernel, words):
-    report = bench.check(op, kernel)
+    report = bench.quick(op, kernel)
     assert report.headline.startswith("OK") and words in str(report)
 
 
@@ -178,9 +178,7 @@ def test_torchaudio_as_it_is(needs):
         (transforms.RNNTLoss(), "blank last"),
         (unfused, "judged with fused_log_softmax = False"),
     ):
-        report = bench.check(
-            "rnnt", kernel, [each for each in bench.small_probes("rnnt") if "hazard" not in each.group]
-        )
+        report = bench.quick("rnnt", kernel)
         assert report.headline.startswith("OK") and words in str(report)
 
 
@@ -224,7 +222,7 @@ def softmax_term_left_out(x, *rest):
     ],
 )
 def test_a_planted_fault_is_not_taken_for_a_signature(op, planted):
-    assert bench.check(op, planted).headline.startswith("FAILED")
+    assert bench.quick(op, planted).headline.startswith("FAILED")
 
 
 def test_a_kernel_that_cannot_be_called_gets_what_was_passed_its_traceback_and_a_line():
@@ -368,7 +366,7 @@ def test_a_ctc_kernel_on_logits_must_have_the_softmaxs_term_in_its_gradient():
         (grad,) = torch.autograd.grad(loss.sum(), log_probs)
         return loss.detach(), grad - log_probs.detach().exp()
 
-    report = bench.check("ctc", planted, bench.probes_of("ctc", "range"))
+    report = bench.quick("ctc", planted)
     assert causes(report) == ["hidden-softmax"] and "lacks that softmax's term" in report.headline
     bench.run_script(report, report.findings[0], lambda x, *rest: kernels.ctc(x.log_softmax(2), *rest))
 
@@ -377,5 +375,5 @@ def test_a_wrong_reduced_loss_is_held_to_the_reduction_that_it_has_elsewhere():
     def planted(x, targets, frames, labels):
         return (kernels.ctc(x, targets, frames, labels, 0) / targets.shape[1]).mean()
 
-    report = bench.check("ctc", planted, bench.probes_of("ctc", "padding"))
+    report = bench.quick("ctc", planted)
     bench.run_script(report, bench.faults(report)[0], torch.nn.CTCLoss())

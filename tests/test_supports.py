@@ -12,11 +12,10 @@ from bench import causes
 
 import lossprobe as lp
 from lossprobe import cli
-from lossprobe.core.domain import Outside
-from lossprobe.core.supports import read_supports
+from lossprobe.core.parse_supports import read_supports
 from lossprobe.operations import operation
 
-check = partial(lp.check, isolate=False)
+check = bench.quick
 MIXTRAL = {"experts": 8, "k": 2, "renormalize": True}
 
 
@@ -43,7 +42,10 @@ def recorded(kernel, seen):
 def test_probes_diagnosis_and_shrinking_stay_inside_and_reach_every_combination(planted, cause):
     seen = set()
     report = check(
-        "topk", recorded(planted, seen), supports={"experts": [64, 128], "k": range(2, 5), "renormalize": True}
+        "topk",
+        recorded(planted, seen),
+        quick=False,
+        supports={"experts": [64, 128], "k": range(2, 5), "renormalize": True},
     )
     assert seen == {(experts, k, True) for experts in (64, 128) for k in (2, 3, 4)}
     assert causes(report)[:1] == cause[:1] and set(causes(report)) <= set(cause) and report.ok == (not cause)
@@ -96,26 +98,24 @@ def test_a_refusal_for_something_that_is_not_declared_stays_a_limit():
     ids=str,
 )
 def test_a_losss_probes_move_inside_and_keep_their_power(op, supports):
-    domain = read_supports(operation(op), supports)
-    moved = [domain.moved(probe.make()).case for probe in bench.small_probes(op)]
-    assert not any(map(domain.strays, moved))
+    def is_inside(case):
+        values = case.sizes | {"blank": "last" if supports.get("blank") == "last" else case.blank}
+        last = supports.get("blank") != "last" or case.blank == case.classes - 1
+        return last and all(values[name] in np.ravel(allowed) for name, allowed in supports.items())
 
     def planted(x, targets, frames, labels, blank):
-        assert not domain.strays(getattr(lp, op).Case(x, targets, frames, labels, blank))
+        assert is_inside(getattr(lp, op).Case(x, targets, frames, labels, blank))
         return getattr(kernels, op)(x, targets, frames.max().expand_as(frames), labels, blank)
 
-    probes = bench.probes_of(op, "padding", "repeated labels", "empty targets", "blank index")
-    assert bench.report(bench.subject(op, getattr(kernels, op)), probes, supports=supports).headline.startswith("OK")
-    if op == "ctc":
-        report = bench.report(bench.subject(op, planted), probes, supports=supports)
-        assert not report.ok and "refused" not in set(report.probes.verdict)
+    assert check(op, getattr(kernels, op), supports=supports).ok
+    report = check(op, planted, supports=supports)
+    assert report.headline.startswith("FAILED") and "refused" not in set(report.probes.verdict)
 
 
 def test_sizes_that_cannot_go_together_are_left_out():
-    domain = read_supports(operation("topk"), {"experts": [4, 64], "k": [2, 8]})
-    assert domain.moved(bench.probe(lp.topk.generate(2, 3, 3)).make()).case.sizes == {"rows": 2, "k": 8, "experts": 64}
-    with pytest.raises(Outside):
-        domain.nearest("k", 8, most=1)
+    seen = set()
+    assert check("topk", recorded(kernels.topk, seen), supports={"experts": [4, 64], "k": [2, 8]}).ok
+    assert {each[:2] for each in seen} == {(4, 2), (64, 2), (64, 8)}
 
 
 def test_with_own_cases_the_basic_probes_take_their_settings():
@@ -174,7 +174,7 @@ def test_honest_scorings_stay_within_their_budgets_also_in_the_inputs_own_arithm
         return weights / (weights.sum(1, keepdim=True) + 1e-20) if renormalize else weights, ids
 
     for kernel in ("torch-cpu", in_own_dtype) if dtype != "float64" else ["torch-cpu"]:
-        report = bench.report(bench.subject("topk", kernel), dtype=dtype, supports={"scoring": scoring})
+        report = bench.quick("topk", kernel, dtype=dtype, supports={"scoring": scoring})
         assert report.headline.startswith("OK")
 
 

@@ -15,11 +15,9 @@ from lossprobe import cli
 from lossprobe.backend.libraries.from_torch import torch_topk
 
 V3 = lp.topk.MODELS["DeepSeek-V3"]
-FEW = bench.probes_of("topk", "ties")
 
 
-def check(kernel, probes=FEW, **settings):
-    return bench.report(bench.subject("topk", kernel), probes, **settings)
+check = partial(bench.quick, "topk")
 
 
 def mended(finding):
@@ -31,8 +29,7 @@ def mended(finding):
 
 @pytest.mark.parametrize("entry", VARIANTS, ids=lambda entry: entry.name)
 def test_a_variant_of_the_zoo_gets_its_cause_and_a_script_that_fails_until_it_is_mended(entry, tmp_path):
-    probes = bench.probes_of(entry.op, "ties" if entry.op == "topk" else "upstream gradient", "non-finite input")
-    report = bench.report(bench.subject(entry.op, entry.kernel), probes, (), entry.dtype, entry.hazard, entry.supports)
+    report = bench.quick(entry.op, entry.kernel, dtype=entry.dtype, strict=entry.hazard, supports=entry.supports)
     assert report.checked and report.ok == (entry.cause is None)
     if entry.cause:
         (finding,) = [each for each in report.findings if each.verdict == "wrong" and each.hazard == entry.hazard]
@@ -63,7 +60,7 @@ def test_an_undeclared_model_is_recognised_and_the_line_checks_it(model):
     assert check(kernel, supports=meant).headline.startswith("OK")
     assert len(unmeant) == bool(built_in)
     for line in unmeant:
-        assert check(kernel, bench.probes_of("topk"), supports=line).headline.startswith("FAILED")
+        assert check(kernel, cases=[], supports=line).headline.startswith("FAILED")
 
 
 def test_a_router_that_runs_only_at_its_models_size_is_recognised_too():
@@ -149,7 +146,7 @@ def test_a_kernel_that_takes_no_bias_is_told_how_to_get_one():
 def test_a_bias_that_it_was_set_up_with_is_replaced_and_that_is_stated(as_option):
     given, rest = {"bias": torch.rand(256)}, {name: value for name, value in V3.items() if name != "bias"}
     kernel = routers.grouped_sigmoid if as_option else partial(routers.grouped_sigmoid, **given)
-    report = bench.report(bench.subject("topk", kernel, options=given if as_option else {}), FEW, supports=rest)
+    report = bench.quick("topk", kernel, supports=rest, options=given if as_option else {})
     assert report.ok and "was replaced by that of each input" in report.headline
 
 
@@ -167,7 +164,7 @@ def test_each_of_several_declared_variants_is_probed():
 SAID = {
     "planted-decode-path-biased-weights": "The bias leaks into the weights",
     "planted-logit-bias-selects-only": "leaves the bias out of the weights",
-    "planted-groups-kept-by-threshold": "where several tie for the last place",
+    "planted-groups-kept-by-threshold": "with groups that tie",
     "planted-backward-omits-scale": "lacks the scale of 2.5",
     "planted-backward-skips-unselected": "is 0 for the experts that were not chosen",
     "planted-clamp-before-softmax": "before the softmax",
@@ -178,8 +175,7 @@ SAID = {
 @pytest.mark.parametrize("name", SAID)
 def test_a_fault_of_another_author_makes_one_finding_that_says_what_it_is(name):
     entry = next(each for each in unseen_variants.ENTRIES if each.name == name)
-    probes = bench.probes_of(entry.op, *["ties"] * (entry.op == "topk"))
-    report = bench.report(bench.subject(entry.op, entry.kernel), probes, (), entry.dtype, False, entry.supports)
+    report = bench.quick(entry.op, entry.kernel, dtype=entry.dtype, strict=False, supports=entry.supports)
     (finding,) = [each for each in report.findings if each.verdict == "wrong"]
     assert SAID[name] in finding.summary
 
@@ -197,20 +193,19 @@ def test_a_size_threshold_is_given_in_whole_groups():
         weights, ids = routers.grouped_sigmoid(gating, k, renormalize, bias)
         return weights, ids % 256
 
-    report = check(planted, bench.probes_of("topk", "sizes: experts"), supports=routers.ANY_SIZE)
+    report = check(planted, supports=routers.ANY_SIZE)
     assert bench.first_sentence(report).startswith("FAILED: The ids are right at 256 experts and wrong at 264")
 
 
 def test_your_own_batch_brings_its_variant():
-    case, basic = lp.topk.generate(64, dtype="bfloat16", **V3 | {"bias": "offset"}), bench.probes_of("topk")
-    assert check(routers.grouped_sigmoid, basic, cases=[case]).headline.startswith("OK")
-    assert bench.causes(check(routers.bias_in_dtype_of_logits, basic, cases=[case])) == ["bias-precision"]
+    case = lp.topk.generate(64, dtype="bfloat16", **V3 | {"bias": "offset"})
+    assert check(routers.grouped_sigmoid, cases=[case]).headline.startswith("OK")
+    assert bench.causes(check(routers.bias_in_dtype_of_logits, cases=[case])) == ["bias-precision"]
 
 
 def test_what_supports_adds_to_your_batch_is_stated():
     report = check(
         routers.grouped_sigmoid,
-        bench.probes_of("topk"),
         cases=[lp.topk.generate(4, 256, renormalize=True, bias=True)],
         supports=V3,
     )
@@ -218,11 +213,11 @@ def test_what_supports_adds_to_your_batch_is_stated():
 
 
 def test_a_batch_that_is_silent_on_a_setting_accuses_no_router_that_has_it_built_in():
-    case, basic = lp.topk.generate(4, 256, k=8, bias="small"), bench.probes_of("topk")
-    report = check(routers.grouped_sigmoid, basic, cases=[case])
+    case = lp.topk.generate(4, 256, k=8, bias="small")
+    report = check(routers.grouped_sigmoid, cases=[case])
     assert not report.checked
     meant = bench.supports_lines(report)[0]
-    assert check(routers.grouped_sigmoid, basic, cases=[case], supports=meant).headline.startswith("OK")
+    assert check(routers.grouped_sigmoid, cases=[case], supports=meant).headline.startswith("OK")
 
 
 @pytest.mark.parametrize("planted", [{"scale": 1.0}, {"group_top": 1}, {"bias_on": "logits"}, {"scoring": "softmax"}])
@@ -230,12 +225,12 @@ def test_a_router_that_departs_from_what_a_batch_does_say_fails(planted):
     def kernel(*arguments, **variants):
         return torch_topk(*arguments, **variants | planted)
 
-    report = check(kernel, bench.probes_of("topk"), cases=[lp.topk.generate(32, **V3 | {"bias": "large"})])
+    report = check(kernel, cases=[lp.topk.generate(32, **V3 | {"bias": "large"})])
     assert report.headline.startswith("FAILED")
 
 
 def test_a_batch_outside_a_declared_setting_is_told_how_to_load_it():
-    report = check(torch_topk, bench.probes_of("topk"), cases=[lp.topk.generate()], supports={"renormalize": True})
+    report = check(torch_topk, cases=[lp.topk.generate()], supports={"renormalize": True})
     assert "load it with renormalize=True" in report.headline
 
 
@@ -269,7 +264,7 @@ def test_the_report_names_the_variants_that_were_passed():
 
 def test_your_batch_is_never_resized_to_suit_the_groups():
     case = lp.topk.generate(4, 60, k=8)
-    report = check(torch_topk, bench.probes_of("topk"), cases=[case], supports={"groups": 8, "top_groups": 1})
+    report = check(torch_topk, cases=[case], supports={"groups": 8, "top_groups": 1})
     assert not report.checked and 'experts = 60) do not go with supports={"groups": 8' in report.headline
 
 

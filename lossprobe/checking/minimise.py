@@ -243,7 +243,10 @@ class Minimiser:
         for other in [] if is_fatal else self._sizes_to_try(recipe, axis, nearby):
             fails_at(other)
         if above := [each for each in sizes_where(False) if each > max(sizes_where(True))]:
-            bisect(fails_at, min(above), max(sizes_where(True)), among, guess=min(above))
+            spared, _ = bisect(fails_at, min(above), max(sizes_where(True)), among, guess=min(above))
+            roomier = recipe.at({other: 2 * each for other, each in recipe.sizes.items()} | {axis: spared})
+            if good < bad and self._persists(roomier):  # it was spared only for want of room on another axis
+                answers.update(dict.fromkeys(each for each in sizes_where(False) if each >= spared))
         boundary = with_rule(axis, good, bad, sizes_where(False), sizes_where(True))
         at_good = recipe.at({axis: good})
         doubled = {other: at_good.at({other: 2 * each}) for other, each in recipe.sizes.items() if other != axis}

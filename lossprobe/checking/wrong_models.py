@@ -10,6 +10,7 @@ from ..core.arrays import HALVES, Array, log_softmax, own_roundoff, rounded
 from ..core.call import Call
 from ..core.case import Case
 from ..core.checks import Checks, Run, WrongModel, gradient_is
+from ..core.traits import Recipe
 from ..core.trial import Trial
 from ..core.verdict import Cause
 from ..core.words import joined

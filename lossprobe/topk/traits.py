@@ -51,13 +51,13 @@ def _finite_max(x: Array) -> Array:
 
 def _equals_the_next(x: Array) -> Array:
     ordered = np.sort(x)
-    return np.asarray(ordered[:, 1:] == ordered[:, :-1])
+    return np.asarray(ordered[:, 1:] == ordered[:, :-1]) & np.isfinite(ordered[:, 1:])
 
 
 def _positive(x: Array) -> Array:
     """Shifted up to the same magnitude, so that a fault of range is not cured too."""
     finite = x[np.isfinite(x)]
-    return x - finite.min(initial=0) + max(-finite.max(initial=finite.min(initial=0)), 0.5)
+    return x - finite.min() + max(-finite.max(), 0.5)
 
 
 def _moderate(x: Array) -> Array:
@@ -107,7 +107,7 @@ NEGATIVE = _of_scores(
     "scores at or below zero",
     "the rows shifted above zero",
     Cause.NEGATIVE_SCORES,
-    shows=lambda x: x <= 0,
+    shows=lambda x: (x <= 0) & (x > -inf),
     remove=_positive,
 )
 _MODERATE = "moderate scores"
@@ -115,7 +115,7 @@ FAR = _of_scores(
     "scores of large magnitude",
     "the scores rescaled to within 8 of zero",
     Cause.RANGE,
-    shows=lambda x: np.abs(x) > 8,
+    shows=lambda x: (np.abs(x) > 8) & np.isfinite(x),
     remove=_moderate,
     amount=lambda trial: (
         f"the scores reach about {np.abs(np.ma.masked_invalid(trial.call.case.values)).max():.3g} in magnitude"
