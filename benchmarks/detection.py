@@ -1,16 +1,14 @@
 """How many planted faults does `check` catch and name, and does it ever accuse an honest kernel?
 
-    python -m benchmarks.detection [--seeds N] [NAME ...]
+    python -m benchmarks.detection [--seeds N] [--quick] [NAME ...]
 
 Beside it stand the two usual tests, on ordinary random input: `torch.testing.assert_close` against the float64
 answer, and `gradcheck`. Those are run on the plain kernels only.
 """
 
 import argparse
-import json
 import time
 import warnings
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,8 +19,6 @@ import lossprobe as lp
 from lossprobe.core.progress import progress
 
 from .zoo import HONEST, PLANTED, VARIANTS, Entry
-
-RELEASED = json.loads((Path(__file__).parents[1] / "tests" / "data" / "release" / "zoo.json").read_text())
 
 
 def ordinary(op: str, seed: int, small: bool = False) -> Any:
@@ -94,17 +90,10 @@ def gradcheck_rejects(entry: Entry, seed: int) -> bool | None:
         return True
 
 
-def changed_since_release(entry: Entry, report: lp.Report) -> bool:
-    """Whether `ok` or the causes differ from the first release's. That one counted more inputs as hazards."""
-    then = RELEASED.get(entry.name)
-    found = sorted((finding.verdict, finding.cause) for finding in report.findings)
-    return bool(then) and (report.ok, found) != (then["ok"], sorted(tuple(each[:2]) for each in then["findings"]))
-
-
-def measure(entry: Entry, seed: int) -> dict[str, Any]:
+def measure(entry: Entry, seed: int, quick: bool) -> dict[str, Any]:
     started = time.perf_counter()
     report = lp.check(
-        entry.op, entry.kernel, "cpu", entry.dtype, strict=entry.hazard, seed=seed, supports=entry.supports
+        entry.op, entry.kernel, "cpu", entry.dtype, strict=entry.hazard, seed=seed, supports=entry.supports, quick=quick
     )
     seconds = time.perf_counter() - started
     causes = [str(f.cause) for f in report.findings if f.verdict != "convention" and f.hazard <= entry.hazard]
@@ -117,7 +106,6 @@ def measure(entry: Entry, seed: int) -> dict[str, Any]:
         "named": entry.cause in causes,
         "misnamed": bool(entry.cause) and entry.cause not in causes and bool(set(causes) - {"unexplained"}),
         "extra": 0 if entry.hazard else max(len(causes) - 1, 0),
-        "changed": not seed and changed_since_release(entry, report),
         "worst_passing": passed.ratio.max(),
         "assert_close": None if entry in VARIANTS else assert_close_rejects(entry, seed),
         "gradcheck": None if entry in VARIANTS else gradcheck_rejects(entry, seed),
@@ -129,11 +117,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="only the kernels whose name holds one of these")
     parser.add_argument("--seeds", type=int, default=3, help="for each honest kernel")
+    parser.add_argument("--quick", action="store_true", help="with quick checks")
     arguments = parser.parse_args()
     entries = *PLANTED, *HONEST, *VARIANTS
     runs = [(entry, seed) for entry in entries for seed in range(1 if entry.cause else arguments.seeds)]
     runs = [run for run in runs if any(name in run[0].name for name in arguments.names or [""])]
-    table = pd.DataFrame([measure(*run) for run in progress(runs, "kernels")])
+    table = pd.DataFrame([measure(*run, arguments.quick) for run in progress(runs, "kernels")])
     planted, honest = table[table.planted != ""], table[table.planted == ""]
     print(planted[["kernel", "planted", "found", "seconds"]].to_string(index=False, float_format="%.0f"), end="\n\n")
     print(honest.groupby("kernel").agg({"lossprobe": "sum", "worst_passing": "max", "seconds": "median"}), end="\n\n")
@@ -144,7 +133,6 @@ def main() -> None:
         )
     print(f"causes named rightly: {planted.named.sum()}; wrongly: {planted.misnamed.sum()}", end="; ")
     print(f"surplus findings: {planted.extra.sum()}")
-    print(f"findings that differ from the first release's: {', '.join(table.kernel[table.changed]) or 'none'}")
 
 
 if __name__ == "__main__":

@@ -67,6 +67,11 @@ def test_it_is_checked_explained_and_reproduced(softmax, tmp_path):
     report = lp.check("softmax", lambda logits: plain(logits) * (1 + (logits.shape[1] > 100)), isolate=False)
     assert report.findings[0].summary == "The probabilities are right at 100 classes and wrong at 101."
 
+    report = lp.check("softmax", lambda logits: logits.exp() / logits.exp().sum(1, keepdim=True), isolate=False)
+    assert (
+        report.findings[0].summary == "The probabilities are wrong with scores near 100, and right with scores near 0."
+    )
+
     def planted(logits, *, bias=0, temperature=1.0):
         return full(logits, temperature=temperature)
 

@@ -8,7 +8,6 @@ import pytest
 
 from lossprobe.running.messages import channel_pair, receive, send
 
-
 ARRAYS = [
     np.zeros((0, 3), np.float16),
     np.array(7),

@@ -1,16 +1,18 @@
 """Every kernel of the zoo gets its verdict and its cause, and a script that fails until it is mended."""
 
+import json
 from functools import partial
+from pathlib import Path
 
 import bench
 import pytest
 from disguises import CURED, DISGUISES
 
 import lossprobe as lp
-from benchmarks.detection import RELEASED
 from benchmarks.zoo import HONEST, PLANTED, VARIANTS
 from benchmarks.zoo.entry import attach, inside
 
+RELEASED = json.loads((Path(__file__).parent / "data" / "release" / "zoo.json").read_text())
 MENDED = {entry.op: entry.kernel for entry in reversed(HONEST)}  # the ones that the faults were planted in
 
 

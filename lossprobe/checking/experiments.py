@@ -16,7 +16,6 @@ from .caller import Caller, without
 BACKSTOP = 600.0  # seconds for one ration of calls
 _DEATH = 30  # a call that costs a process counts as this many, and twice that if it was waited for
 _WORK_PER_CALL = 1_000_000  # and a large one as one more for each so much work
-_REMEMBERED = 20_000  # values. The trials of recipes up to this size are kept
 
 
 @dataclass
@@ -31,7 +30,6 @@ class Experiments:
     repeats: int = 1  # of each call, if the kernel's output varies
     plain_forms: bool = False  # whether the traits that a kernel may refuse are taken out of every call
     deadline: float = field(default_factory=lambda: time.monotonic() + BACKSTOP)
-    _trials: dict[str, Trial] = field(default_factory=dict)
 
     @staticmethod
     def on(trial: Trial, caller: Caller, calls: int) -> "Experiments":
@@ -57,9 +55,6 @@ class Experiments:
 
         A recipe takes the settings that it does not name from the failure.
         """
-        key = repr((str(source), source.settings, source.seed)) if isinstance(source, Recipe) else ""
-        if key in self._trials:
-            return self._trials[key]
         if self.spent:
             return Trial.not_run(self.about.call, Obstacle.SKIPPED, "no calls were left")
         try:
@@ -75,8 +70,6 @@ class Experiments:
         if trial.result.fatal:
             self.calls_left -= 2 * _DEATH if trial.result.status is Status.TIMED_OUT else _DEATH
         self.caller.clock_fired |= trial.obstacle is Obstacle.OUT_OF_TIME
-        if key and case.values.size <= _REMEMBERED:
-            self._trials[key] = trial
         return trial
 
     def _call(self, source: Recipe | Call) -> Call:

@@ -4,9 +4,8 @@ It serves wrong answers, crashes, hangs and refusals alike, through one predicat
 the input fails with it and is right without it, on several seeds.
 """
 
-import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from ..core.arrays import HALVES
 from ..core.call import Call
@@ -48,18 +47,21 @@ class Minimiser:
     plain: Recipe  # the sizes and settings that it moves towards
     is_known: Callable[[Trial], bool] = lambda trial: False  # whether an earlier finding accounts for a failure
     needs_gradient: bool = False  # whether an answer without one counts as none, where the failure is a refusal
+    _passed: dict[str, bool | None] = field(default_factory=dict)
 
     def minimise(self, source: Recipe | Call) -> Conditions:
         """Take the failure apart, through a recipe that has the traits which the input shows.
 
-        Those include traits that only its sizes bring about, as two classes do repeated labels. A given call is cut
-        down in place, unless the recipe shows that it needs some size.
+        Those include traits that its sizes or other traits bring about, as two classes do repeated labels. A given
+        call is cut down in place, unless the recipe shows that it needs some size.
         """
         failed = self.experiments.about
         recipe = source if isinstance(source, Recipe) else Recipe.like(source.case)
         seen = tuple(trait for trait in self.experiments.caller.traits if not trait.usual and trait.shows(failed.call))
         batch = max([recipe.batch, *(trait.samples for trait in seen)])
-        like = replace(recipe.at({failed.call.case.batch_name: batch}), traits=recipe.traits or seen)
+        like = replace(
+            recipe.at({failed.call.case.batch_name: batch}), traits=tuple(dict.fromkeys([*recipe.traits, *seen]))
+        )
         conditions = self._of_recipe(like) or self._of_recipe(recipe)
         if conditions and (recipe is source or conditions.needs_a_size):
             return conditions
@@ -89,46 +91,40 @@ class Minimiser:
         was_judged = other.right and not (failed.failure.in_gradient and other.forward_only)
         return False if was_judged and failed.ratio > max(least, jump * other.ratio) else None
 
-    def _seeds(self, recipe: Recipe, most: int = 4, first: int = 0) -> list[Recipe]:
-        """The recipe on several seeds, and on fewer where it is costly. None at all if it cannot be built as it is."""
+    def _seeds(self, recipe: Recipe, most: int, first: int = 0) -> list[Recipe]:
+        """The recipe on `most` seeds, or on fewer where it is costly. None at all if it cannot be built as it is."""
         experiments = self.experiments
         if experiments.inside(recipe) != recipe:
             return []
+        if experiments.about.result.fatal or experiments.plain_forms:
+            return [recipe]
         work = experiments.caller.checks.work(recipe.sizes)
-        count = (
-            1
-            if experiments.about.result.fatal or experiments.plain_forms
-            else 8
-            if work < 5e4
-            else 4
-            if work < 2e6
-            else 2
-        )
-        return [
-            replace(recipe, seed=recipe.seed + (first if count > 1 else 0) + each) for each in range(min(count, most))
-        ]
+        count = max(most // (1 if work < 5e4 else 2 if work < 2e6 else 4), 1)
+        return [replace(recipe, seed=recipe.seed + first + each) for each in range(count)]
 
-    def _persists(self, recipe: Recipe, share: float = 0.75, **seeds: int) -> Trial | None:
-        """A failing trial, if the recipe fails on this share of its seeds. So no step is taken on a chance failure."""
-        recipes, failing = self._seeds(recipe, **seeds), []
-        needed = math.ceil(share * len(recipes))
+    def _try(self, recipe: Recipe) -> tuple[bool | None, Trial | None]:
+        """Whether it fails, with the trial if so. An input that does not fail is run only once."""
+        if (key := repr((str(recipe), recipe.settings, recipe.seed))) not in self._passed:
+            if fails := self.fails(trial := self.experiments.run(recipe)):
+                return True, trial
+            self._passed[key] = fails
+        return self._passed[key], None
+
+    def _persists(self, recipe: Recipe, most: int = 4, first: int = 0) -> Trial | None:
+        """A failing trial, if the recipe fails on most of its seeds. So no step is taken on a chance failure."""
+        recipes, failing = self._seeds(recipe, most, first), []
+        needed = len(recipes) // 2 + 1
         for tried, each in enumerate(recipes, 1):
-            if self.fails(trial := self.experiments.run(each)):
-                failing.append(trial)
-            if len(failing) == needed:
-                return failing[0]
-            if tried - len(failing) > len(recipes) - needed:
+            failing += filter(None, self._try(each)[1:])
+            if len(failing) == needed or tried - len(failing) > len(recipes) - needed:
                 break
-        return None
+        return failing[0] if len(failing) == needed else None
 
-    def _ever_fails(self, recipe: Recipe, **seeds: int) -> bool | None:
+    def _ever_fails(self, recipe: Recipe, most: int = 4, first: int = 0) -> bool | None:
         """True if the recipe fails on some seed, False if it is rid of the failure on all, and otherwise None."""
-        answers = []
-        for each in self._seeds(recipe, **seeds):
-            answers.append(self.fails(self.experiments.run(each)))
-            if answers[-1] is not False:
-                break
-        return answers[-1] if answers else None
+        recipes = self._seeds(recipe, most, first)
+        answers = (self._try(each)[0] for each in recipes)
+        return next((each for each in answers if each is not False), False) if recipes else None
 
     # A recipe
 
@@ -230,11 +226,11 @@ class Minimiser:
         skipped = [
             recipe.at({axis: each}) for each in sorted(between(good, bad, among), key=lambda each: abs(each - bad))
         ]
-        buildable = next(filter(self._seeds, skipped), None)
+        buildable = next((each for each in skipped if self._seeds(each, 1)), None)
         if buildable and self.experiments.run(buildable).obstacle is not Obstacle.REFUSED:
             return None
         # Fresh seeds, so that a fault which merely grows likelier with the size is not taken for a threshold.
-        trial = self._persists(recipe.at({axis: bad}), share=0.5 if self._seeds(recipe, 8)[2:] else 1, most=8, first=4)
+        trial = self._persists(recipe.at({axis: bad}), most=8, first=4)
         if not trial or self._ever_fails(recipe.at({axis: good}), most=8, first=4) is not False:
             return None
 

@@ -1,5 +1,6 @@
 """What the seeded generators share. A distribution is a name, with its one parameter after a colon: "dirichlet:0.1"."""
 
+import copy
 import inspect
 import math
 from collections.abc import Callable, Mapping
@@ -8,8 +9,9 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from .arrays import Array, integer, log_softmax, require_memory
+from .arrays import Array, dtype_name, integer, log_softmax, require_memory, rounded
 from .case import Case, Held, Params
+from .truth import blocks
 
 COMMON = {"randn": 1.0, "softmax": 1.0, "dirichlet": 1.0, "uniform": 1.0}
 _P = ParamSpec("_P")
@@ -37,14 +39,38 @@ def start(seed: int, **shape: int) -> np.random.Generator:
     return np.random.default_rng([integer("seed", seed, least=0), *sizes])
 
 
-def draw(rng: np.random.Generator, name: str, parameter: float, shape: tuple[int, ...]) -> Array:
+def draw(
+    rng: np.random.Generator, name: str, parameter: float, shape: tuple[int, ...], dtype: str = "float64"
+) -> Array:
     """Scores of one of the COMMON distributions. Only "randn" is not normalised over the last axis."""
-    if name == "uniform":
-        return np.full(shape, -math.log(shape[-1]))
-    if name == "dirichlet":  # Gamma(a) = Gamma(a + 1) * U**(1/a), whose logarithm cannot underflow
-        return log_softmax(np.log(rng.gamma(parameter + 1, size=shape)) - rng.exponential(size=shape) / parameter)
-    scores = rng.standard_normal(shape) * parameter
-    return scores if name == "randn" else log_softmax(scores)
+    gammas = set_aside(rng, partial(rng.gamma, parameter + 1, 1), shape) if name == "dirichlet" else rng
+
+    def block(rows: slice, size: tuple[int, int]) -> Array:
+        if name == "uniform":
+            return np.full(size, -math.log(shape[-1]))
+        if name == "dirichlet":  # Gamma(a) = Gamma(a + 1) * U**(1/a), whose logarithm cannot underflow
+            return log_softmax(np.log(gammas.gamma(parameter + 1, size=size)) - rng.exponential(size=size) / parameter)
+        scores = rng.standard_normal(size) * parameter
+        return scores if name == "randn" else log_softmax(scores)
+
+    return by_blocks(block, shape, dtype)
+
+
+def by_blocks(block: Callable[[slice, tuple[int, int]], Array], shape: tuple[int, ...], dtype: str) -> Array:
+    """An array in `dtype`, made in float64 a few rows at a time. `block` gets which rows, and their shape."""
+    dtype = dtype_name(dtype)
+    out = np.empty((math.prod(shape[:-1]), shape[-1]), "float32" if dtype == "bfloat16" else dtype)
+    for rows in blocks(0, *out.shape):
+        out[rows] = rounded(block(rows, out[rows].shape), dtype)  # type: ignore[arg-type]
+    return out.reshape(shape)
+
+
+def set_aside(rng: np.random.Generator, sample: Callable[[int], Array], shape: tuple[int, ...]) -> np.random.Generator:
+    """A copy of `rng` that will draw an array of this shape later, while `rng` itself skips past those numbers."""
+    later = copy.deepcopy(rng)
+    for each in blocks(0, math.prod(shape), 1):
+        sample(each.stop - each.start)
+    return later
 
 
 def generator(make: Callable[_P, _C]) -> Callable[_P, _C]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..core.arrays import Array, log_softmax
 from ..core.case import Held
-from ..core.distributions import COMMON, draw, generator, parse, start
+from ..core.distributions import COMMON, by_blocks, draw, generator, parse, set_aside, start
 from ..sequence.inputs import DISTRIBUTIONS, draw_lengths, draw_targets
 from .case import Case
 
@@ -35,14 +35,21 @@ def generate(
     rng = start(seed, frames=frames, batch=batch, classes=classes)
     input_lengths, target_lengths = draw_lengths(rng, batch, frames, target_length, ragged)
     targets = draw_targets(rng, target_lengths, classes, blank, repeats)
+    shape, dtype = (frames, batch, classes), dtype or "float64"
     if name in COMMON:
-        values = draw(rng, name, parameter, (frames, batch, classes))
+        values = draw(rng, name, parameter, shape, dtype)
     else:
         spoken = targets if name == "peaked" else draw_targets(rng, target_lengths, classes, blank, None)
-        values = rng.standard_normal((frames, batch, classes))
+        noise, path = set_aside(rng, rng.standard_normal, shape), np.full((frames, batch), -1)
         for sample, (length, count) in enumerate(zip(input_lengths, target_lengths)):
-            values[np.arange(length), sample, _alignment(rng, spoken[sample, :count], length, blank)] += parameter
-        values = log_softmax(values)
+            path[:length, sample] = _alignment(rng, spoken[sample, :count], length, blank)
+
+        def block(rows: slice, size: tuple[int, int]) -> Array:
+            return log_softmax(
+                noise.standard_normal(size) + parameter * (path.reshape(-1, 1)[rows] == np.arange(classes))
+            )
+
+        values = by_blocks(block, shape, dtype)
     return Case(values, targets, input_lengths, target_lengths, blank, dtype=dtype)
 
 

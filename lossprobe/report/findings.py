@@ -72,9 +72,7 @@ def _of_fault(record: Record, group: list[Fault], unexamined: int) -> Finding:
     if fault.varies and fault.cause is not Cause.NON_DETERMINISTIC:
         evidence.append("The wrong values differ between identical calls, as they do where memory is never written.")
     if fault.hazard and not trial.call.risky:
-        evidence.append(
-            "Only hazard probes showed this, yet the smallest case is ordinary input. Check it as a case of your own."
-        )
+        evidence.append("Only hazard probes showed this, yet the smallest case is ordinary input.")
     if undecided := [trait.present for trait in fault.conditions.undecided if fault.cause is Cause.UNEXPLAINED]:
         evidence.append(f"Left open, since the experiments got no clear answer: {joined(undecided)}.")
     if trial.result.route:
@@ -131,7 +129,8 @@ def _conditions(conditions: Conditions, only: bool) -> Iterator[str]:
         if not boundaries[0].is_threshold:
             yield f"Of the sizes that were tried, it fails {with_} {_failing_sizes(boundaries[0])}."
     elif traits or boundaries:
-        yield f"{failure.complaint} {with_} {joined([*map(_failing_sizes, boundaries), *(each.present for each in traits)])}."
+        needed = [*map(_failing_sizes, boundaries), *(each.present for each in traits)]
+        yield f"{failure.complaint} {with_} {joined(needed)}."
         instead = [
             *(f"at {counted(each.good, each.axis)}" for each in boundaries),
             *(f"with {each.absent}" for each in traits),

@@ -38,7 +38,7 @@ def generate(
     targets = draw_targets(rng, target_lengths, classes, blank, repeats)
     shape = batch, frames, columns, classes
     if name in COMMON:
-        values = draw(rng, name, parameter, shape)
+        values = draw(rng, name, parameter, shape, dtype or "float64")
     else:
         spoken = targets if name == "peaked" else draw_targets(rng, target_lengths, classes, blank, None)
         values = rng.standard_normal(shape)
