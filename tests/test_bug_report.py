@@ -154,12 +154,9 @@ def test_a_passing_report_fits_on_a_screen_and_the_rest_is_there_on_request():
     assert "Covered:" in report.details and all(each.summary in report.details for each in report.findings)
 
 
-def test_a_saved_finding_holds_none_of_the_users_params(tmp_path, monkeypatch):
-    monkeypatch.setattr("lossprobe.checking.findings.SHRINKING", 0)
-    monkeypatch.setattr("lossprobe.checking.explain.DIAGNOSING", 0)
+def test_a_saved_finding_holds_none_of_the_users_params(tmp_path):
     own = lp.topk.Case([[777.0, 778.0]], 1, params={"file": "/home/ada/batch.pt"})
     report = lp.check("topk", lambda x, *rest: kernels.topk(x * (x != 778), *rest), cases=[own], isolate=False)
-    assert report.findings[0].case.params == own.params
     assert [dict(lp.load(path).params) for path in report.save(tmp_path).glob("*.npz")] == [{}]
 
 

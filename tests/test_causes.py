@@ -134,7 +134,7 @@ def test_a_size_threshold_is_named_to_the_label():
     (finding,) = faults(report)
     assert finding.summary == "The gradient is right at 100 labels and wrong at 101; the loss is right at both."
     assert (finding.case.sizes["batch"], finding.case.sizes["labels"]) == (1, 101)
-    assert set(report.probes.kernel) == {"native"} and report.headline.startswith(f"FAILED: {finding.summary}")
+    assert set(report.probes.kernel) - {""} == {"native"} and report.headline.startswith(f"FAILED: {finding.summary}")
 
 
 @pytest.mark.parametrize(
@@ -373,7 +373,7 @@ def test_ids_chosen_on_rounded_scores_are_low_precision():
 
 def test_a_lost_winner_is_not_called_rounding():
     def one_of_each_pair(gating, k):
-        kept = gating.masked_fill((gating < gating.roll(1, 1)) & (gating < gating.roll(-1, 1)) & (gating > 2), -1e9)
+        kept = gating.masked_fill((gating < gating.roll(1, 1)) & (gating > 2), -1e9)
         return kept.topk(k).indices
 
     report = quick("topk", with_ids(one_of_each_pair))

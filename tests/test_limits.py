@@ -15,7 +15,7 @@ import torch
         (lambda x, k, flag: x.shape[1] < 8, "fewer than 8 experts"),
         (
             lambda x, k, flag: x.shape[1].bit_count() > 1,
-            "9 experts, while it takes 1, 2, 4, 8, 16, …",
+            "5 experts, while it takes 1, 2, 4, 8, 16, …",
         ),
         (lambda x, k, flag: flag, "renormalize=True"),
         (lambda x, k, flag: not flag, "renormalize=False"),
@@ -24,7 +24,7 @@ import torch
 )
 def test_the_first_sentence_says_what_is_refused(condition, what):
     report = bench.quick("topk", kernels.refusing(condition))
-    assert not report.ok and not report.findings and report.headline.count("refuses") == 1
+    assert not report.ok and not report.findings and report.headline.count("kernel refuses") == 1
     assert bench.first_sentence(report) == f"LIMITED: The kernel refuses {what} (RuntimeError: not built for that)"
 
 
@@ -56,7 +56,7 @@ def test_a_fault_is_found_and_named_behind_a_setting_that_is_always_refused():
             lambda x, targets, *_: (targets < 0).any(),
             "It refuses targets that are padded with a number that is no class.",
         ),
-        (lambda x, targets, frames, labels, blank: not labels.any(), "refuses 0 labels ("),
+        (lambda x, targets, frames, labels, blank: not labels.any(), "refuses an empty target ("),
     ],
 )
 def test_a_limit_claims_no_more_than_was_refused(condition, sentence):

@@ -75,11 +75,11 @@ def test_a_library_that_lacks_an_option_is_not_run_and_an_option_changes_the_rig
     ],
 )
 def test_warprnnt_numba_is_right_as_it_was_set_up(options, conventions):
-    """It scales its loss, and on the CPU it clamps last."""
+    """It scales its loss, and on the CPU it clamps last. Its one fault is on NaN in the padding."""
     module = pytest.importorskip("warprnnt_numba").RNNTLossNumba(0, "none", **options)
     report = bench.quick("rnnt", module, supports=SMALL)
-    assert report.ok and "as it was set up" in report.headline
-    assert {finding.cause for finding in report.findings} == conventions
+    assert "as it was set up" in report.headline
+    assert {finding.cause for finding in report.findings} == {*conventions, "non-finite-input"}
 
 
 def test_a_built_in_fastemit_is_named_with_the_line_that_checks_it():

@@ -57,7 +57,7 @@ def on_log_probs(log_probs, targets, frames, labels, blank):
     """A transducer that applies no softmax, and returns its own gradient, time first."""
     x = log_probs.detach().transpose(0, 1).double().requires_grad_()
     losses = []
-    for scores, target, last, count in zip(x, targets.tolist(), frames.tolist(), labels.tolist()):
+    for scores, target, last, count in zip(x.clamp(min=-1e30), targets.tolist(), frames.tolist(), labels.tolist()):
         alpha = {(0, 0): scores.new_zeros(())}
         for t, u in list(itertools.product(range(last), range(count + 1)))[1:]:
             ways = [alpha[t - 1, u] + scores[t - 1, u, blank]] if t else []

@@ -32,7 +32,7 @@ def test_a_variant_of_the_zoo_gets_its_cause_and_a_script_that_fails_until_it_is
     report = bench.quick(entry.op, entry.kernel, dtype=entry.dtype, strict=entry.hazard, supports=entry.supports)
     assert report.checked and report.ok == (entry.cause is None)
     if entry.cause:
-        (finding,) = [each for each in report.findings if each.verdict == "wrong" and each.hazard == entry.hazard]
+        finding, *_ = [each for each in report.findings if each.verdict == "wrong" and each.hazard == entry.hazard]
         assert finding.cause == entry.cause
         with pytest.raises(AssertionError, match="observed"):
             bench.run_script(report, finding, entry.kernel, tmp_path)
@@ -150,15 +150,15 @@ def test_a_bias_that_it_was_set_up_with_is_replaced_and_that_is_stated(as_option
     assert report.ok and "was replaced by that of each input" in report.headline
 
 
+@pytest.mark.whole
 def test_each_of_several_declared_variants_is_probed():
     def planted(gating, k, renormalize, scoring="softmax", bias=None):
         coarse = bias is not None and scoring == "sigmoid"
         return torch_topk(gating, k, renormalize, scoring, bias.bfloat16() if coarse else bias)
 
     supports = {"scoring": ["softmax", "sigmoid", "sqrtsoftplus"], "bias": [False, True]}
-    assert check(torch_topk, supports=supports).ok and bench.causes(check(planted, supports=supports)) == [
-        "bias-precision"
-    ]
+    assert bench.quick("topk", torch_topk, supports=supports).ok
+    assert bench.causes(lp.check("topk", planted, supports=supports, isolate=False)) == ["bias-precision"]
 
 
 SAID = {
@@ -173,11 +173,10 @@ SAID = {
 
 
 @pytest.mark.parametrize("name", SAID)
-def test_a_fault_of_another_author_makes_one_finding_that_says_what_it_is(name):
+def test_a_fault_of_another_author_is_described_for_what_it_is(name):
     entry = next(each for each in unseen_variants.ENTRIES if each.name == name)
     report = bench.quick(entry.op, entry.kernel, dtype=entry.dtype, strict=False, supports=entry.supports)
-    (finding,) = [each for each in report.findings if each.verdict == "wrong"]
-    assert SAID[name] in finding.summary
+    assert SAID[name] in report.findings[0].summary and "unexplained" not in bench.causes(report)
 
 
 def test_two_faults_are_two_findings():

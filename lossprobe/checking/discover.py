@@ -104,12 +104,16 @@ def discover(
         is_variant = not needs.keys().isdisjoint(subject.op.case.variant_names())
         may_vary = is_open and not set_by_cases
         if may_vary or not is_variant:
-            search = searched(Supports.at(needs) | declared, dtypes[0])
+            search = searched(declared | Supports.at(_allowed(needs, declared)), dtypes[0])
             if may_vary and (found := search.as_other_variant(needs)):
                 return found
             if search.answered and not is_variant:
-                return replace(search.conclusion(own), domain=domains[0])
+                return replace(search.conclusion(own), domain=domains[0], needs=needs)
     return replace(_never_answered(subject, unanswered[0]), domain=domains[0])
+
+
+def _allowed(values: Mapping[str, Any], declared: Supports) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if declared.allows(name, value)}
 
 
 def _domains(checks: Checks, declared: Supports, own: Sequence[Case]) -> list[Supports]:

@@ -14,8 +14,8 @@ from ..core.verdict import Obstacle
 from .caller import Caller, without
 
 BACKSTOP = 600.0  # seconds for one ration of calls
-_DEATH = 30  # a call that costs a process counts as this many, and twice that if it was waited for
-_WORK_PER_CALL = 1_000_000  # and a large one as one more for each so much work
+_WORK_PER_CALL = 1_000_000  # a large call counts as one more for each so much work
+_DEATHS = 32  # that use up a ration, however many calls it has. A hang counts as two
 
 
 @dataclass
@@ -24,11 +24,12 @@ class Experiments:
 
     caller: Caller
     about: Trial  # the failure
-    calls_left: int
+    calls: int
     domain: Supports
     dtype: str
     repeats: int = 1  # of each call, if the kernel's output varies
     plain_forms: bool = False  # whether the traits that a kernel may refuse are taken out of every call
+    used: float = 0  # the share of the ration
     deadline: float = field(default_factory=lambda: time.monotonic() + BACKSTOP)
 
     @staticmethod
@@ -39,9 +40,9 @@ class Experiments:
 
     @property
     def spent(self) -> bool:
-        if self.calls_left > 0 and time.monotonic() > self.deadline:
-            self.calls_left, self.caller.clock_fired = 0, True
-        return self.calls_left <= 0 or self.caller.stop is not None
+        if self.used < 1 and time.monotonic() > self.deadline:
+            self.used, self.caller.clock_fired = 1, True
+        return self.used >= 1 or self.caller.stop is not None
 
     def inside(self, recipe: Recipe) -> Recipe | None:
         """The nearest recipe that can be built, if there is one."""
@@ -66,9 +67,8 @@ class Experiments:
             return Trial.not_run(self.about.call, Obstacle.STOPPED, self.caller.stop.value)
         case = trial.call.case
         work = max(self.caller.checks.work(case.sizes), case.values.size)
-        self.calls_left -= 1 + trial.call.repeats // 8 + int(work // _WORK_PER_CALL)
-        if trial.result.fatal:
-            self.calls_left -= 2 * _DEATH if trial.result.status is Status.TIMED_OUT else _DEATH
+        self.used += (1 + trial.call.repeats // 8 + work // _WORK_PER_CALL) / self.calls
+        self.used += (trial.result.fatal + (trial.result.status is Status.TIMED_OUT)) / _DEATHS
         self.caller.clock_fired |= trial.obstacle is Obstacle.OUT_OF_TIME
         return trial
 

@@ -21,18 +21,10 @@ from .outcome import Outcome, walk
 from .probes import Role
 from .screen import as_failure
 from .shrink import shrink
-from .wrong_models import (
-    MOST_VALUES,
-    exact_models,
-    first_that_fits,
-    is_right_with,
-    loose_models,
-    with_row_sums,
-    witnesses,
-)
+from .wrong_models import MOST_VALUES, fitting_model, is_right_with, with_row_sums
 
 _FAINT = 10  # budgets. A failure below this is minimised last, since a clearer one may account for it
-_REPEATS, _STEPS = 16, 2**12
+_REPEATS, _STEPS = 16, 2**20
 
 
 @dataclass(eq=False)
@@ -89,11 +81,12 @@ class Fault:
 
 
 def failures_in_order(outcomes: Sequence[Outcome]) -> list[Outcome]:
-    """Those that failed: hazards last, and before them the faint ones. The gradient of wrong weights says little."""
+    """Those that failed, the plainest first: hazards go last, before them the faint ones, then those of many traits."""
 
-    def order(outcome: Outcome) -> tuple[bool, bool, float]:
+    def order(outcome: Outcome) -> tuple[bool, bool, float, int]:
         assert outcome.call
-        return outcome.role is Role.HAZARD, outcome.call.risky, 1 / outcome.ratio if outcome.ratio < _FAINT else 0
+        faintness = 1 / outcome.ratio if outcome.ratio < _FAINT else 0
+        return outcome.role is Role.HAZARD, outcome.call.risky, faintness, len(outcome.built_with)
 
     return sorted((each for each in walk(outcomes) if each.failed), key=order)
 
@@ -195,12 +188,9 @@ def name(caller: Caller, fault: Fault, first: Outcome, calls: int) -> Fault:
     cause = named_cause(conditions, caller)
     if fault.varies:  # memory that is never written on some input varies too, but the input is the better name
         return replace(fault, cause=cause if cause not in (None, Cause.SIZE_THRESHOLD) else Cause.NON_DETERMINISTIC)  # type: ignore[arg-type]
-    experiments, model = Experiments.on(first.trial(caller.terms), caller, calls), None
-    trials = witnesses(experiments, conditions) if trial.failure.numerical and not trial.call.risky else []
-    if failed := [each for each in trials if each.failed]:
-        model = first_that_fits(exact_models(caller.checks, failed, experiments.run, conditions), trials)
-        if not (model or cause):
-            model = first_that_fits(loose_models(caller.checks, failed, experiments.run), trials)
+    experiments, model, trials = Experiments.on(first.trial(caller.terms), caller, calls), None, []
+    if trial.failure.numerical and not trial.call.risky:
+        model, trials = fitting_model(experiments, conditions, is_named=cause is not None)
     if model is None:
         return replace(fault, cause=cause or _slight_cause(conditions))
     everywhere = not (conditions.needs_a_size or any(trait.avoided_by for trait in conditions.traits))
@@ -262,14 +252,18 @@ def _onset(experiments: Experiments, fault: Fault) -> str:
     trait = next((each for each in measurable if each.shows(trial.call)), None)
     if not (trait and trait.amount and np.isfinite(trial.call.case.values).all()):
         return ""
-    ends = [each.case.values.astype(float) for each in (without(trial.call, [trait]), trial.call)]
-    trials = {_STEPS: trial}
+    case, mild = trial.call.case, without(trial.call, [trait]).case.values.astype(float)
+    centred = experiments.run(trial.call.on(with_row_sums(case, case.values, mild)))  # its offsets may not matter
+    trials = {_STEPS: centred if centred.failure == trial.failure else trial}
+    severe = trials[_STEPS].call.case.values.astype(float)
 
     def fails(step: int) -> bool | None:
-        values = ends[0] + step / _STEPS * (ends[1] - ends[0])
-        other = trials[step] = experiments.run(
-            trial.call.on(with_row_sums(trial.call.case, values, *ends, share=step / _STEPS))
-        )
+        """The large scores are capped alike, so that one which does not matter is never the largest."""
+        reach = step / _STEPS * np.abs([mild, severe]).max()
+        cap = max(reach, np.abs(mild).max())
+        values = (mild + (severe - mild).clip(-2 * reach, 2 * reach)).clip(-cap, cap)
+        changed = with_row_sums(case, values, mild, severe, share=step / _STEPS)
+        other = trials[step] = experiments.run(trial.call.on(changed))
         return (other.failed and np.isinf(other.ratio) >= np.isinf(trial.ratio)) if other.parts else None
 
     if fails(0) is not False:

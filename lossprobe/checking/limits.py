@@ -119,7 +119,8 @@ class _Search:
         return self._of_size(Boundary(axis, max(smaller), sizes[axis]), outcome, inside)
 
     def _limit(self, conditions: Conditions, outcome: Outcome, inside: list[Outcome]) -> Limit:
-        if conditions.boundaries:
+        avoidable = any(trait.avoided_by for trait in conditions.traits)
+        if conditions.needs_a_size or (conditions.boundaries and not avoidable):
             return self._of_size(max(conditions.boundaries, key=lambda each: not each.is_slight), outcome, inside)
         for trait in conditions.traits:
             for name, value in trait.avoided_by.items():

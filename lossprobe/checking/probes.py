@@ -63,6 +63,7 @@ def further_probes(
     """
     plain = checks.inside(Recipe({}), domain)
     candidates = itertools.chain(
+        _one_setting_at_a_time(checks),
         _one_size_at_a_time(checks, domain, plain),
         _named(checks, declared),
         _combinations(checks, declared),
@@ -109,6 +110,12 @@ def _is_small(checks: Checks, recipe: Recipe, plain: Recipe) -> bool:
     limits = dict.fromkeys(recipe.sizes, _QUICK_SIZE) | {checks.width: _QUICK_WIDTH}
     short = all(size <= max(limits[axis], plain.sizes[axis]) for axis, size in recipe.sizes.items())
     return short and checks.work(recipe.sizes) <= max(_SMALL, 16 * checks.work(plain.sizes))
+
+
+def _one_setting_at_a_time(checks: Checks) -> Iterator[Candidate]:
+    """The first basic input at each value of each setting but the plain one."""
+    for name, (_, *others) in checks.settings.items():
+        yield from (("settings", checks.named["basic"][0].at({name: value}), 100) for value in others)
 
 
 def _one_size_at_a_time(checks: Checks, domain: Supports, plain: Recipe) -> Iterator[Candidate]:

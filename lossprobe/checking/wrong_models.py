@@ -1,6 +1,7 @@
 """Trying the table of wrong models on a failure, and the models that suit every operation."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -26,28 +27,43 @@ _COARSER = {
 }
 
 
-def witnesses(experiments: Experiments, conditions: Conditions) -> list[Trial]:
+def witnesses(experiments: Experiments, conditions: Conditions, telling_traits: bool) -> list[Trial]:
     """The smallest failure, and the answers to inputs like it, so that no model fits by chance.
 
-    Those inputs have other seeds, and the operation's telling sizes and traits, with and without the needed traits.
+    Those inputs have other seeds, and the operation's telling sizes. With `telling_traits` they also have those,
+    both with and without the traits that the failure needs.
     """
     trial, telling = conditions.trial, experiments.caller.checks.telling
     recipe = conditions.recipe or Recipe.like(trial.call.case)
     bounded = [each.axis for each in conditions.boundaries if not each.is_slight]
     larger = {axis: max(size, recipe.sizes[axis]) for axis, size in telling.sizes.items() if axis not in bounded}
-    roomy = replace(recipe.at(larger), traits=telling.traits)
+    with_traits = [telling.traits, (*telling.traits, *recipe.traits)] if telling_traits else [recipe.traits]
     others = [experiments.about] if conditions.recipe is None else []
-    for each in (recipe, roomy, replace(roomy, traits=tuple(dict.fromkeys([*telling.traits, *recipe.traits])))):
+    for each in (recipe, *(replace(recipe.at(larger), traits=tuple(dict.fromkeys(traits))) for traits in with_traits)):
         others += [experiments.run(replace(each, seed=each.seed + step)) for step in (1, 2)]
     alike = [each for each in (trial, *others) if each.failure == trial.failure or each.right]
     return [each for each in dict.fromkeys(alike) if each.call.case.values.size <= MOST_VALUES]
 
 
-def first_that_fits(models: Iterable[WrongModel], trials: Sequence[Trial]) -> WrongModel | None:
-    """A model must fit every failure. One that stands for other settings must fit the right answers too."""
-    return next(
-        (each for each in models if all(each.fits(trial) for trial in trials if trial.failed or each.settings)), None
-    )
+def fitting_model(
+    experiments: Experiments, conditions: Conditions, is_named: bool
+) -> tuple[WrongModel | None, list[Trial]]:
+    """The first wrong model that fits a failure, if any does, and the trials that it was held to.
+
+    The telling traits may bring out a second fault, so the exact models get another try without those.
+    is_named: the conditions give a cause already, so that a loose model would say less.
+    """
+    checks, run = experiments.caller.checks, experiments.run
+    for telling_traits in (True, False):
+        trials = witnesses(experiments, conditions, telling_traits)
+        if not (failed := [each for each in trials if each.failed]):
+            break
+        loose = loose_models(checks, failed, run) if telling_traits and not is_named else ()
+        for model in itertools.chain(exact_models(checks, failed, run, conditions), loose):
+            # One that stands for other settings must fit the right answers too.
+            if all(map(model.fits, trials if model.settings else failed)):
+                return model, trials
+    return None, []
 
 
 def exact_models(checks: Checks, trials: Sequence[Trial], run: Run, conditions: Conditions) -> Iterator[WrongModel]:
@@ -70,7 +86,7 @@ def loose_models(checks: Checks, trials: Sequence[Trial], run: Run) -> Iterator[
         yield WrongModel(
             Cause.GRADIENT_SCALE,
             f"The whole gradient is {size}; {right}",
-            lambda each: gradient_is(each, each.parts["grad"].exact, factor),
+            lambda each: gradient_is(each, each.gradient.exact, factor),
         )
         said = f"The whole gradient is a multiple of the true one, by a factor that depends on the input; {right}"
         yield WrongModel(Cause.GRADIENT_SCALE, said, lambda each: _gradient_factor(each) is not None)
@@ -113,7 +129,7 @@ def _swapped_rows(trial: Trial) -> tuple[int, int] | None:
 
 def _gradient_factor(trial: Trial) -> float | None:
     """The factor, fitted by least squares, that brings the whole gradient inside twice its budget, if any does."""
-    part = trial.parts["grad"]
+    part = trial.gradient
     counted = np.isfinite(part.expected)
     expected, observed = part.expected[counted], part.observed[counted]
     if not np.isfinite(observed).all() or np.count_nonzero(np.abs(expected) > 4 * part.budgets[counted]) < 2:

@@ -31,7 +31,7 @@ class WrongModel:
 
 def gradient_is(trial: Trial, altered: Array, factor: float = 1) -> bool:
     """Whether the kernel's gradient is `factor` times this one, within twice its budget."""
-    part = trial.parts["grad"]
+    part = trial.gradient
     budget = 2 * max(abs(factor), 1) * part.allowed
     return not measure(part.observed, factor * np.nan_to_num(altered), budget, part.spacing, part.scale).outside
 

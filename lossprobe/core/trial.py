@@ -98,6 +98,11 @@ class Trial:
         return self.judgement.comparison.parts
 
     @property
+    def gradient(self) -> Part:
+        """The part for the gradient, of a trial that has one."""
+        return self.parts[next(each.name for each in self.call.case.operation.outputs if each.gradient)]
+
+    @property
     def forward_only(self) -> bool:
         """Whether a gradient is missing from the outputs that were compared."""
         return 0 < len(self.parts) < len(self.call.case.operation.outputs)

@@ -30,6 +30,7 @@ from .exact import LossComparison
 from .shrink import PASSES
 
 EVERY_KERNEL = "log-probs", "logits"
+_TOO_SHORT = traits.INFEASIBLE, traits.FEW_FRAMES  # CTC has the first, and a transducer the second
 _SMALLEST_LOG = 87  # minus the logarithm of the smallest normal float32
 
 
@@ -53,7 +54,6 @@ def _named_probes(too_short: Trait, real_sizes: Sequence[Sizes], columns: int) -
         "basic": [Recipe(sizes(3, 7, 4, 9), (traits.RAGGED,)), Recipe(sizes(2, 6, 3, 8)), Recipe(sizes(1, 5, 2, 7))],
         "padding": one_each(traits.SORTED, traits.SPARE, traits.NEGATIVE_FILLER, at=small),
         "upstream gradient": one_each(WEIGHTED, at=small),
-        "blank index": [Recipe(small[0], settings={"blank": blank}) for blank in (-1, -2)],
         "repeated labels": [*one_each(traits.REPEATS, at=small), Recipe(sizes(2, 2, 4, 10))],
         "empty targets": [*one_each(traits.EMPTY, at=small), Recipe(sizes(2, 6, 0, 8))],
         "short inputs": [*one_each(traits.ONE_FRAME, traits.TIGHT, at=small), Recipe(sizes(1, 3, 1, 1))],
@@ -104,7 +104,7 @@ def sequence_checks(
         fit=partial(fit, kind),
         smallest=sizes(1, 5, 3, 8),
         named=_named_probes(too_short, real_sizes, 9 if kind.has_columns else 1),
-        traits=traits.TRAITS,
+        traits=tuple(each for each in traits.TRAITS if each is too_short or each not in _TOO_SHORT),
         hazards={**dict.fromkeys([traits.MASKED_LABEL, *traits.INVALID_LABELS], EVERY_KERNEL), **hazards},
         settings={"blank": (0, -1, -2)},
         crossed=(
@@ -130,8 +130,9 @@ def wrong_models(trials: Sequence[Trial], run: Run) -> Iterator[WrongModel]:
     if losses := _reduced_alone(most_telling):
         reduction = most_telling.conventions[Cause.REDUCTION]
         yield WrongModel(Cause.GRADIENT_SCALE, f"T{reduction[1:]} ({losses}), and the gradient is not.", _reduced_alone)
-    said = "The loss underflows to inf where the true loss is high, as a product of plain probabilities does."
-    yield WrongModel(Cause.RANGE, said, _underflows)
+    if not traits.SHARP.shows(trials[0].call):  # or else an exponential may have overflowed
+        said = "The loss underflows to inf where the true loss is high, as a product of plain probabilities does."
+        yield WrongModel(Cause.RANGE, said, _underflows)
     if all(map(_is_too_high, trials)) and (gaps := _gaps_that_grow(run)):
         measured = ", ".join(f"{gap:.2g} at {frames} frames" for frames, gap in gaps.items())
         said = f"The loss is never too low, and too high by {measured}; it is right when one path dominates."
@@ -145,8 +146,7 @@ def _reduced_alone(trial: Trial) -> str:
 def _underflows(trial: Trial) -> bool:
     loss = trial.parts["loss"]
     wrong = loss.ratios > 1
-    moderate = not traits.SHARP.shows(trial.call)  # or else an exponential may have overflowed
-    return bool(moderate and wrong.any() and ((loss.observed == np.inf) & (loss.expected > _SMALLEST_LOG))[wrong].all())
+    return bool(wrong.any() and ((loss.observed == np.inf) & (loss.expected > _SMALLEST_LOG))[wrong].all())
 
 
 def _is_too_high(trial: Trial) -> bool:

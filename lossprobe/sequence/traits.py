@@ -243,7 +243,8 @@ def _true_loss(trial: Trial) -> str:
 
 def _magnitude(trial: Trial) -> str:
     largest = np.abs(_live_scores(cast(SequenceCase, trial.call.case))).max()
-    return f"the scores reach about {largest:.3g} in magnitude and {_true_loss(trial)}"
+    said = f"the scores reach about {largest:.3g} in magnitude"
+    return f"{said} and {_true_loss(trial)}" if (trial.exact.loss > 0).all() else said
 
 
 _MODERATE = "moderate scores"

@@ -40,7 +40,6 @@ _SERVING = [_sizes(37, 8, 60), _sizes(4100, 2, 16)]  # a race may need a full gr
 _PREFILL = [_sizes(1100, 8, 256)]
 _NAMED = {
     "basic": [Recipe(_sizes(4, 2, 8)), Recipe(_sizes(5, 3, 16)), Recipe(_sizes(1, 2, 8))],
-    "renormalization": [Recipe(_sizes(3, k, 8), settings={"renormalize": True}) for k in (2, 1)],
     "biases": [
         *_twice(*_BIASES, beside=(traits.RANDOM,)),
         *_twice(traits.NEGATIVE_BIAS, *traits.OFFSET_BIASES, beside=(traits.LOW,)),
@@ -55,7 +54,10 @@ _NAMED = {
         *one_each(traits.NEAR_ZERO, at=[_sizes(64, 4, 64)]),
         Recipe(_sizes(2, 1, 4096), (traits.NEARLY_FLAT,), {"renormalize": True}),
     ],
-    "odd sizes": [Recipe(_sizes(2, k, experts)) for k, experts in ((1, 8), (3, 7), (4, 4), (1, 2), (1, 1))],
+    "odd sizes": [
+        *(Recipe(_sizes(2, k, experts)) for k, experts in ((3, 7), (4, 4), (1, 2), (1, 1))),
+        Recipe(_sizes(3, 1, 8), settings={"renormalize": True}),
+    ],
     "strides": one_each(*_VIEWS, at=_SMALL),
     "range": [*one_each(traits.WIDE, at=_SMALL), *_twice(traits.SCALED, *traits.SHIFTED)],
     "magnitudes": one_each(traits.HUGE, at=_SMALL),

@@ -143,9 +143,15 @@ CLOSE = Trait("scores that are close but not equal", "the scores well apart")
 CLUSTERED = Trait("winners side by side", "the winners scattered")
 IN_ONE_LANE = Trait("winners a power of two apart", "the winners scattered")
 _CLEAR = "winners that stand clear"
-RANDOM = _of_scores("random logits", _CLEAR, add=lambda x, rng: rng.standard_normal(x.shape))
-# Half precision tells these logits apart, and not their probabilities.
-NEAR_ZERO = _of_scores("logits near zero", _CLEAR, add=lambda x, rng: 0.002 * rng.standard_normal(x.shape))
+
+
+def random_logits(deviation: float, present: str = "random logits") -> Trait:
+    """The trait that the logits are normal, with this standard deviation."""
+    return _of_scores(present, _CLEAR, add=lambda x, rng: deviation * rng.standard_normal(x.shape))
+
+
+RANDOM = random_logits(1)
+NEAR_ZERO = random_logits(0.002, "logits near zero")  # half precision tells them apart, and not their probabilities
 NEARLY_FLAT = _of_scores("nearly flat scores", _CLEAR, add=lambda x, rng: x / 10)
 # These scores are so small that even in half precision the bias decides.
 LOW = _of_scores("logits near -4", _CLEAR, add=lambda x, rng: rng.normal(-4, 0.5, x.shape))
@@ -209,7 +215,7 @@ def _alike(x: Array, one: Array, rng: np.random.Generator) -> Array:
 
 GROUPS = (
     _of_groups("groups that tie", Cause.GROUP_MASK, _alike),
-    _of_groups("groups that nearly tie", None, lambda x, one, rng: _alike(x, one, rng) + 1e-3 * x[..., :1]),
+    _of_groups("groups that nearly tie", Cause.GROUP_MASK, lambda x, one, rng: _alike(x, one, rng) + 1e-3 * x[..., :1]),
     _of_groups(
         "the best expert alone in a weak group",
         None,

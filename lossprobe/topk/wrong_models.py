@@ -10,6 +10,7 @@ from ..core.arrays import HALVES, SPACING, Array, rounded
 from ..core.call import Call
 from ..core.checks import Run, WrongModel, gradient_is
 from ..core.measure import measure
+from ..core.traits import Recipe
 from ..core.trial import Trial
 from ..core.verdict import Cause
 from .case import Case
@@ -19,6 +20,7 @@ from .gradient import factors, gradient, spread
 from .reference import reference
 from .scoring import Scores, pick
 from .selection import best_groups, merit, merit_error
+from .traits import random_logits
 
 
 def wrong_models(trials: Sequence[Trial], run: Run) -> Iterator[WrongModel]:
@@ -197,22 +199,23 @@ def _masks_with_zero(trial: Trial) -> bool:
 
 def _of_half_choice(trials: Sequence[Trial], run: Run) -> Iterator[WrongModel]:
     """It is claimed only if random logits show it too, which gives the share of rows that it changes."""
-    case = case_of(trials[0])
-    logits = np.random.default_rng(0).standard_normal((max(2**16 // case.experts, 16), case.experts))
+    case = max(map(case_of, trials), key=lambda each: each.experts)
+    many_rows = Recipe.like(case).at({"rows": max(2**16 // case.experts, 16)})
     for dtype in sorted(HALVES, key=lambda each: each != case.dtype):
         fits = partial(_chooses_in, dtype)
         for deviation in (1, 0.1, 0.001) if all(map(fits, trials)) else ():
-            control = run(Call(case.with_values(deviation * logits)))
+            control = run(replace(many_rows, traits=(random_logits(deviation),)))
             if not (control.parts and fits(control)):
                 break
             if control.failure.output is IDS:
                 cause, what = Cause.LOW_PRECISION, "the scores"
                 if _needs_the_offset(case, run):
                     cause, what = Cause.BIAS_PRECISION, "the sums of score and bias"
+                share = len(control.judgement.samples) / control.call.case.batch_size
                 said = (
                     f"The ids are wrong for close scores, and are the right ones for {what} rounded to {dtype}: on "
-                    f"random logits with a standard deviation of {deviation:g}, "
-                    f"{len(control.judgement.samples) / len(logits):.1%} of the rows get other experts than in float32."
+                    f"random logits with a standard deviation of {deviation:g}, {share:.1%} of the rows get other "
+                    "experts than in float32."
                 )
                 yield WrongModel(cause, said, fits)
 
@@ -250,13 +253,13 @@ def _of_gradient(case: Case) -> Iterator[WrongModel]:
     yield model(
         Cause.MISSING_TERM,
         said,
-        lambda trial, ids: spread(pick(trial.parts["grad"].exact, ids), ids, case_of(trial).experts),
+        lambda trial, ids: spread(pick(trial.gradient.exact, ids), ids, case_of(trial).experts),
     )
     if case.softcap:
         said = "The gradient passes straight through the soft cap, without the slope of its tanh."
         yield model(Cause.MISSING_TERM, said, _straight_through_the_cap)
     said = f"The gradient lacks the scale of {case.scale:g}; the weights are right."
-    yield model(Cause.GRADIENT_SCALE, said, lambda trial, ids: trial.parts["grad"].exact / case.scale)
+    yield model(Cause.GRADIENT_SCALE, said, lambda trial, ids: trial.gradient.exact / case.scale)
 
 
 @np.errstate(all="ignore")
