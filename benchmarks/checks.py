@@ -17,7 +17,7 @@ from functools import partial
 from pathlib import Path
 
 import lossprobe as lp
-from lossprobe.backend.libraries.from_torchaudio import torchaudio_rnnt
+from lossprobe.rnnt.kernels import torchaudio_rnnt
 
 from .speed import peak, processor, show
 

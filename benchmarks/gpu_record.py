@@ -18,7 +18,7 @@ from torch import Tensor
 
 import lossprobe as lp
 from lossprobe.backend.resolve import Given, resolve
-from lossprobe.backend.setup import set_up
+from lossprobe.backend.setup import set_up, start
 from lossprobe.backend.subject import DIRT
 from lossprobe.core.call import Call
 from lossprobe.core.case import Case
@@ -42,10 +42,10 @@ def not_run(name: str, reason: str) -> Row:
 
 def hardware() -> Iterator[Row]:
     """Hardware and versions"""
-    gpu, audio = describe("", "cuda"), describe("torchaudio", "cpu")
-    yield {"lossprobe": lp.__version__, **audio.facts, **gpu.facts}
-    if gpu.problem:
-        yield not_run("the GPU", gpu.problem)
+    (gpu, problem), (audio, _) = describe("", "cuda"), describe("torchaudio", "cpu")
+    yield {"lossprobe": lp.__version__, **audio, **gpu}
+    if problem:
+        yield not_run("the GPU", problem)
 
 
 def accused_script() -> Iterator[Row]:
@@ -93,7 +93,7 @@ def _edges(cases: dict[str, tuple[Case, dict[str, object]]], backends: list[str]
     """The second sample has the edge. An output that holds what was left in freed memory was never written."""
     for name in backends:
         for edge, (case, options) in cases.items():
-            subject = set_up(case.operation, resolve(case.operation, name), options=options).start()
+            subject = start(set_up(case.operation, resolve(case.operation, name), options=options))
             trial = subject.run(Call(case, dirt=len(DIRT) - 1))
             if not trial.parts:
                 yield not_run(name, trial.detail)

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from . import plots as plots
     from . import rnnt as rnnt
     from . import topk as topk
-    from .backend.adapt import adapt as adapt
-    from .backend.listing import backends as backends
+    from .backend.resolve import adapt as adapt
+    from .backend.setup import backends as backends
     from .changes import diff as diff
     from .checking.own import diagnose as diagnose
     from .checking.record import Finding as Finding
@@ -42,9 +42,9 @@ _HOMES = {
     "Report": "report.report",
     "Trial": "core.trial",
     "Verdict": "core.verdict",
-    "adapt": "backend.adapt",
+    "adapt": "backend.resolve",
     "assert_correct": "verify",
-    "backends": "backend.listing",
+    "backends": "backend.setup",
     "check": "verify",
     "compare": "sweep",
     "diagnose": "checking.own",

@@ -107,25 +107,19 @@ def _report(arguments: argparse.Namespace) -> int:
 
 
 def _check(arguments: argparse.Namespace) -> int:
-    from .core.kernel import adapted
-    from .core.parse_supports import read_value
-    from .operations import operation
+    from .backend.resolve import adapt
+    from .core.values import read_value
     from .storage.loading import load
     from .verify import check
 
     if not arguments.case and (arguments.layout or arguments.key or arguments.set):
         raise ValueError("--layout, --key and --set describe the file of --case, which is missing")
-    kernel = arguments.kernel
-    if arguments.packed:
-        adapter = operation(arguments.op).adapters.get("packed")
-        if adapter is None:
-            raise ValueError(f"{arguments.op} has no packed layout")
-        kernel = adapted(kernel, adapter)
+    kernel = adapt(arguments.op, arguments.kernel, layout="packed") if arguments.packed else arguments.kernel
     if arguments.out:
         arguments.out.mkdir(parents=True, exist_ok=True)  # find out now if it cannot be written
     case, supports = None, {name: values for pairs in arguments.supports for name, values in pairs}
     if arguments.case:
-        values = {name: read_value(text) for name, text in arguments.set}
+        values = {name: read_value(name, text) for name, text in arguments.set}
         keys = dict(arguments.key)
         case = load(arguments.case, arguments.op, layout=arguments.layout, keys=keys, supports=supports, **values)
     report = check(
@@ -149,7 +143,7 @@ def _check(arguments: argparse.Namespace) -> int:
         print(json.dumps(report.to_dict(), indent=1) if arguments.json else text, flush=True)
     if folder:
         source = " Your kernel's own file is not in it." if ".py:" in arguments.kernel else ""
-        if any(finding.case.held.private for finding in report.findings):
+        if any(finding.case.given.private for finding in report.findings):
             source += " The cases from your batch lie beside the zip, not in it; attach them if you may share them."
         print(f"The bug report is in {folder}: paste issue.md, attach report.zip.{source}", file=sys.stderr)
     elif report.headline.startswith("FAILED") and not arguments.json:
@@ -168,7 +162,7 @@ def _diff(arguments: argparse.Namespace) -> int:
 
 
 def _backends(arguments: argparse.Namespace) -> int:
-    from .backend.listing import backends
+    from .backend.setup import backends
 
     for row in backends().itertuples():
         print(f"{row.op:6}{row.backend:19}{row.version if row.available else f'unavailable: {row.reason}'}")

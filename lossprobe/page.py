@@ -19,7 +19,8 @@ from matplotlib.figure import Figure
 
 from . import __version__, plots, shipped
 from .core.privacy import scrub
-from .notebook import parameters
+from .core.values import read_value
+from .notebook.command import command, is_typable
 from .report import html, tables
 from .report.colab import download_page as download
 from .report.html import ANSWER, FOLDED, Tone, now
@@ -72,7 +73,7 @@ def start(name: str) -> None:
         raise ValueError(f"unknown parameter {', '.join(sorted(unknown))}; this notebook has {', '.join(declared)}")
     for key, value in injected.items():  # papermill's own command passes on as text whatever it cannot read
         if isinstance(value, str) and isinstance(declared.get(key), int | float | list):
-            namespace[key] = parameters.read(key, value, declared[key])
+            namespace[key] = read_value(f"the parameter {key}", value, declared[key])
     _run.name, _run.notice, _run.parameters = name, gpu_notice(), (*(declared | injected),)
     waiting = "<p><em>The answer appears here when the last cell has run.</em></p>"
     display({"text/html": waiting, "text/plain": "", ANSWER: {}}, raw=True, display_id="lossprobe-answer")
@@ -179,16 +180,17 @@ def _facts() -> dict[str, object]:
     versions = {"lossprobe": __version__, "Python": platform.python_version(), "torch": torch.__version__}
     versions |= {name: importlib.metadata.version(name) for name in ("numpy", "numba", "pandas")}
     machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
-    if not (gpu := describe("", "cuda")).problem:
-        machine += ", {hardware}, CUDA {CUDA}, cuDNN {cuDNN}".format(**gpu.facts)
+    gpu, problem = describe("", "cuda")
+    if not problem:
+        machine += ", {hardware}, CUDA {CUDA}, cuDNN {cuDNN}".format(**gpu)
     return {**versions, "on": machine, "seed": _values().get("seed", "not set"), "at": now()}
 
 
 def _remaking() -> dict[str, object]:
     """The command that gives this page again, or else the parameters that no command can give."""
     values, name = _values(), _run.name if _run.name in shipped.notebooks() else f"{_run.name}.ipynb"
-    untypable = [key for key, value in values.items() if not parameters.is_typable(value)]
-    return {"command": "" if untypable else parameters.command(name, values), "untypable": untypable}
+    untypable = [key for key, value in values.items() if not is_typable(value)]
+    return {"command": "" if untypable else command(name, values), "untypable": untypable}
 
 
 def example(name: str) -> Path:

@@ -7,10 +7,9 @@ from functools import partial
 
 import numpy as np
 
-from .backend.builtin import Backend
 from .backend.given import given_settings, given_tensors
 from .backend.resolve import Given, resolve
-from .backend.setup import Setup, check_arguments
+from .backend.setup import check_arguments, start
 from .backend.subject import Subject
 from .checking import faults
 from .checking.caller import Caller
@@ -23,6 +22,7 @@ from .checking.probes import Probe, Role, basic_probes, further_probes
 from .checking.record import Record
 from .checking.screen import Screen
 from .core import clock
+from .core.backend import Backend
 from .core.call import Call
 from .core.case import Case
 from .core.judge import Terms
@@ -43,7 +43,7 @@ class Plan:
     """The arguments of a check, but for the kernel. A report keeps them, to recheck another."""
 
     op: Operation
-    setting_up: Callable[[Operation, Backend], Setup]
+    setting_up: Callable[[Operation, Backend], Subject]
     device: object
     dtype: str | None
     cases: list[Case] | None
@@ -60,10 +60,10 @@ class Plan:
 def run_check(plan: Plan, kernel: Given, earlier: Record | None = None) -> Report:
     """Check a kernel; or, after an `earlier` check, run what failed then. Ctrl-C and `seconds` end any step."""
     with clock.limit(plan.seconds):
-        setup = plan.setting_up(plan.op, resolve(plan.op, kernel)).for_model(plan.model)
+        subject = plan.setting_up(plan.op, resolve(plan.op, kernel))
         try:
             # 1. Load the kernel into a runner, and settle its signature.
-            record, caller = _load(plan, setup)
+            record, caller = _load(plan, subject)
             if caller:
                 # 2. Build probes inside `supports`, cheapest and most telling first.
                 probes = _probes(plan, record, caller, earlier)
@@ -75,24 +75,24 @@ def run_check(plan: Plan, kernel: Given, earlier: Record | None = None) -> Repor
                 record = _with_findings(record, caller, found, unexamined)
             return Report(record, partial(run_check, plan))
         finally:
-            setup.close()
+            subject.runner.close()
 
 
-def _load(plan: Plan, setup: Setup) -> tuple[Record, Caller | None]:
+def _load(plan: Plan, subject: Subject) -> tuple[Record, Caller | None]:
     """Step 1. The record so far, and a caller for the kernel, unless it is not known how to call it."""
     cases, declared = tuple(plan.cases or ()), plan.declared
-    unloaded = setup.unstarted("it had not been loaded yet")
     record = Record(
-        unloaded, plan.dtype or USUAL_DTYPE, plan.strict, plan.seed, plan.quick, declared, cases, plan.gradient
+        subject, plan.dtype or USUAL_DTYPE, plan.strict, plan.seed, plan.quick, declared, cases, plan.gradient
     )
     try:
-        setup.prepare()
         _load_compiled_code(plan.op)
-        check_arguments(plan.op, [setup], plan.device)
-        record = replace(record, subject=(subject := setup.start()))
+        check_arguments([subject], plan.device)
+        record = replace(record, subject=(subject := start(subject)))
         if subject.problem:
             return record, None
         subject.gradient = plan.gradient is not False
+        if plan.model and subject.backend.library and subject.takes("model"):  # it has code for each model
+            subject.asked = {"model": plan.model, **subject.asked}
         _pass_declared_defaults(subject, declared)
         given = Supports.at(given_settings(subject) | dict.fromkeys(given_tensors(subject), True)).without(
             declared.allowed
@@ -122,7 +122,7 @@ def _pass_declared_defaults(subject: Subject, declared: Supports) -> None:
     for each in subject.op.case.declared():
         by_keyword = each.name in subject.signature.variants and each.name not in subject.signature.unset
         if by_keyword and each.default in declared.allowed.get(each.name, ()):
-            subject.asked.setdefault(subject.signature.keyword(each.name), each.default)
+            subject.asked = {subject.signature.keyword(each.name): each.default, **subject.asked}
 
 
 def _require_settings_passed(subject: Subject, declared: Supports) -> None:
@@ -220,7 +220,7 @@ def _find_faults(plan: Plan, record: Record, caller: Caller) -> tuple[list[fault
             # 5. Try the table of wrong models on it. Otherwise the traits and sizes that survive are the cause.
             fault = faults.shrunk(caller, faults.name(caller, fault, first, 2 * calls // 5), 2 * calls // 5)
             # 6. Set aside the failures that meet its conditions. If the first does not, it has another fault too.
-            met = [each for each in waiting if fault.accounts_for(each.trial(caller.terms), caller, each.built_with)]
+            met = [each for each in waiting if fault.accounts_for(each.trial(caller.terms), caller, each.probe.traits)]
             fault.outcomes = met if met and first is not previous else list(dict.fromkeys([first, *met]))
             waiting, previous = [each for each in waiting if each not in fault.outcomes], first
             found.append(fault)

@@ -11,22 +11,25 @@ from functools import partial, reduce
 
 import pandas as pd
 
-from .backend.builtin import Backend
+from .backend.forms import own_integers, second_try
 from .backend.given import as_set_up
 from .backend.resolve import Given, Several, resolve, resolve_all
-from .backend.setup import Setup, check_arguments, set_up
+from .backend.setup import check_arguments, set_up, start
 from .backend.subject import Subject
 from .core.arrays import TooLarge, dtype_name
+from .core.backend import Backend
 from .core.call import Call
 from .core.case import Case, require_case
 from .core.distributions import flattened
 from .core.judge import Exact
+from .core.kernel import Named
 from .core.operation import Operation
 from .core.progress import progress
+from .core.traits import OWN_STRIDES, SPARE, without
 from .core.trial import Trial
 from .core.verdict import Obstacle
 from .core.words import joined
-from .operations import operation, operation_names
+from .running.runner import InChild
 from .running.worker import release
 from .table import Row, pair_row, reference_row
 
@@ -61,13 +64,12 @@ def run(
             raise ValueError("the first sample has no label for invalid_label to replace")
         isolate = True
     case.require_memory()
-    setup = set_up(case.operation, resolve(case.operation, backend), device, options, isolate, timeout)
+    subject = set_up(case.operation, resolve(case.operation, backend), device, options, isolate, timeout)
     try:
-        check_arguments(case.operation, [setup], device)
-        subject = setup.start()
-        return _as_set_up(subject, Call(case, weights=upstream, label=invalid_label), _in_either_form)
+        check_arguments([subject], device)
+        return _trial(start(subject), Call(case, weights=upstream, label=invalid_label))
     finally:
-        setup.close()
+        subject.runner.close()
 
 
 def compare(
@@ -89,7 +91,7 @@ def compare(
     backends: names or functions, or a dict from label to either; by default every built-in one.
     options: the libraries' own keywords. Each backend gets those that it takes.
     pairs: add a row for each pair of backends, with the other one in the column `against`.
-    isolate: run in child processes: True always, False never, None all but torch on the CPU with ordinary input.
+    isolate: False runs the backends in this process. Otherwise they run in children, and with True in new ones.
     executor: judges each case in a task of its own. Generated cases are made where the task runs.
 
     An interrupt returns the finished rows, with a warning and `attrs["interrupted"]`.
@@ -116,28 +118,29 @@ def compare(
 def rows_by_case(
     sources: Iterable[Source],
     backends: Several,
-    setting_up: Callable[[Operation, Backend], Setup],
+    setting_up: Callable[[Operation, Backend], Subject],
     device: object,
     dtype: str | None = None,
     pairs: bool = False,
     executor: Executor | None = None,
 ) -> Generator[list[Row], None, None]:
     """The work of `compare`, as each case is finished. Closing it ends the children that it had to itself."""
-    setups: dict[Operation, list[Setup]] = {}
+    subjects: dict[Operation, list[Subject]] = {}
 
     def tasks() -> Iterator[_Task]:
         for index, given in enumerate(sources):
             op, source = _operation_and_source(given)
-            if op not in setups:
-                setups[op] = [setting_up(op, each) for each in resolve_all(op, backends)]
-                check_arguments(op, setups[op], device)
-            yield _Task(index, op, source, setups[op], dtype, pairs)
+            if op not in subjects:
+                subjects[op] = [setting_up(op, each) for each in resolve_all(op, backends)]
+                check_arguments(subjects[op], device)
+                subjects[op] = subjects[op] if executor else list(map(start, subjects[op]))
+            yield _Task(index, op, source, subjects[op], dtype, pairs)
 
     try:
-        yield from _remotely(executor, tasks()) if executor else _here(tasks())
+        yield from _remotely(executor, tasks()) if executor else map(_Task.rows, tasks())
     finally:
-        for setup in itertools.chain(*setups.values()):
-            setup.close()
+        for subject in itertools.chain(*subjects.values()):
+            subject.runner.close()
 
 
 @dataclass(frozen=True)
@@ -147,11 +150,13 @@ class _Task:
     index: int
     op: Operation
     source: Source
-    setups: list[Setup]
+    subjects: list[Subject]
     dtype: str | None
     pairs: bool
 
-    def rows(self, subjects: list[Subject]) -> list[Row]:
+    def rows(self) -> list[Row]:
+        """One for each backend, and one for each pair."""
+        subjects = self.subjects
         params: Row = {"hazard": False}
         if isinstance(self.source, partial):  # for the row of a case that is too large to make
             bound = inspect.signature(self.op.generate).bind(*self.source.args, **self.source.keywords)
@@ -162,7 +167,7 @@ class _Task:
             params = {**case.params, "dtype": case.dtype, "hazard": bool(case.hazard)}
             case.require_memory()
             exact = None if all(subject.problem for subject in subjects) else self.op.reference(case)
-            trials = [_as_set_up(subject, Call(case), _trial, exact) for subject in subjects]
+            trials = [_trial(subject, Call(case), exact) for subject in subjects]
         except TooLarge as error:
             trials = [Trial.not_run(Call(self.op.generate()), Obstacle.TOO_LARGE, str(error))] * len(subjects)
         judged = list(zip(subjects, trials))
@@ -175,108 +180,79 @@ class _Task:
 
     def portable(self) -> "_Task":
         """For an executor: a generated case travels as its recipe."""
-        source = self.source
-        if isinstance(source, Case) and source.recipe:
-            source = source.recipe
-        return replace(self, source=source, setups=[setup.portable() for setup in self.setups])
+        source = getattr(self.source, "recipe", None) or self.source
+        return replace(self, source=source, subjects=list(map(_without_function, self.subjects)))
+
+
+def _without_function(subject: Subject) -> Subject:
+    """An executor's pickler might refuse a user's function. Its runner has it pickled already."""
+    if subject.backend.library or not subject.runner.isolated:
+        return subject
+    return replace(subject, backend=replace(subject.backend, kernel=Named("", subject.backend.name)))
 
 
 def _operation_and_source(given: Source) -> tuple[Operation, Source]:
-    """A call of a known generator is left to be made later. Any other function is called now."""
-    if callable(given):
-        for op in map(operation, operation_names()):
-            if getattr(given, "func", given) is op.generate:
-                return op, given
+    """A call of one of our generators is left to be made later. Any other function is called now."""
+    for op in Operation.loaded:
+        if getattr(given, "func", given) is op.generate:
+            return op, given
     case = require_case(given() if callable(given) else given)
     return case.operation, case
 
 
-def _as_set_up(
-    subject: Subject, call: Call, judged: Callable[[Subject, Call, Exact | None], Trial], exact: Exact | None = None
-) -> Trial:
+def _trial(subject: Subject, call: Call, exact: Exact | None = None) -> Trial:
     """Judge the call as this kernel is to get it, and say what was changed or assumed.
 
     A variant in its options or in a partial, such as a clamp, changes the right answer too. A batch of logits gets its
     log-softmax, unless the kernel's signature or the name of its parameter says that it takes logits.
     """
+    if (
+        not (subject.backend.named or subject.problem)
+        and subject.backend.seconds_for(call.case, subject.device) > _SLOW
+    ):
+        return Trial.not_run(call, Obstacle.SKIPPED, "it is slow on a case of this size; name it to run it anyway")
     try:
         case = as_set_up(subject, call.case)
     except ValueError as error:
         return Trial.not_run(call, Obstacle.OUTSIDE, f"as it was set up, {error}")
     added = [f"{name} = {value}" for name, value in case.variant_settings.items() if name not in call.case.variants]
     remarks = [f"judged with {joined(added)}, as it was set up" if added else "", case.assumption]
-    if case.held.choices.get("scores") == "logits":
+    if case.given.choices.get("scores") == "logits":
         case, change = case.for_kernel({**subject.signature.choices, **subject.named_choices, **subject.stated})
-        remarks.append(
-            "it was given the log-softmax of the logits" if change and case.values is not call.case.values else ""
-        )
-    trial = judged(subject, call.on(case), exact if case is call.case else None)
+        if change and case.values is not call.case.values:
+            remarks.append("it was given the log-softmax of the logits")
+
+    repeats = 8 if case.may_damage else 1  # a kernel may then read stray memory, which can look right once
+    trial = _in_a_form_it_takes(
+        subject, replace(call, case=case, repeats=repeats), exact if case is call.case else None
+    )
+    if trial.failed and case.may_damage:
+        subject.runner.restart()
+    passed = [*subject.signature.arguments, *subject.variants(case)]
+    built_in = [f"{name} = {value}" for name, value in (case.arguments | case.variants).items() if name not in passed]
+    if trial.failed and built_in:
+        trial = trial.remarked(f"it was taken to have {joined(built_in)} built in")
     return reduce(Trial.remarked, remarks, trial) if trial.parts else trial
 
 
-def _trial(subject: Subject, call: Call, exact: Exact | None) -> Trial:
-    case, backend = call.case, subject.backend
-    if not (backend.named or subject.problem) and backend.seconds_for(case, subject.device) > _SLOW:
-        return Trial.not_run(call, Obstacle.SKIPPED, "it is slow on a case of this size; name it to run it anyway")
-    frameless = case.may_damage  # a kernel may then read stray memory, which can look right once
-    trial = _in_either_form(subject, replace(call, repeats=8 if frameless else 1), exact)
-    if trial.obstacle is Obstacle.REFUSED and (trimmed := case.trim()) is not case:
-        again = _in_either_form(subject, Call(trimmed))
-        if again.obstacle is not Obstacle.REFUSED:
-            trial = again.remarked("run without the spare padding, which it refused")
-    if trial.failed and frameless:
-        subject.hazard_runner.restart()
-    unpassed = [
-        f"{name} = {value}" for name, value in case.arguments.items() if name not in subject.signature.arguments
-    ]
-    unpassed += [f"{name} = {value}" for name, value in case.variants.items() if name not in subject.variants(case)]
-    if trial.failed and unpassed:
-        return trial.remarked(f"it was taken to have {' and '.join(unpassed)} built in")
-    return trial
-
-
-def _in_either_form(subject: Subject, call: Call, exact: Exact | None = None) -> Trial:
-    """With the case's own strides, or as a contiguous copy if the kernel refuses those."""
-    if not call.case.strides:
-        return _in_either_integers(subject, call, exact)
-    contiguous = call.on(call.case.contiguous())
-    if call.label is not None:  # to refuse the strides would pass for refusing the label
-        return _in_either_integers(subject, contiguous, exact)
-    trial = _in_either_integers(subject, call, exact)
-    if trial.right or trial.result.fatal:
-        return trial
-    again = _in_either_integers(subject, contiguous, exact)
-    if again.verdict is trial.verdict:
-        return trial
-    if trial.obstacle is Obstacle.REFUSED:
-        return again.remarked("run on a contiguous copy, since it refused the case's own strides")
-    return trial.remarked(f"on a contiguous copy, the verdict is {again.verdict}")
-
-
-def _in_either_integers(subject: Subject, call: Call, exact: Exact | None = None) -> Trial:
-    """In the case's own integer types. A kernel may raise an error on any but those of its signature."""
-    usual = subject.in_its_integers(call)
-    if usual is None:
-        return subject.run(call, exact)
-    if call.label is not None:  # to refuse the types would pass for refusing the label
-        return subject.run(usual, exact)
+def _in_a_form_it_takes(subject: Subject, call: Call, exact: Exact | None) -> Trial:
+    """The call as it is, or in a plainer form if the kernel refuses that. A wrong answer stays, with a remark."""
+    plainer = {
+        OWN_STRIDES: "on a contiguous copy",
+        own_integers(subject): f"with {subject.signature.integer_words}",
+        SPARE: "without the spare padding",
+    }
+    if call.label is not None:  # to refuse a form would pass for refusing the label
+        return subject.run(without(call, plainer))
     trial = subject.run(call, exact)
-    if not (trial.failed or trial.obstacle is Obstacle.REFUSED):
+    is_refused = trial.obstacle is Obstacle.REFUSED
+    worth_trying = is_refused or (trial.failed and not trial.result.fatal)
+    if not (found := worth_trying and second_try(call, trial.verdict, plainer, subject.run)):
         return trial
-    again = subject.run(usual, exact)
-    if again.verdict is trial.verdict:
-        return trial
-    if trial.result.error and not trial.result.fatal:
-        return again.remarked(f"run with {subject.signature.integer_words}, since it refused the case's own")
-    return trial.remarked(f"with {subject.signature.integer_words}, the verdict is {again.verdict}")
-
-
-def _here(tasks: Iterator[_Task]) -> Generator[list[Row], None, None]:
-    subjects: dict[Operation, list[Subject]] = {}
-    for task in tasks:
-        if task.op not in subjects:
-            subjects[task.op] = [setup.start() for setup in task.setups]
-        yield task.rows(subjects[task.op])
+    again, how = found[0], joined(plainer[form] for form in found[1])
+    if is_refused:
+        return again.remarked(f"run {how}, since it refused the case as it was")
+    return trial.remarked(f"{how}, the verdict is {again.verdict}")
 
 
 def _remotely(executor: Executor, tasks: Iterator[_Task]) -> Generator[list[Row], None, None]:
@@ -293,15 +269,15 @@ def _remotely(executor: Executor, tasks: Iterator[_Task]) -> Generator[list[Row]
             future.cancel()
 
 
-_REMOTE_POOLS: set[str] = set()
+_LAST_POOLS: set[str] = set()
 
 
 def _remote_rows(task: _Task) -> list[Row]:
     """Nobody tells a remote worker that a sweep is over, so the next sweep ends the last one's children."""
-    own = {setup.private_pool for setup in task.setups if setup.private_pool}
-    if own and own != _REMOTE_POOLS:
-        for pool in _REMOTE_POOLS - own:
+    runners = [subject.runner for subject in task.subjects]
+    if own := {each.pool for each in runners if isinstance(each, InChild) and not each.is_shared}:
+        for pool in _LAST_POOLS - own:
             release(pool)
-        _REMOTE_POOLS.intersection_update(own)
-        _REMOTE_POOLS.update(own)
-    return task.rows([setup.start() for setup in task.setups])
+        _LAST_POOLS.intersection_update(own)
+        _LAST_POOLS.update(own)
+    return replace(task, subjects=list(map(start, task.subjects))).rows()

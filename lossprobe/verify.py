@@ -81,7 +81,7 @@ def check(
         setting_up=partial(set_up, device=device, options=dict(options or {}), isolate=isolate, timeout=timeout),
         device=device,
         dtype=dtype_name(dtype) if dtype else None,
-        cases=None if cases is None else [case.held_as(replace(case.held, private=not case.recipe)) for case in own],
+        cases=None if cases is None else [case.given_as(replace(case.given, private=not case.recipe)) for case in own],
         strict=strict,
         seed=seed,
         huge=huge,

@@ -8,7 +8,7 @@ from unittest import mock
 import lossprobe as lp
 from lossprobe.core.result import Result, Status
 from lossprobe.report.reproducer import expected_values, script
-from lossprobe.running.runner import InProcess
+from lossprobe.running.runner import Runner
 from lossprobe.storage import own_format
 
 
@@ -26,7 +26,7 @@ class Dies(BaseException):
 def simulated(op, kernel, takes=lambda scores: 0.001, deaths=None, **arguments):
     """A quick check in a stand-in for a child. A call `takes` so many seconds by its own clock, and nobody waits."""
 
-    class Simulated(InProcess):
+    class Simulated(Runner):
         isolated = True
 
         def call(self, request, timeout):
@@ -40,7 +40,7 @@ def simulated(op, kernel, takes=lambda scores: 0.001, deaths=None, **arguments):
                     deaths.append(death.status)
                 return Result(death.status, f"simulated: {death.status.name}")
 
-    with mock.patch("lossprobe.backend.setup.InProcess", Simulated):
+    with mock.patch("lossprobe.backend.setup.Runner", Simulated):
         return quick(op, kernel, **arguments)
 
 

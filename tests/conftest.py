@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import lossprobe as lp
-from lossprobe.backend.builtin import Backend
+from lossprobe.core.backend import Backend
 
 os.environ["LOSSPROBE_PROGRESS"] = "0"
 

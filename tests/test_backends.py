@@ -9,11 +9,10 @@ import pytest
 import torch
 
 import lossprobe as lp
-from lossprobe.backend.builtin import built_in
 from lossprobe.core.kernel import Named
 from lossprobe.shipped import ROOT
 
-BACKENDS = built_in(lp.ctc.OPERATION)
+BACKENDS = lp.ctc.OPERATION.backends()
 PACKED = f"{ROOT}/examples/rnnt_packed.py:rnnt_loss"
 CUDNN = next(backend for backend in BACKENDS if backend.name == "torch-cudnn")
 

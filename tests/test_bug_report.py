@@ -164,7 +164,9 @@ def test_the_command_takes_a_packed_kernel(tmp_path, capsys):
     port = f"{Path(__file__).parents[1]}/examples/rnnt_packed.py:rnnt_loss"
     lp.save(lp.rnnt.generate(ragged=True), tmp_path / "case.npz")
     assert cli.main(["check", "rnnt", port, "--packed", "--case", str(tmp_path / "case.npz")]) == 0
-    assert cli.main(["check", "topk", "torch-cpu", "--packed"]) == 2 and "no packed" in capsys.readouterr().err
+    assert (
+        cli.main(["check", "topk", "torch-cpu", "--packed"]) == 2 and "no choice of layout" in capsys.readouterr().err
+    )
 
 
 @pytest.mark.parametrize(

@@ -211,8 +211,8 @@ def test_a_cudnn_that_cannot_tell_its_version_disables_no_backend(monkeypatch):
     gpu = mock.Mock(**{"device_count.return_value": 1, "get_device_name.return_value": "a stand-in"})
     monkeypatch.setattr(devices, "device_module", lambda device: gpu)
     monkeypatch.setattr(torch.backends.cudnn, "version", mock.Mock(side_effect=RuntimeError("version incompatibility")))
-    found = devices.describe("", "cuda")
-    assert not found.problem and found.facts["cuDNN"] == "unusable: version incompatibility"
+    facts, problem = devices.describe("", "cuda")
+    assert not problem and facts["cuDNN"] == "unusable: version incompatibility"
 
 
 def test_optax_runs_where_jax_may_start_only_its_cpu(needs):

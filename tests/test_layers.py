@@ -11,7 +11,7 @@ import pytest
 import lossprobe as lp
 
 PACKAGE = Path(lp.__file__).parent
-HELPER = ["shipped", "core", "sequence", "ctc rnnt topk", "operations", "running", "backend", "table", "sweep"]
+HELPER = ["shipped", "core", "loss", "sequence", "ctc rnnt topk", "operations", "running", "backend", "table", "sweep"]
 UPPER = ["storage", "changes checking watching", "report", "steps", "verify", "notebook", "plots", "cli page"]
 HEIGHT = {name: height for height, names in enumerate([*HELPER, *UPPER, "__main__"]) for name in names.split()}
 MODULES = sorted(set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"})
@@ -40,7 +40,9 @@ def test_a_sweep_imports_nothing_of_the_upper_half_no_foreign_framework_and_no_p
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     layers = {name.split(".")[1] for name in loaded if name.startswith("lossprobe.")}
     assert "sweep" in layers and layers <= set(" ".join(HELPER).split())
-    assert not [name for name in loaded if re.fullmatch(r"lossprobe.*\.(checks|traits|build|wrong_models)", name)]
+    assert not [
+        name for name in loaded if re.fullmatch(r"lossprobe\.(?!core).*\.(checks|traits|build|wrong_models)", name)
+    ]
     assert not {"jax", "k2", "torchaudio", "matplotlib", "IPython", "nbconvert", "papermill", "jinja2"} & set(loaded)
 
 
@@ -57,7 +59,7 @@ def test_what_a_child_imports_is_python_3_8():
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     files = [path for path in MODULES if str(path) in modules]
     assert PACKAGE / "running" / "invoke.py" in files
-    for file in [*files, *PACKAGE.glob("backend/libraries/*.py"), *PACKAGE.glob("*/adapters.py")]:
+    for file in [*files, *PACKAGE.glob("*/kernels.py"), PACKAGE / "core" / "translations.py"]:
         ast.parse(file.read_text(), feature_version=(3, 8))
 
 

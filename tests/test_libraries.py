@@ -19,7 +19,6 @@ import torch
 
 import lossprobe as lp
 from examples.libraries.borrowing import borrow, empty_parents
-from lossprobe.backend import builtin
 from lossprobe.backend.resolve import resolve
 from lossprobe.report.locating import Locator
 from lossprobe.running.libraries import versions_behind
@@ -137,8 +136,8 @@ def test_a_router_of_an_older_transformers_is_not_run(forward, transformers, mon
 @pytest.fixture
 def slow(monkeypatch):
     """torch, as a backend that is said to take a second for each frame over 12."""
-    backend = replace(builtin.built_in(lp.ctc.OPERATION)[0], cpu_seconds=lambda sizes: sizes["frames"] - 12)
-    monkeypatch.setitem(builtin._BUILT_IN, lp.ctc.OPERATION, (backend,))
+    backend = replace(lp.ctc.OPERATION.backends()[0], cpu_seconds=lambda sizes: sizes["frames"] - 12)
+    monkeypatch.setitem(vars(lp.ctc.OPERATION), "backends", lambda: [backend])
     return backend.name
 
 

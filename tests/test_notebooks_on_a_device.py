@@ -13,10 +13,12 @@ TESTS = Path(__file__).parent
 # IPython runs this as a notebook's kernel starts.
 MOVE_TO_THE_TOY = """
 from dataclasses import replace
-from lossprobe.backend import builtin
-for op, backends in builtin._BUILT_IN.items():
-    builtin._BUILT_IN[op] = tuple(replace(each, device="toy") if each.device == "cuda" else each for each in backends)
-builtin.chosen_device = lambda asked: "toy" if asked == "auto" else str(asked or "cpu")
+from lossprobe import ctc, rnnt, topk
+from lossprobe.core import backend
+for op in (ctc.OPERATION, rnnt.OPERATION, topk.OPERATION):
+    moved = [replace(each, device="toy") if each.device == "cuda" else each for each in op.backends()]
+    vars(op)["backends"] = moved.copy
+backend.chosen_device = lambda asked: "toy" if asked == "auto" else str(asked or "cpu")
 """
 LIKE_CUDNN = f"{TESTS}/stand_ins.py:like_cudnn"
 SETTINGS = {

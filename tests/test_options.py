@@ -86,7 +86,7 @@ def test_a_packed_kernel_keeps_its_interpreter_and_gets_its_options(file, tmp_pa
     (site / "borrowed.pth").write_text("\n".join(path for path in sys.path if path.endswith("-packages")))
     kernel = lp.rnnt.packed(f"{file}:packed@{other}")
     row = lp.compare(lp.rnnt.generate(ragged=True), kernel, options={"prefix": str(other)}).iloc[0]
-    assert (row.backend, row.verdict) == ("packed@other", "match"), row.detail
+    assert (row.backend, row.verdict) == (f"{file.name}:packed@other", "match"), row.detail
 
 
 def test_a_packed_kernel_can_still_be_called_directly():

@@ -5,7 +5,8 @@ import shlex
 import pytest
 
 from lossprobe import shipped
-from lossprobe.notebook.parameters import command, parse_value, read
+from lossprobe.core.values import read_value as read
+from lossprobe.notebook.command import command
 
 
 @pytest.mark.parametrize(
@@ -22,7 +23,7 @@ from lossprobe.notebook.parameters import command, parse_value, read
     ],
 )  # fmt: skip
 def test_a_value_is_read_by_its_defaults_type(text, default, value):
-    got = parse_value(text, default)
+    got = read("size", text, default)
     assert (got, type(got)) == (value, type(value))
 
 
@@ -32,7 +33,7 @@ def test_a_value_is_read_by_its_defaults_type(text, default, value):
      ("1,000", [1]), ("10,1,000", [1]), ("1,x", [1]), ("1 2", [1]), ("0,001", None), ("{k: 2}", {})],
 )  # fmt: skip
 def test_or_else_refused_by_name(text, default):
-    with pytest.raises(ValueError, match=f"the parameter size cannot be {text!r}: ".replace("{", r"\{")):
+    with pytest.raises(ValueError, match=f"size cannot be {text!r}: ".replace("{", r"\{")):
         read("size", text, default)
 
 

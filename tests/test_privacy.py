@@ -14,7 +14,7 @@ import pytest
 
 import lossprobe as lp
 from lossprobe.core.privacy import scrub
-from lossprobe.notebook.parameters import command
+from lossprobe.notebook.command import command
 from lossprobe.storage.tables import as_csv
 
 HOMES = ["home/ada.l", "mnt/c/Users/John Smith", "home/CORP/john.smith", "gpfs/u/Zoë O'Neil (lab)"]

@@ -11,7 +11,7 @@ import torch
 
 import lossprobe as lp
 from benchmarks.styles import router_in_its_own_dtype
-from lossprobe.backend.libraries.from_torch import torch_topk
+from lossprobe.topk.kernels import torch_topk
 
 X = np.log([[1.0, 4, 3, 2]])
 GROUPED = {"scoring": "sigmoid", "groups": 2, "top_groups": 1}

@@ -12,7 +12,7 @@ from benchmarks import unseen_variants
 from benchmarks.zoo import VARIANTS, routers
 from benchmarks.zoo.rnnt_options import every_option
 from lossprobe import cli
-from lossprobe.backend.libraries.from_torch import torch_topk
+from lossprobe.topk.kernels import torch_topk
 
 V3 = lp.topk.MODELS["DeepSeek-V3"]
 

@@ -147,8 +147,6 @@ def test_a_gradient_of_many_blocks_is_judged_as_its_whole_arrays_would_be(op, dt
     grad[place] += 0.5  # planted
     trial = lp.run(case, lambda *_: (exact.loss, grad), isolate=False)
     part = trial.parts["grad"]
-    assert (
-        trial.verdict == "wrong" and part.worst(4) == [place] and trial.judgement.samples == (place[case.batch_axis],)
-    )
+    assert trial.verdict == "wrong" and part.worst(4) == [place] and trial.samples == (place[case.batch_axis],)
     assert part.at(place) == (part.expected[place], part.budgets[place])
     assert (part.outside, part.ratio) == (1, pytest.approx(part.ratios.max()))

@@ -1,20 +1,49 @@
-"""From a name or a function to a backend."""
+"""From a name or a function to a backend, and `adapt`, which states a function's signature."""
 
 import importlib.util
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from .. import shipped
-from ..core.kernel import Adapted, Kernel, Named
+from ..core.adapt import with_signature
+from ..core.backend import Backend
+from ..core.kernel import Kernel, Named
 from ..core.operation import Operation
-from ..core.signature import Stated
-from .builtin import Backend, built_in
+from ..core.signature import Adapted
+from ..operations import operation
 
 Given = str | Kernel | Backend
 Several = Given | Iterable[Given] | Mapping[str, Given] | None
+
+
+def adapt(
+    op: str,
+    function: Kernel | str,
+    *,
+    arguments: Sequence[str] | None = None,
+    layout: str | None = None,
+    scores: str | None = None,
+    targets: str | None = None,
+    integers: object = None,
+    returns: Sequence[str | None] | None = None,
+) -> Kernel:
+    """State how a function or "file.py:function" wants to be called, for `check`, `compare` and `run`.
+
+    arguments: the fields that it takes, in its order. A setting that is left out is built into it; a variant
+        that is left out goes by keyword.
+    layout: "time-first" or "batch-first"; or for a transducer "packed", which is [sum of T*(U+1), V].
+    scores: "log-probs" or "logits".
+    targets: "padded" or "concatenated".
+    integers: "int32" or "int64", or a dict that gives some tensors their own, as in {"targets": "int64"}.
+    returns: a name for each thing that it returns, or None for one to ignore, as in ("ids", "weights", None).
+
+    What is not stated is as documented, except that `check` works it out.
+    """
+    given = dict(arguments=arguments, layout=layout, scores=scores, targets=targets, integers=integers, returns=returns)
+    return with_signature(operation(op), function, {name: value for name, value in given.items() if value is not None})
 
 
 def resolve(op: Operation, given: Given) -> Backend:
@@ -23,15 +52,10 @@ def resolve(op: Operation, given: Given) -> Backend:
         return given
     if isinstance(given, str):
         given = Named.parse(given)
-    if isinstance(given, Stated):
+    if isinstance(given, Adapted):
         if given.op != op.name:
             raise ValueError(f"the kernel was adapted for {given.op}, not for {op.name}")
         return replace(resolve(op, given.kernel), stated=given.keywords)
-    if isinstance(given, Adapted):
-        inner = resolve(op, given.kernel)
-        if isinstance(given.kernel, Stated):  # the adapter expects the documented signature of what it wraps
-            inner = replace(inner, kernel=given.kernel, stated={})
-        return replace(inner, name=inner.name.rpartition(":")[2], adapter=given.adapter)
     if isinstance(given, Named):
         return _named(op, given)
     if not callable(given):
@@ -43,7 +67,7 @@ def resolve(op: Operation, given: Given) -> Backend:
 def resolve_all(op: Operation, given: Several) -> list[Backend]:
     """A list of backends, or a dict from label to backend; None means every built-in one. Labels come out distinct."""
     if given is None:
-        given = [replace(resolve(op, backend.name), named=False) for backend in built_in(op)]
+        given = [replace(resolve(op, backend.name), named=False) for backend in op.backends()]
     if isinstance(given, Mapping):
         backends = [replace(resolve(op, item), name=label) for label, item in given.items()]
     elif isinstance(given, str | Backend) or callable(given):
@@ -60,7 +84,7 @@ def resolve_all(op: Operation, given: Several) -> list[Backend]:
 
 
 def _named(op: Operation, named: Named) -> Backend:
-    known = {backend.name: backend for backend in built_in(op)}
+    known = {backend.name: backend for backend in op.backends()}
     if named.where:
         backend = Backend(f"{Path(named.where).name}:{named.name}", named)
     elif named.name in known:

@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 
 from ..core import clock
+from ..core.adapt import choices_named, options_of
 from ..core.arrays import Array
+from ..core.backend import Backend
 from ..core.call import Call
 from ..core.case import Case
 from ..core.judge import Exact, Terms
 from ..core.operation import Operation
+from ..core.parameters import Parameters
 from ..core.privacy import without_options
 from ..core.result import Result, Status
 from ..core.signature import Signature
@@ -21,10 +24,7 @@ from ..core.usage import Usage
 from ..core.verdict import Obstacle
 from ..running.copies import Copies
 from ..running.invoke import Request
-from ..running.parameters import Keywords, Parameters
 from ..running.runner import Runner
-from .adapt import choices_named, options_of
-from .builtin import Backend
 
 _PLAIN_TERMS = Terms()
 DIRT = (math.nan, 1.0, -3e4, 0.37)  # what is left in freed memory
@@ -32,26 +32,31 @@ DIRT = (math.nan, 1.0, -3e4, 0.37)  # what is left in freed memory
 
 @dataclass
 class Subject:
-    """A loaded backend. `run` is the one way to a judged call, for sweeps and checks alike."""
+    """A backend with its runner. `run` is the one way to a judged call, for sweeps and checks alike.
+
+    `set_up` gives it the first fields. `start` loads the kernel, and fills in those from `problem` on.
+    """
 
     op: Operation
     backend: Backend
     device: str
-    runner: Runner
-    hazard_runner: Runner  # a child, even for a backend whose ordinary calls need none
-    facts: dict[str, str]  # versions and hardware
-    problem: str  # why it cannot run at all
-    notice: str
-    parameters: Parameters
-    stated: dict[str, Any]  # the keywords of `adapt`
-    unwrapped: bool  # its file holds what `adapt` returned, and the function inside that is called
-    signature: Signature  # as documented or stated, until a check finds out better
+    device_is_open: bool  # neither the user nor the backend has chosen it
     asked: dict[str, object]  # the options that the user gave
     timeout: float
     warmup: int
+    runner: Runner
+    signature: Signature  # as documented or stated, until a check finds out better
+    notice: str = ""  # why it runs in this process, if a child was asked for
+    problem: str = "it had not been loaded yet"  # why it cannot run at all
+    facts: dict[str, str] = field(default_factory=dict)  # versions and hardware
+    parameters: Parameters = Parameters()
+    stated: dict[str, Any] = field(default_factory=dict)  # the keywords of `adapt`
+    unwrapped: bool = False  # its file holds what `adapt` returned, and the function inside that is called
     gradient: bool = True  # whether it is asked for one
-    rejected: set[str] = field(default_factory=set)  # options that its open-ended signature turned out not to take
-    unheeded: set[str] = field(default_factory=set)  # those that it took in that way, and did not act on
+
+    # What its answers have shown.
+    rejected: frozenset[str] = frozenset()  # options that its open-ended signature turned out not to take
+    unheeded: frozenset[str] = frozenset()  # those that it took in that way, and did not act on
     has_answered: bool = False
     has_graph: bool = False  # it has given a gradient of the operation's objective
 
@@ -61,7 +66,8 @@ class Subject:
         return self.facts.get(self.backend.library, "")
 
     @cached_property
-    def keywords(self) -> Keywords:
+    def keywords(self) -> set[str]:
+        """The options that its parameters name."""
         return options_of(self.op, self.parameters)
 
     @property
@@ -81,9 +87,8 @@ class Subject:
 
     def takes(self, keyword: str) -> bool:
         """An option, or a variant under any of its names."""
-        if keyword in self.signature.unset:
-            return True
-        return self.keywords.may_take(self.signature.keyword(keyword)) and keyword not in self.rejected
+        may_take = self.parameters.more_by_name or self.signature.keyword(keyword) in self.keywords
+        return keyword in self.signature.unset or (may_take and keyword not in self.rejected)
 
     def variants(self, case: Case) -> dict[str, Any]:
         """Those that the kernel gets. A setting that it does not take is built into it."""
@@ -91,7 +96,7 @@ class Subject:
 
     def dtypes(self, case: Case) -> dict[str, str]:
         """Of each tensor that the kernel gets. Integers are as the user held them, unless `adapt` states others."""
-        return {**case.dtypes, **self.signature.integers, **({} if "integers" in self.stated else case.held.integers)}
+        return {**case.dtypes, **self.signature.integers, **({} if "integers" in self.stated else case.given.integers)}
 
     def strides(self, case: Case) -> dict[str, tuple[int, ...]]:
         """The user's own, for the axes as the kernel gets them. A tensor that is made anew for it has none."""
@@ -100,11 +105,6 @@ class Subject:
             if (own := strides.pop(step.reads[0], None)) and step.swaps_axes:
                 strides[step.reads[0]] = own[1], own[0], *own[2:]
         return strides
-
-    def in_its_integers(self, call: Call) -> Call | None:
-        """The call with the integer types of the kernel's signature; None if it has those already."""
-        bare = call.case.held_as(replace(call.case.held, integers={}))
-        return None if self.dtypes(bare) == self.dtypes(call.case) else call.on(bare)
 
     @property
     def options(self) -> dict[str, object]:
@@ -139,28 +139,16 @@ class Subject:
             A call that runs out of memory is always tried again, since earlier calls may have leaked it.
         profile: look for torch's kernel with the profiler, which is slow but sees through a wrapper.
         """
-        runner = self.hazard_runner if call.risky else self.runner
         terms = self.as_stated(terms)
         if self.problem:
             return Trial.not_run(call, Obstacle.UNAVAILABLE, self.problem)
         if self.backend.library and (lacking := [name for name in call.case.variants if not self.takes(name)]):
             return Trial.not_run(call, Obstacle.UNAVAILABLE, f"it has no {lacking[0]}")
-        if call.label is not None and not runner.isolated:
+        if call.label is not None and not self.runner.isolated:
             return Trial.not_run(call, Obstacle.SKIPPED, "invalid labels never run in the caller's own process")
         judged: Result | None = None
         for repeat in range(call.repeats):
-            request = self._request(call, repeat, profile)
-            result = self._send(runner, request, timeout or self.timeout)
-            if retry and result.fatal and runner.isolated:
-                again = self._confirm(runner, request, timeout or self.timeout, result)
-                if not again.fatal:
-                    result = replace(again, earlier=result)
-                elif result.status is not Status.DIED:  # a timeout or SIGKILL must not stand in for a real crash
-                    result = again
-            elif result.status is Status.OUT_OF_MEMORY and runner.isolated:
-                runner.restart()
-                again = self._send(runner, request, timeout or self.timeout)
-                result = replace(again, earlier=result) if again.status is Status.ANSWERED else again
+            result = self._result(self.request(call, repeat, profile), timeout or self.timeout, retry)
             if judged and _is_same(result, judged):
                 continue
             trial, judged = self._judge(call, result, exact, terms), result
@@ -175,17 +163,15 @@ class Subject:
         promised = frozenset(choice.convention for choice in chosen if choice.convention)
         return replace(terms, stated=promised, any_signature=terms.any_signature or bool(self.stated))
 
-    def _request(self, call: Call, repeat: int, profile: bool) -> Request:
-        case, arguments = call.case, call.case.arguments
+    def request(self, call: Call, repeat: int = 0, profile: bool = False) -> Request:
+        """The call as plain data, in this kernel's signature."""
+        case = call.case
         dirt = repeat if call.repeats > 1 else call.dirt
         if dirt is None and self.device != "cpu":  # its allocator would hand back the last call's right answer
             dirt = 0
-        if call.label is not None:
-            arguments[case.label_field] = labels = np.array(arguments[case.label_field])
-            labels[0, 0] = call.label
         trains = self.gradient and call.usage is not Usage.NO_GRADIENT
         return Request(
-            arguments,
+            case.arguments if call.label is None else case.arguments_with_label(call.label),
             self.variants(case),
             self.dtypes(case),
             self.signature.for_variants(case.variants),
@@ -207,31 +193,39 @@ class Subject:
             objective=self.op.objective if trains and call.copies == 1 else None,
         )
 
-    def _send(self, runner: Runner, request: Request, timeout: float) -> Result:
+    def _result(self, request: Request, timeout: float, retry: bool) -> Result:
+        """That of one call, or of a second in a fresh child if the first ran out of memory or, with `retry`, died."""
+        first = self._send(request, timeout)
+        is_hungry = first.status is Status.OUT_OF_MEMORY
+        if not (self.runner.isolated and (is_hungry or (retry and first.fatal))):
+            return first
+        self.runner.restart()
+        try:
+            again = self._send(request, timeout)
+        except clock.TimeIsUp:  # a crash counts whether or not it is repeated. The next call ends the check
+            if first.status is not Status.DIED:
+                raise
+            return first
+        if again.status is Status.ANSWERED or not (is_hungry or again.fatal):
+            return replace(again, earlier=first)
+        return first if first.status is Status.DIED else again  # a timeout must not stand in for a real crash
+
+    def _send(self, request: Request, timeout: float) -> Result:
         clock.check()
-        result = runner.call(request, timeout)
+        result = self.runner.call(request, timeout)
         if result.message and not self.backend.library:
             hidden = partial(without_options, options=self.asked)
             message, traceback, reason = map(hidden, (result.message, result.traceback, result.no_gradient))
             result = replace(result, message=message, traceback=traceback, no_gradient=reason)
-        if result.rejected and result.rejected not in self.keywords.names and not self.has_answered:
-            self.rejected.add(result.rejected)
+        if result.rejected and result.rejected not in self.keywords and not self.has_answered:
+            self.rejected |= {result.rejected}
             variants = {name: value for name, value in request.variants.items() if name != result.rejected}
             if result.rejected not in request.dtypes:
-                return self._send(runner, replace(request, variants=variants, options=self.options), timeout)
+                return self._send(replace(request, variants=variants, options=self.options), timeout)
         if self.backend.library and result.error in ("ImportError", "ModuleNotFoundError"):
             return replace(result, status=Status.UNAVAILABLE)  # this version of the library has no such kernel
         self.has_answered |= result.status is Status.ANSWERED
         return result
-
-    def _confirm(self, runner: Runner, request: Request, timeout: float, fatal: Result) -> Result:
-        """A crash counts whether or not it is repeated, so it stands if time runs out. The next call ends the check."""
-        try:
-            return self._send(runner, request, timeout)
-        except clock.TimeIsUp:
-            if fatal.status is Status.DIED:
-                return fatal
-            raise
 
     def _judge(self, call: Call, result: Result, exact: Exact | None, terms: Terms) -> Trial:
         if instead := self._other_kernel(call, result):
@@ -259,14 +253,14 @@ class Subject:
     def _without_unheeded_options(self, failed: Trial) -> Trial:
         """**kwargs may swallow an option. A kernel that is right without it has not got that option, and no fault."""
         options = failed.result.options
-        loose = [name for name in options if name not in self.keywords.names]
+        loose = [name for name in options if name not in self.keywords]
         if not loose:
             return failed
         for names in (*([name] for name in loose), loose):
             heeded = {name: value for name, value in options.items() if name not in names}
             trial = failed.with_result(replace(failed.result, options=heeded))
             if not trial.failed:
-                self.unheeded.update(names)
+                self.unheeded |= set(names)
                 return trial
         return failed
 

@@ -1,10 +1,10 @@
 """Calling a kernel during a check, with what its earlier answers have shown."""
 
 import contextlib
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from ..backend.forms import own_integers
 from ..backend.subject import Subject
 from ..core.arrays import TooLarge, require_memory
 from ..core.call import Call
@@ -48,16 +48,7 @@ class Caller:
     @cached_property
     def traits(self) -> tuple[Trait, ...]:
         """The operation's, and the one that depends on the kernel's signature."""
-        in_its_integers = self.subject.in_its_integers
-        own_integers = Trait(
-            "the integer types of your batch",
-            self.subject.signature.integer_words,
-            Cause.INTEGER_TYPE,
-            shows=in_its_integers,
-            remove=in_its_integers,  # type: ignore[arg-type]
-            optional=True,
-        )
-        return own_integers, *self.checks.all_traits
+        return own_integers(self.subject), *self.checks.all_traits
 
     @property
     def optional_traits(self) -> list[Trait]:
@@ -90,8 +81,6 @@ class Caller:
             trial = subject.run(call, terms=self.terms, retry=retry, timeout=limit, profile=profile)
         except TooLarge as error:
             return Trial.not_run(call, Obstacle.TOO_LARGE, str(error))
-        if trial.result.fatal or trial.result.earlier:
-            subject.runner.prepare()
         if trial.result.status is Status.KILLED and call.case.memory > _HUNGRY:
             return trial.withheld(Obstacle.OUT_OF_MEMORY, trial.result.message)
         if trial.failure.symptom is Symptom.HANG:
@@ -144,12 +133,3 @@ class Caller:
             self.terms = replace(self.terms, form=trial.form)
         if trial.right and trial.call.case.batch_size > 1 and not self.terms.seen:
             self.terms = replace(self.terms, seen=tuple(trial.conventions.values()))
-
-
-def without(call: Call, traits: Iterable[Trait]) -> Call:
-    """The call with these traits taken out, as far as they show and can be."""
-    for trait in traits:
-        if trait.remove and trait.shows(call):
-            with contextlib.suppress(ValueError):  # the case would be too large, or its sizes forbid that setting
-                call = trait.remove(call)
-    return call

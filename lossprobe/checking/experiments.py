@@ -8,10 +8,10 @@ from ..core.call import Call
 from ..core.clock import Stop
 from ..core.result import Status
 from ..core.supports import Outside, Supports
-from ..core.traits import Recipe
+from ..core.traits import Recipe, without
 from ..core.trial import Trial
 from ..core.verdict import Obstacle
-from .caller import Caller, without
+from .caller import Caller
 
 BACKSTOP = 600.0  # seconds for one ration of calls
 _WORK_PER_CALL = 1_000_000  # a large call counts as one more for each so much work

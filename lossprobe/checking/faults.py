@@ -9,11 +9,11 @@ from ..backend.subject import DIRT
 from ..core.call import Call
 from ..core.checks import WrongModel
 from ..core.supports import Supports
-from ..core.traits import Recipe, Trait
+from ..core.traits import Recipe, Trait, without
 from ..core.trial import Trial
 from ..core.verdict import Cause, Failure, Symptom, Verdict
 from .boundary import bisect
-from .caller import Caller, without
+from .caller import Caller
 from .experiments import Experiments
 from .huge import find_overflow
 from .minimise import Conditions, Minimiser
@@ -86,7 +86,7 @@ def failures_in_order(outcomes: Sequence[Outcome]) -> list[Outcome]:
     def order(outcome: Outcome) -> tuple[bool, bool, float, int]:
         assert outcome.call
         faintness = 1 / outcome.ratio if outcome.ratio < _FAINT else 0
-        return outcome.role is Role.HAZARD, outcome.call.risky, faintness, len(outcome.built_with)
+        return outcome.role is Role.HAZARD, outcome.call.risky, faintness, len(outcome.probe.traits)
 
     return sorted((each for each in walk(outcomes) if each.failed), key=order)
 
@@ -100,7 +100,7 @@ def minimise(caller: Caller, outcome: Outcome, known: Sequence[Fault], calls: in
             "" if trial.failure.symptom is Symptom.ACCEPTED_LABEL else " on an invalid label"
         )
         return Fault(
-            Cause.INVALID_LABELS, Conditions(trial, traits=outcome.built_with), f"{said}; only a refusal is right."
+            Cause.INVALID_LABELS, Conditions(trial, traits=outcome.probe.traits), f"{said}; only a refusal is right."
         )
     if trial.call.copies > 1:
         trial, said = find_overflow(experiments, trial)
@@ -188,9 +188,9 @@ def name(caller: Caller, fault: Fault, first: Outcome, calls: int) -> Fault:
     cause = named_cause(conditions, caller)
     if fault.varies:  # memory that is never written on some input varies too, but the input is the better name
         return replace(fault, cause=cause if cause not in (None, Cause.SIZE_THRESHOLD) else Cause.NON_DETERMINISTIC)  # type: ignore[arg-type]
-    experiments, model, trials = Experiments.on(first.trial(caller.terms), caller, calls), None, []
-    if trial.failure.numerical and not trial.call.risky:
-        model, trials = fitting_model(experiments, conditions, is_named=cause is not None)
+    experiments = Experiments.on(first.trial(caller.terms), caller, calls)
+    can_fit = trial.failure.numerical and not trial.call.risky
+    model, trials = fitting_model(experiments, conditions, is_named=cause is not None) if can_fit else (None, [])
     if model is None:
         return replace(fault, cause=cause or _slight_cause(conditions))
     everywhere = not (conditions.needs_a_size or any(trait.avoided_by for trait in conditions.traits))
@@ -300,4 +300,4 @@ def _tells_reductions_apart(outcome: Outcome) -> tuple[bool, ...]:
     """Only a ragged batch does."""
     assert outcome.call
     case = outcome.call.case
-    return not outcome.call.risky, case.ragged, case.batch_size > 1, not case.held.private
+    return not outcome.call.risky, case.ragged, case.batch_size > 1, not case.given.private

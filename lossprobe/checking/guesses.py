@@ -1,19 +1,24 @@
 """The signatures that a kernel may have, as far as its parameters and the user's word leave that open."""
 
 import itertools
+import math
+import statistics
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..backend.adapt import INTEGER_TYPES, choices_named, fields_of, named_parameters, signature_of, without_variants
 from ..backend.subject import Subject
+from ..core.adapt import INTEGER_TYPES, choices_named, fields_of, named_parameters, signature_of, without_variants
 from ..core.case import Field, Kind, plain_name
 from ..core.operation import Operation
+from ..core.parameters import Parameter, Parameters
 from ..core.signature import Signature
 from ..core.supports import Supports
-from ..running.parameters import Parameter, Parameters
+from ..core.trial import Trial
+from ..core.verdict import Symptom
 
 _MOST_VALUES = 16  # of one built-in setting
+_NEAR = 0.1  # a relative error that a fault may explain, and a misread input hardly can
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +30,51 @@ class Guess:
     built_in: Supports  # the settings that it is not given, and the sizes that go with them
     departures: int  # in how many ways it differs from the first guess
     certain: bool  # it is the documented or stated call, so that a wrong answer is the kernel's fault
+    trials: tuple[Trial, ...] = ()  # the calls that were made under it
+
+    @property
+    def right_count(self) -> int:
+        """On how many inputs all but the gradient was right."""
+        return sum(map(is_understood, self.trials))
+
+    @property
+    def wrong_trials(self) -> list[Trial]:
+        """Those that failed in more than the gradient."""
+        return [trial for trial in self.trials if trial.failed and not is_understood(trial)]
+
+    @property
+    def measured(self) -> list[Trial]:
+        """Those whose outputs had the right shapes."""
+        return [trial for trial in self.trials if trial.parts]
+
+    @property
+    def answered(self) -> bool:
+        """Whether the kernel returned anything, in whatever shape."""
+        return any(trial.parts or trial.failure.symptom is Symptom.SHAPE for trial in self.trials)
+
+    @property
+    def is_near(self) -> bool:
+        """Whether a fault explains its errors better than a misreading: they are small, or spare most of a gradient."""
+        return self.distance < _NEAR or (bool(self.measured) and all(map(_has_mostly_right_gradient, self.measured)))
+
+    @property
+    def distance(self) -> float:
+        """The typical relative error of the first output."""
+        errors = [trial.parts[trial.call.case.operation.outputs[0].name].rel_error for trial in self.measured]
+        return statistics.median_high([error if error >= 0 else math.inf for error in errors] or [math.inf])
+
+
+def is_understood(trial: Trial) -> bool:
+    """Whether all but the gradient is right. That has no say, or another signature could excuse a fault of it."""
+    judged = [each.name for each in trial.call.case.operation.outputs if not each.gradient]
+    return all(name in trial.parts and trial.parts[name].ratio <= 1 for name in judged)
+
+
+def _has_mostly_right_gradient(trial: Trial) -> bool:
+    if trial.forward_only or not any(each.gradient for each in trial.call.case.operation.outputs):
+        return False
+    ratios = trial.gradient.ratios[abs(trial.gradient.expected) > 1e-2]
+    return bool(2 * (ratios <= 1).sum() > len(ratios))
 
 
 def guesses(subject: Subject, declared: Supports, of_own: Supports) -> list[Guess]:
@@ -57,7 +107,7 @@ def _alternatives(subject: Subject) -> dict[str, list[Any]]:
     parameters = without_variants(op, subject.parameters)
     found: dict[str, list[Any]] = {"arguments": list(dict.fromkeys(_argument_lists(op, parameters)))}
     for keyword, documented in op.choices.documented.items():
-        found[keyword] = [documented, *(choice.value for choice in op.choices.of(keyword) if choice.step)]
+        found[keyword] = [documented, *(choice.value for choice in op.choices.of(keyword) if choice.steps)]
     if tensors := [each.name for each in fields_of(op) if each.kind is Kind.INTEGERS]:
         wide = INTEGER_TYPES[1]
         found["integers"] = [*INTEGER_TYPES, {tensors[0]: wide}, dict.fromkeys(tensors[1:], wide)]

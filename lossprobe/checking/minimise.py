@@ -11,11 +11,10 @@ from ..core.arrays import HALVES
 from ..core.call import Call
 from ..core.measure import CLEARLY
 from ..core.supports import Supports
-from ..core.traits import Recipe, Trait, of_case, other_than
+from ..core.traits import Recipe, Trait, of_case, other_than, without
 from ..core.trial import Trial
 from ..core.verdict import Cause, Obstacle, Symptom
 from .boundary import Boundary, between, bisect, with_rule
-from .caller import without
 from .experiments import Experiments
 from .shrink import shrink
 
@@ -112,7 +111,8 @@ class Minimiser:
 
     def _persists(self, recipe: Recipe, most: int = 4, first: int = 0) -> Trial | None:
         """A failing trial, if the recipe fails on most of its seeds. So no step is taken on a chance failure."""
-        recipes, failing = self._seeds(recipe, most, first), []
+        recipes = self._seeds(recipe, most, first)
+        failing: list[Trial] = []
         needed = len(recipes) // 2 + 1
         for tried, each in enumerate(recipes, 1):
             failing += filter(None, self._try(each)[1:])

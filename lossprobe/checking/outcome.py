@@ -79,11 +79,6 @@ class Outcome:
         return Trial.of(self.call, self.result, terms)
 
     @property
-    def built_with(self) -> tuple[Trait, ...]:
-        """The traits of its recipe, if it had one."""
-        return getattr(self.probe.source, "traits", ())
-
-    @property
     def role(self) -> Role:
         return self.probe.role
 
@@ -113,7 +108,7 @@ def walk(outcomes: Iterable[Outcome]) -> Iterator[Outcome]:
         yield from walk(each for each in (outcome.second_try, outcome.twin) if each)
 
 
-class Standing(Enum):
+class CheckVerdict(Enum):
     """The verdict on a whole kernel, as its headline starts."""
 
     OK = "OK"  # every valid input in the declared domain got an answer, and every answer was right

@@ -11,7 +11,7 @@ from typing import Any
 from ..core.call import Call
 from ..core.checks import Checks
 from ..core.supports import Outside, Supports
-from ..core.traits import REPEATED, Recipe
+from ..core.traits import REPEATED, Recipe, Trait
 from .covering import covering
 
 COMBINATIONS, SIZES, DECLARED = "combinations", "sizes: ", "declared domain"
@@ -45,6 +45,11 @@ class Probe:
     role: Role = Role.ORDINARY
     requested: bool = False  # the user asked for it, so it may not be left out
     again: bool = False  # it is in a recheck, since it failed before
+
+    @property
+    def traits(self) -> tuple[Trait, ...]:
+        """Those of its recipe, if it has one."""
+        return self.source.traits if isinstance(self.source, Recipe) else ()
 
 
 def basic_probes(checks: Checks, domains: Sequence[Supports], seed: int) -> list[Probe]:
@@ -93,8 +98,8 @@ def further_probes(
                 prices[probe] = (_ANY_CALL + work) / worth
     chosen = sorted(prices, key=prices.__getitem__)[: QUICK_PROBES - len(checks.named["basic"]) if quick else None]
     return sorted(
-        chosen, key=lambda each: (each.role is Role.HAZARD, prices[each] * (8 if REPEATED in each.source else 1))
-    )  # type: ignore[operator]
+        chosen, key=lambda each: (each.role is Role.HAZARD, prices[each] * (1 + 7 * (REPEATED in each.traits)))
+    )
 
 
 def name_of(group: str, recipe: Recipe, plain: Recipe) -> str:

@@ -12,7 +12,7 @@ from ..core.verdict import Cause, Verdict
 from ..operations import checks_of
 from .discover import Discovery
 from .limits import Limit
-from .outcome import Outcome, Standing, failures, stopped, unanswered, unjudged, walk
+from .outcome import CheckVerdict, Outcome, failures, stopped, unanswered, unjudged, walk
 from .own import OwnCase
 
 
@@ -85,12 +85,12 @@ class Record:
         return [] if self.has_gradient else [each for each in self.unanswered if each.no_gradient]
 
     @property
-    def standing(self) -> Standing:
+    def verdict(self) -> CheckVerdict:
         """The verdict. Nothing that explains a failure or locates a limit has a say in it."""
         if failures(self.outcomes, self.strict):
-            return Standing.FAILED
+            return CheckVerdict.FAILED
         if not self.outcomes or stopped(self.outcomes) or unjudged(self.outcomes):
-            return Standing.NOT_CHECKED
+            return CheckVerdict.NOT_CHECKED
         if any(own.is_amiss or self.declared.strays(own.ran) for own in self.own):
-            return Standing.CHECK_YOUR_CALL
-        return Standing.LIMITED if self.unanswered else Standing.OK
+            return CheckVerdict.CHECK_YOUR_CALL
+        return CheckVerdict.LIMITED if self.unanswered else CheckVerdict.OK

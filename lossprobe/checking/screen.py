@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from ..backend.forms import second_try
 from ..core import clock
 from ..core.arrays import TooLarge
 from ..core.call import Call
@@ -14,7 +15,7 @@ from ..core.supports import Outside, Supports
 from ..core.traits import Recipe, Trait
 from ..core.trial import Trial, first_line
 from ..core.verdict import Cause, Obstacle, Verdict
-from .caller import Caller, without
+from .caller import Caller
 from .outcome import Outcome, unanswered
 from .probes import COMBINATIONS, Probe, Role, name_of
 from .resolution import resolution
@@ -53,8 +54,6 @@ class Screen:
                 break
             if self._announced and clock.seconds_left() < reserve:
                 raise clock.TimeIsUp
-            if probe.role is Role.HAZARD:  # some of them end the child
-                self.caller.subject.runner.prepare()
             self.run(probe, dtype)
             del self.waiting[0]
             if probe.role is Role.BASIC and not any(each.role is Role.BASIC for each in self.waiting[:1]):
@@ -110,11 +109,7 @@ class Screen:
             raise Outside("it has no label")
         if recipe == probe.source:
             return probe, call
-        if (
-            probe.role is not Role.BASIC
-            and probe.group != COMBINATIONS
-            and recipe.traits[-1:] != probe.source.traits[-1:]
-        ):  # type: ignore[union-attr]
+        if probe.role is not Role.BASIC and probe.group != COMBINATIONS and recipe.traits[-1:] != probe.traits[-1:]:
             raise Outside("the domain leaves no room for its trait")
         plain = caller.checks.inside(Recipe({}), caller.domain)
         return replace(probe, source=recipe, name=name_of(probe.group, recipe, plain)), call
@@ -122,7 +117,7 @@ class Screen:
     def _outcome(self, probe: Probe, call: Call, may_drop: Sequence[Trait]) -> Outcome:
         if reason := self._reason_to_skip(probe, call):
             return Outcome(probe, Verdict.NOT_RUN, reason, Obstacle.SKIPPED, call.case.sizes)
-        outcome = self._measure(probe, call)
+        outcome = _outcome_of(probe, self._trial(probe, call))
         if outcome.obstacle is not Obstacle.REFUSED or call.label is not None:
             return outcome
         outcome = replace(outcome, second_try=self._second_try(probe, call, may_drop))
@@ -150,7 +145,8 @@ class Screen:
             return "the kernel ran out of time or memory on a smaller probe"
         return ""
 
-    def _measure(self, probe: Probe, call: Call) -> Outcome:
+    def _trial(self, probe: Probe, call: Call) -> Trial:
+        """One call of the kernel, judged in the light of the calls before it."""
         trial = self._count_a_death_that_was_not_repeated(self.caller.run(call, retry=self._deadly is None))
         if trial.right and not self._known_good:
             self._known_good, self.caller.answered = call, self.caller.answered or call.case
@@ -160,10 +156,7 @@ class Screen:
                 self._remember_death(probe, trial)
         if is_damaging(call) and trial.verdict not in (Verdict.REFUSED, Verdict.NOT_RUN):
             self.caller.subject.runner.restart()
-        outcome = Outcome.of(probe, trial)
-        if probe.role in (Role.OWN, Role.TWIN) and (trial.right or trial.obstacle is Obstacle.RUN_OUT):
-            return replace(outcome, resolution=resolution(trial))
-        return outcome
+        return trial
 
     def _count_a_death_that_was_not_repeated(self, trial: Trial) -> Trial:
         """A crash that a fresh process does not repeat is still a crash: that is how damage to memory shows.
@@ -200,29 +193,19 @@ class Screen:
 
     def _second_try(self, probe: Probe, call: Call, may_drop: Sequence[Trait]) -> Outcome | None:
         """The probe without the forms that the kernel refuses, and with all the others; None if that does not help."""
+        strays = set(self.caller.domain.strays(call.case))
 
-        def tried_without(traits: list[Trait]) -> Outcome | None:
-            changed, source = call, probe.source
-            if isinstance(source, Recipe):
-                source = source.without(*traits)
-                changed = call if source == probe.source else self.caller.build(source, call.case.dtype)
-            changed = without(changed, traits)
-            if not traits or set(self.caller.domain.strays(changed.case)) - set(self.caller.domain.strays(call.case)):
-                return None
-            outcome = self._measure(replace(probe, source=source), changed)
-            return None if outcome.obstacle is Obstacle.REFUSED else replace(outcome, dropped=tuple(traits))
+        def run(changed: Call) -> Trial:
+            if set(self.caller.domain.strays(changed.case)) - strays:
+                return Trial.not_run(changed, Obstacle.REFUSED, "that form of it lies outside the domain")
+            return self._trial(probe, changed)
 
-        shown = [trait for trait in may_drop if trait.remove and trait.shows(call)]
-        known = [trait for trait in shown if trait in self._refused]
-        outcome = tried_without(known) or (tried_without(shown) if shown != known else None)
-        if outcome is None:
+        if not (found := second_try(call, Verdict.REFUSED, may_drop, run)):
             return None
-        for trait in outcome.dropped:
-            fuller = trait not in known and tried_without([each for each in outcome.dropped if each is not trait])
-            if fuller and (fuller.failed or not outcome.failed):  # a failure that was measured is never given up
-                outcome = fuller
-        self._refused += outcome.dropped
-        return outcome
+        trial, dropped = found
+        self._refused += dropped
+        source = probe.source.without(*dropped) if isinstance(probe.source, Recipe) else probe.source
+        return replace(_outcome_of(replace(probe, source=source), trial), dropped=tuple(dropped))
 
     def _is_refused_for_a_declared_value(self, case: Case) -> bool:
         """A plain case like it must be refused too, and be answered at declared values that the kernel does take."""
@@ -239,10 +222,16 @@ class Screen:
         return False
 
 
+def _outcome_of(probe: Probe, trial: Trial) -> Outcome:
+    """For the user's own input, with the smallest error that it could have revealed."""
+    is_telling = probe.role in (Role.OWN, Role.TWIN) and (trial.right or trial.obstacle is Obstacle.RUN_OUT)
+    return replace(Outcome.of(probe, trial), resolution=resolution(trial) if is_telling else {})
+
+
 def as_failure(refused: Trial) -> Trial:
     """A refusal, as the failure that it is inside a declared domain."""
     return refused.with_result(replace(refused.result, status=Status.REFUSED_DECLARED))
 
 
 def _traits_and_settings(probe: Probe, call: Call) -> set[object]:
-    return {*getattr(probe.source, "traits", ()), *call.case.settings.items()}
+    return {*probe.traits, *call.case.settings.items()}

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from ..core.call import Call
-from ..core.case import Case, Held
+from ..core.case import Case, GivenForm
 from ..core.checks import Checks
 from ..core.trial import Trial
 from .experiments import Experiments
@@ -28,7 +28,7 @@ def complexity(case: Case) -> tuple[int, ...]:
 def drop_samples(trial: Trial) -> Iterator[Call]:
     """A wrong sample alone, then with a neighbour, then ever more of the batch."""
     batch = trial.call.case.batch_size
-    suspects = trial.judgement.samples[:2] or range(min(batch, 6))
+    suspects = trial.samples[:2] or range(min(batch, 6))
     choices = [[one] for one in suspects]
     choices += [sorted({one, other % batch}) for one in suspects[:2] for other in (one - 1, one + 1, 0, -1)]
     choices += [list(range(stop)) for stop in (suspects[0] + 1, batch // 2, batch - batch // 4, batch - 1)]
@@ -43,9 +43,9 @@ def drop_samples(trial: Trial) -> Iterator[Call]:
 def remade_by_a_seed(call: Call, checks: Checks) -> Iterator[Call]:
     """The operation's plain case of the same sizes and settings, which a reproducer remakes in a few lines."""
     case = call.case
-    if checks.plain and case.values.size > _FEW and min(case.sizes.values()) and not case.held.private:
+    if checks.plain and case.values.size > _FEW and min(case.sizes.values()) and not case.given.private:
         built_in = {name: value for name, value in case.settings.items() if name in case.arguments}
-        plain = type(case)(*checks.plain(**case.sizes | built_in, seed=0), dtype=case.dtype).held_as(Held())
+        plain = type(case)(*checks.plain(**case.sizes | built_in, seed=0), dtype=case.dtype).given_as(GivenForm())
         varied = plain.with_settings(case.variant_settings)
         if np.array_equal(varied.values, plain.values):
             varied.assign(plain_seed=0)

@@ -115,7 +115,7 @@ def is_right_with(settings: dict[str, object], trial: Trial) -> bool:
 def _swapped_rows(trial: Trial) -> tuple[int, int] | None:
     """The first wrong row, and another row whose answer it got. Those at a power of two from it are tried."""
     case, blamed = trial.call.case, trial.failure.output
-    first, row = case.operation.outputs[0].name, trial.judgement.samples[0] if trial.judgement.samples else 0
+    first, row = case.operation.outputs[0].name, trial.samples[0] if trial.samples else 0
     if not (blamed and trial.parts[first].observed.shape and trial.parts[first].ratios[row].max() > 1):
         return None
     rows, watched = range(case.batch_size), [first] if blamed.dependent else [first, blamed.name]

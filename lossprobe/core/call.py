@@ -32,7 +32,7 @@ class Call:
     def fingerprint(self) -> int:
         """Equal for calls that hand a kernel the same things."""
         arrays = map(np.asarray, (self.case.arguments | self.case.variants).values())
-        held = *self.case.held.integers.items(), *self.case.held.strides, self.case.held.choices.get("scores")
+        held = *self.case.given.integers.items(), *self.case.given.strides, self.case.given.choices.get("scores")
         manner = self.layout, self.usage, self.weights, self.label, self.copies, *held
         return hash((*manner, *((array.shape, array.tobytes()) for array in arrays)))
 

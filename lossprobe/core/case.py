@@ -144,8 +144,8 @@ class Params(Mapping[str, Any]):
 
 
 @dataclass(frozen=True)
-class Held:
-    """How the user held a batch, which the arrays of a case do not show. A generated case was held in no way."""
+class GivenForm:
+    """The form in which the user gave a batch, which the arrays of a case do not show. A generated case has none."""
 
     integers: Mapping[str, str] = field(default_factory=dict)  # the dtype of each integer tensor that had one
     choices: Mapping[str, str] = field(default_factory=dict)  # as `adapt` words them: {"targets": "concatenated"}
@@ -164,7 +164,7 @@ class Case:
     params: Mapping[str, Any] = field(default_factory=dict)  # columns of a table
     dtypes: Mapping[str, str] = field(init=False, repr=False)  # of every tensor
     typed: bool = field(init=False, repr=False)  # False for plain lists, which are float64 only for want of a dtype
-    held: Held = field(default=Held(), init=False, repr=False)
+    given: GivenForm = field(default=GivenForm(), init=False, repr=False)
     recipe: partial[Self] | None = field(default=None, init=False, repr=False)  # the generator's call that made it
     plain_seed: int | None = field(default=None, init=False, repr=False)  # if `Checks.plain` remakes it
 
@@ -174,7 +174,7 @@ class Case:
 
     def __post_init__(self) -> None:
         main, *others = self.declared()
-        self.assign(held=self.how_held())
+        self.assign(given=self.given_form())
         typed = bool(self.dtype) or arrays.has_float_dtype(self.values)
         values, dtype = arrays.floats(main.name, self.values, main.axes, self.dtype)
         dtypes = {main.name: dtype}
@@ -197,11 +197,11 @@ class Case:
         for name, value in fields.items():
             object.__setattr__(self, name, value)
 
-    def how_held(self) -> Held:
+    def given_form(self) -> GivenForm:
         """From the fields as they were given."""
         names = [declared.name for declared in self.declared() if declared.kind is Kind.INTEGERS]
         given = {declared.name: getattr(self, declared.name) for declared in self.declared()}
-        return Held(
+        return GivenForm(
             integers={name: dtype for name in names if (dtype := arrays.integer_dtype(given[name]))},
             strides={name: strides for name in given if (strides := arrays.strides_of(given[name]))},
         )
@@ -302,13 +302,13 @@ class Case:
     @property
     def strides(self) -> dict[str, Sequence[int]]:
         """The user's strides and offset, for each tensor that they still fit."""
-        held = {name: each for name, each in self.held.strides.items() if name in self.dtypes}
+        held = {name: each for name, each in self.given.strides.items() if name in self.dtypes}
         return {name: each for name, each in held.items() if arrays.fits_strides(getattr(self, name), each[:-1])}
 
     @property
     def assumption(self) -> str:
         """What its file lacked, in a clause; or ""."""
-        assumed = [f"{name} = {getattr(self, name)}" for name in self.held.assumed]
+        assumed = [f"{name} = {getattr(self, name)}" for name in self.given.assumed]
         return f"{' and '.join(assumed)} was assumed, since the batch did not say" if assumed else ""
 
     @property
@@ -318,7 +318,7 @@ class Case:
 
     @property
     def has_first_label(self) -> bool:
-        """Whether there is a label at [0, 0] of `label_field`, for an invalid one to replace."""
+        """Whether there is a first label in `label_field`, for an invalid one to replace."""
         return False
 
     @property
@@ -336,6 +336,12 @@ class Case:
         """Whether kernels are known to reach outside their memory on such input."""
         return False
 
+    def arguments_with_label(self, label: int) -> dict[str, Any]:
+        """Its `arguments` with another first label, which may be one that no case can hold."""
+        labels = np.array(self.arguments[self.label_field])
+        labels.flat[0] = label
+        return self.arguments | {self.label_field: labels}
+
     def require_memory(self) -> None:
         """Raise `TooLarge` if this machine cannot judge the case."""
         arrays.require_memory(self.memory, f"judging a case of shape {list(self.values.shape)}")
@@ -348,7 +354,7 @@ class Case:
             if "float" in kept[name]:
                 fields[name] = arrays.rounded(arrays.as_array(name, fields[name])[0], kept[name])
         other = replace(self, **{"params": {}, **fields})
-        other.assign(dtypes=Params({**other.dtypes, **kept}), typed=self.typed, held=self.held)
+        other.assign(dtypes=Params({**other.dtypes, **kept}), typed=self.typed, given=self.given)
         return other
 
     def with_settings(self, settings: Mapping[str, Any]) -> Self:
@@ -357,16 +363,20 @@ class Case:
         dropped = {name: None for name, wanted in settings.items() if name not in plain and not wanted}
         return self.changed(**{name: settings[name] for name in plain if name in settings}, **dropped)
 
-    def held_as(self, held: Held) -> Self:
-        """The same case, as if the user had held it so."""
+    def given_as(self, form: GivenForm) -> Self:
+        """The same case, as if the user had given it in this form."""
         other = copy.copy(self)
         vars(other).pop("hazard", None)  # which is cached, and depends on what the scores are meant as
-        other.assign(held=held)
+        other.assign(given=form)
         return other
 
     def contiguous(self) -> Self:
         """The same case without the user's strides."""
-        return self.held_as(replace(self.held, strides={}))
+        return self.given_as(replace(self.given, strides={}))
+
+    def without_integer_types(self) -> Self:
+        """The same case, to be passed in whichever integer types a kernel's signature has."""
+        return self.given_as(replace(self.given, integers={}))
 
     def with_values(self, values: Array) -> Self:
         """The same case with other `values`, rounded to its dtype."""

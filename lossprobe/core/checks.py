@@ -9,7 +9,7 @@ import numpy as np
 
 from .arrays import Array
 from .call import Call
-from .case import Case, Held, Sizes
+from .case import Case, GivenForm, Sizes
 from .measure import measure
 from .supports import Supports
 from .traits import CALL_TRAITS, Recipe, Trait
@@ -111,7 +111,7 @@ class Checks:
 
     def make(self, recipe: Recipe, supports: Supports) -> Call:
         """The call for a recipe that is `inside` these supports."""
-        call, rng = Call(self.build(recipe, supports).held_as(Held())), np.random.default_rng([recipe.seed, 1])
+        call, rng = Call(self.build(recipe, supports).given_as(GivenForm())), np.random.default_rng([recipe.seed, 1])
         for trait in recipe.traits:
             if trait.add:
                 call = trait.add(call, rng)

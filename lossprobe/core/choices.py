@@ -17,9 +17,9 @@ class Choice:
     keyword: str
     value: str
     words: str
-    step: Step | None = None  # what it takes to call such a kernel
+    steps: tuple[Step, ...] = ()  # what it takes to call such a kernel
     convention: Cause | None = None  # by which the judge knows such a kernel, on scores that are not normalised
-    lookalike: Step | None = None  # the memory that `step` gives, in the documented shape
+    lookalike: Step | None = None  # the memory that those steps give, in the documented shape
     named: tuple[str, ...] = ()  # parts of a parameter's name that speak for it
 
 
@@ -29,7 +29,8 @@ class Choices:
 
     forms: tuple[Choice, ...] = ()  # for each keyword, the documented one first
     returns: tuple[Returns, ...] = ()
-    guess_returns: Callable[[Any, tuple[Item, ...]], Iterable[tuple[str | None, ...]]] | None = None  # likeliest first
+    # What the things that a kernel returned may be, the likeliest reading first.
+    guess_returns: Callable[[Any, tuple[Item, ...]], Iterable[tuple[str | None, ...]]] = lambda case, items: ()
     built_in: Mapping[str, tuple[object, ...]] = field(default_factory=dict)  # the usual values of each setting
     attributes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # where a module keeps a size
     last_resorts: tuple[Mapping[str, object], ...] = ()  # sizes and variants without which some kernels do not run

@@ -10,8 +10,8 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from .arrays import Array, dtype_name, integer, log_softmax, require_memory, rounded
-from .case import Case, Held, Params
-from .truth import blocks
+from .case import Case, GivenForm, Params
+from .exact_rows import blocks
 
 COMMON = {"randn": 1.0, "softmax": 1.0, "dirichlet": 1.0, "uniform": 1.0}
 _P = ParamSpec("_P")
@@ -43,7 +43,7 @@ def draw(
     rng: np.random.Generator, name: str, parameter: float, shape: tuple[int, ...], dtype: str = "float64"
 ) -> Array:
     """Scores of one of the COMMON distributions. Only "randn" is not normalised over the last axis."""
-    gammas = set_aside(rng, partial(rng.gamma, parameter + 1, 1), shape) if name == "dirichlet" else rng
+    gammas = set_aside(rng, lambda size: rng.gamma(parameter + 1, 1, size), shape) if name == "dirichlet" else rng
 
     def block(rows: slice, size: tuple[int, int]) -> Array:
         if name == "uniform":
@@ -87,7 +87,7 @@ def generator(make: Callable[_P, _C]) -> Callable[_P, _C]:
             if parameter.annotation is int or (optional and params[name] is not None):
                 params[name] = integer(name, params[name])
         case = make(**params)  # type: ignore[call-arg]
-        case.assign(params=Params(params), held=Held(), recipe=partial(generate, **params))
+        case.assign(params=Params(params), given=GivenForm(), recipe=partial(generate, **params))
         return case
 
     return generate

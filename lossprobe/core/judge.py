@@ -69,20 +69,15 @@ class Exact(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Judgement:
-    """The verdict on one result, and the grounds for it."""
+    """The verdict on one result, and the grounds for it. A `Trial` is one of these, with its call."""
 
     verdict: Verdict
     detail: str = ""
     failure: Failure = Failure()
     obstacle: Obstacle = Obstacle.NONE
-    comparison: Comparison = field(default_factory=lambda: Comparison({}))
+    comparison: Comparison = field(default=Comparison({}), repr=False)
     expectations: tuple[Expectation, ...] = ()  # those that the kernel missed
     samples: tuple[int, ...] = ()  # those that are wrong
-
-    @staticmethod
-    def withheld(obstacle: Obstacle, detail: str) -> "Judgement":
-        """Neither right nor a failure."""
-        return Judgement(obstacle.verdict, detail, obstacle=obstacle)
 
 
 _OBSTACLES = {
@@ -102,7 +97,7 @@ _REMEDIES = {
 def judge_ending(call: Call, result: Result) -> Judgement | None:
     """The judgement of a call that gave nothing to compare with the reference; None if it did give something."""
     if result.status in _OBSTACLES:
-        return Judgement.withheld(_OBSTACLES[result.status], result.message)
+        return Judgement(_OBSTACLES[result.status].verdict, result.message, obstacle=_OBSTACLES[result.status])
     if result.status is Status.UNREADABLE:
         return Judgement(Verdict.WRONG, result.message, Failure(Symptom.SHAPE))
     if result.status is not Status.ANSWERED:

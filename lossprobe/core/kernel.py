@@ -1,4 +1,4 @@
-"""The ways to name a kernel without holding its function: by file or module, and behind an adapter."""
+"""The ways to name a kernel without holding its function: by file or module."""
 
 from __future__ import annotations
 
@@ -52,34 +52,6 @@ class Named:
 
     def __call__(self, *arguments: object, **options: object) -> object:
         return self.load()(*arguments, **options)
-
-
-@dataclass(frozen=True)
-class Adapted:
-    """A kernel with another signature, and the self-contained function that gives it ours.
-
-    The two are kept apart until they run, so that the kernel's interpreter, options and import line stay known.
-    """
-
-    kernel: Kernel
-    adapter: Callable[[Kernel], Kernel]
-
-    def __call__(self, *arguments: object, **options: object) -> object:
-        return self.adapter(self.kernel)(*arguments, **options)
-
-
-def as_kernel(kernel: Kernel | str) -> Kernel:
-    """A function, from itself or from the text that names it."""
-    if isinstance(kernel, str):
-        return Named.parse(kernel)
-    if not callable(kernel):
-        raise ValueError(f"a kernel is a function or file.py:function, not {type(kernel).__name__}")
-    return kernel
-
-
-def adapted(kernel: Kernel | str, adapter: Callable[[Kernel], Kernel]) -> Adapted:
-    """A function, or the text that names one, behind an adapter."""
-    return Adapted(as_kernel(kernel), adapter)
 
 
 def module_name(file: str) -> tuple[str, str]:

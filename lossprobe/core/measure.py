@@ -7,7 +7,7 @@ import numpy as np
 
 from .arrays import HALVES, SPACING, Array, frozen, smallest_normal
 from .compiled import jit, threaded
-from .truth import Truth, as_rows, blocks, rows_per_block
+from .exact_rows import ExactRows, as_rows, blocks, rows_per_block
 from .verdict import Verdict
 
 CLEARLY = 4.0  # an error of this many budgets cannot be mistaken for one that hovers around the budget
@@ -43,7 +43,7 @@ class Part:
     """One output (the loss, say) against the reference. `scale` multiplies `exact`; where it is NaN, nothing counts."""
 
     observed: Array = field(repr=False)
-    truth: Truth = field(repr=False)
+    exact_rows: ExactRows = field(repr=False)
     scale: Array = field(repr=False)
     spacing: Spacing
     _by_row: Array = field(repr=False)
@@ -63,11 +63,11 @@ class Part:
 
     @property
     def exact(self) -> Array:
-        return self.truth.whole[0]
+        return self.exact_rows.whole[0]
 
     @property
     def allowed(self) -> Array:
-        return self.truth.whole[1]
+        return self.exact_rows.whole[1]
 
     @property
     def wrong_rows(self) -> Array:
@@ -136,8 +136,8 @@ class Part:
 
     def _of_rows(self, rows: Array) -> "Part":
         scales = np.broadcast_to(self.scale, _row_shape(self.observed)).flat[rows]
-        truth = Truth.of(*self.truth.rows(rows))
-        return Part(as_rows(self.observed)[rows], truth, scales[:, None], self.spacing, self._by_row[rows])
+        exact_rows = ExactRows.of(*self.exact_rows.rows(rows))
+        return Part(as_rows(self.observed)[rows], exact_rows, scales[:, None], self.spacing, self._by_row[rows])
 
 
 def _row_shape(output: Array) -> tuple[int, ...]:
@@ -197,10 +197,10 @@ def _over_all(by_row: Array) -> tuple[int, Array]:
 
 def measure(observed: Array, exact: Array, allowed: Array, spacing: Spacing, scale: Array | float = 1.0) -> Part:
     """`measure_against` whole arrays, all of one shape."""
-    return measure_against(observed, Truth.of(exact, allowed), spacing, scale)
+    return measure_against(observed, ExactRows.of(exact, allowed), spacing, scale)
 
 
-def measure_against(observed: Array, truth: Truth, spacing: Spacing, scale: Array | float = 1.0) -> Part:
+def measure_against(observed: Array, exact_rows: ExactRows, spacing: Spacing, scale: Array | float = 1.0) -> Part:
     """Compare `observed` with the truth times `scale`, in one pass and a few rows at a time.
 
     `scale` broadcasts to the output's shape, and is constant along the last axis unless the output is a vector.
@@ -211,17 +211,17 @@ def measure_against(observed: Array, truth: Truth, spacing: Spacing, scale: Arra
 
     def measure_rows(start: int, stop: int) -> None:
         for rows in blocks(start, stop, width):
-            arrays = map(frozen, (seen[rows], *truth.rows(rows)))  # so that one compiled version serves all
+            arrays = map(frozen, (seen[rows], *exact_rows.rows(rows)))  # so that one compiled version serves all
             _measure_rows(*arrays, scales[rows], limits, by_row[rows])
 
     threaded(measure_rows, count, observed.size // 4)
     counted, whole = _over_all(by_row)
     if not counted:
-        return Part(observed, truth, scale, spacing, by_row)
+        return Part(observed, exact_rows, scale, spacing, by_row)
     error, budget, ratio, summed, outside, size, coarse = whole.tolist()
     return Part(
         observed,
-        truth,
+        exact_rows,
         scale,
         spacing,
         by_row,

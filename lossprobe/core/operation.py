@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
+from .backend import Backend
 from .case import Case, require_case
 from .choices import Choices
 from .judge import Exact
@@ -23,17 +24,20 @@ class Operation:
     reference: Callable[[Any], Exact]  # from a case of this operation
     outputs: tuple[Output, ...]  # in the order in which a kernel returns them
     choices: Choices = Choices()  # other signatures than the documented one
+    backends: Callable[[], list[Backend]] = list  # the built-in ones, as they are set up on this machine
 
     distributions: tuple[str, ...] = ()  # that the explorer offers
     grid: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # its sizes; the first two are its axes
     routes: Mapping[str, str] = field(default_factory=dict)  # autograd node or profiler event -> torch kernel
-    adapters: Mapping[str, Callable[[Kernel], Kernel]] = field(default_factory=dict)  # for other signatures
     models: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # each one's `supports`
     # Where no output is a loss: the number whose gradient is judged, if the outputs turn out to have a graph.
     objective: Kernel | None = None  # self-contained, of the other outputs
 
+    loaded: ClassVar[list["Operation"]] = []  # those whose folders have been imported
+
     def __post_init__(self) -> None:
         self.case.operation = self
+        self.loaded.append(self)
 
     def __reduce__(self) -> tuple[Callable[..., object], tuple[object, ...]]:
         return getattr, (self.case, "operation")

@@ -1,6 +1,5 @@
 """Reading `supports`, as people write it in Python, in a shell and in a notebook's form."""
 
-import ast
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -9,6 +8,7 @@ from .arrays import integer
 from .case import Field, Kind, plain_name
 from .operation import Operation
 from .supports import Supports
+from .values import literal, read_value
 
 _SPAN = re.compile(r"(\d+)\s*(?:\.\.|-)\s*(\d+)")
 _RANGE = re.compile(r"range\((\d+(?:,\s*\d+){0,2})\)")
@@ -40,7 +40,7 @@ def read_supports(op: Operation, supports: Mapping[str, object] | str | None) ->
         if name not in known:
             listed = ", ".join([*known, _GRADIENT.name])
             raise ValueError(f"supports names {key!r}, but the sizes and settings of {op.name} are {listed}")
-        allowed[name] = _values(name, settings.get(name), _from_text(given) if isinstance(given, str) else given)
+        allowed[name] = _values(name, settings.get(name), _from_text(name, given) if isinstance(given, str) else given)
     return Supports(allowed)
 
 
@@ -48,7 +48,7 @@ def gradient_in(supports: Mapping[str, object] | str | None) -> bool | None:
     """Whether a valid `supports` says that the kernel has a gradient; None if it does not say."""
     for key, given in supports.items() if isinstance(supports, Mapping) else ():
         if plain_name(str(key)) == _GRADIENT.name:
-            return _GRADIENT.read(read_value(given) if isinstance(given, str) else given)
+            return _GRADIENT.read(literal(given.strip()) if isinstance(given, str) else given)
     return None
 
 
@@ -70,23 +70,13 @@ def _spelt_right(op: Operation, name: object) -> str:
     raise ValueError(f"unknown model {name!r}; those of {op.name} are {', '.join(op.models) or 'none'}")
 
 
-def _from_text(text: str) -> object:
+def _from_text(name: str, text: str) -> object:
     text = text.strip()
     if span := _SPAN.fullmatch(text):
         return range(int(span[1]), int(span[2]) + 1)
     if written := _RANGE.fullmatch(text):
         return range(*map(int, written[1].split(",")))
-    if re.search(r"\d,0\d\d", text):
-        raise ValueError(f"in supports, a comma separates values, so write {text!r} without one")
-    return [read_value(word) for word in text.strip("[]()").split(",") if word.strip()]
-
-
-def read_value(text: str) -> Any:
-    """A number, a list, True, False or None in any letter case; or else the word itself."""
-    try:
-        return ast.literal_eval(text.strip().capitalize())
-    except (ValueError, SyntaxError):
-        return text.strip()
+    return read_value(f"in supports, {name}", text, [])
 
 
 def _values(name: str, setting: Field | None, given: Any) -> Sequence[Any]:

@@ -9,13 +9,18 @@ from typing import Any
 from .kernel import Kernel
 
 
+def called(function: Kernel, *arguments: Any) -> Any:
+    """What a function returns. Where a reproducer is written, the text of the call takes the place of this."""
+    return function(*arguments)
+
+
 @dataclass(frozen=True)
 class Step:
     """One argument, put into the form that the kernel takes."""
 
     function: Kernel
     reads: tuple[str, ...]  # the fields that it is given. Its result takes the place of the first
-    back: Kernel | None = None  # for a gradient that the kernel returns: (that gradient, our scores) -> ours
+    back: Kernel | None = None  # for a gradient that the kernel returns: (that gradient, *reads) -> ours
     unless: str = ""  # a variant that, once set, says that the argument has that form already
     swaps_axes: bool = False  # the first two
 
@@ -64,11 +69,11 @@ class Signature:
         """Without the steps that these make needless."""
         return replace(self, steps=tuple(step for step in self.steps if step.unless not in variants))
 
-    def translated(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    def translated(self, inputs: Mapping[str, Any], apply: Kernel = called) -> dict[str, Any]:
         """The inputs, by field, as the kernel takes them."""
         passed = {**inputs, **{name: value for name, value in self.unset.items() if name not in inputs}}
         for step in self.steps:
-            passed[step.reads[0]] = step.function(*(passed[name] for name in step.reads))
+            passed[step.reads[0]] = apply(step.function, *(passed[name] for name in step.reads))
         return passed
 
     def call(self, kernel: Kernel, passed: Mapping[str, Any], keywords: Mapping[str, object]) -> Any:
@@ -88,13 +93,13 @@ class Signature:
     def converts_outputs(self) -> bool:
         return bool(self.reader and self.reader.function) or any(step.back for step in self.steps)
 
-    def restored(self, outputs: list[Any], inputs: Mapping[str, Any]) -> list[Any]:
+    def restored(self, outputs: list[Any], inputs: Mapping[str, Any], apply: Kernel = called) -> Any:
         """The tensors that the kernel returned, as the documented signature has them. The second may be a gradient."""
         if self.reader and self.reader.function:
-            return list(self.reader.function(*outputs, *(inputs[name] for name in self.reader.reads)))
+            return apply(self.reader.function, *outputs, *(inputs[name] for name in self.reader.reads))
         for step in reversed(self.steps):
             if step.back and len(outputs) == 2:
-                outputs = [outputs[0], step.back(outputs[1], inputs[step.reads[0]])]
+                outputs = [outputs[0], apply(step.back, outputs[1], *(inputs[name] for name in step.reads))]
         return outputs
 
 
@@ -106,20 +111,20 @@ def items_of(returned: Any) -> list[Any]:
 
 
 @dataclass(frozen=True)
-class Stated:
+class Adapted:
     """A kernel whose signature the user has stated. Called directly, it has the documented one."""
 
     kernel: Kernel
     op: str
     keywords: Mapping[str, Any]  # those of `adapt` that were given
-    documented: Signature = field(repr=False)
+    documented: tuple[str, ...] = field(repr=False)  # the arguments of the documented signature
     signature: Signature = field(repr=False)
 
     def __call__(self, *arguments: Any, **options: Any) -> object:
         import torch
 
-        inputs = {name: options.pop(name) for name in self.documented.arguments if name in options}
-        inputs.update(zip(self.documented.arguments, arguments))
+        inputs = {name: options.pop(name) for name in self.documented if name in options}
+        inputs.update(zip(self.documented, arguments))
         if "integers" in self.keywords:
             inputs.update({name: inputs[name].to(getattr(torch, to)) for name, to in self.signature.integers.items()})
         signature = self.signature.for_variants(options)
@@ -128,4 +133,4 @@ class Stated:
         returned = signature.picked(signature.call(self.kernel, signature.translated(inputs), keywords))
         if not (isinstance(returned, (tuple, list)) and signature.converts_outputs):
             return returned
-        return tuple(signature.restored([torch.as_tensor(item) for item in returned], inputs))
+        return tuple(signature.restored(list(map(torch.as_tensor, returned)), inputs))

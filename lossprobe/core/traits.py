@@ -1,6 +1,7 @@
 """Traits, the recipes that probes are built from, and the traits that every operation has."""
 
-from collections.abc import Callable, Mapping
+import contextlib
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
@@ -74,6 +75,15 @@ class Recipe:
         return replace(self, traits=tuple(trait for trait in self.traits if trait not in traits))
 
 
+def without(call: Call, traits: Iterable[Trait]) -> Call:
+    """The call with these traits taken out, as far as they show and can be."""
+    for trait in traits:
+        if trait.remove and trait.shows(call):
+            with contextlib.suppress(ValueError):  # the case would be too large, or its sizes forbid that setting
+                call = trait.remove(call)
+    return call
+
+
 def of_case(
     present: str,
     absent: str,
@@ -138,6 +148,14 @@ OWN_STRIDES = of_case(
     Cause.STRIDES,
     shows=lambda case: bool(case.strides),
     remove=Case.contiguous,
+    optional=True,
+)
+SPARE = of_case(
+    "spare padding",
+    "the padding cut off",
+    Cause.PADDING,
+    shows=lambda case: case.trim() is not case,
+    remove=lambda case: case.trim(),
     optional=True,
 )
 REPEATED = of_call("32 calls on dirty memory", "a single call", Cause.NON_DETERMINISTIC, "repeats", 32)

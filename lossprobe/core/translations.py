@@ -18,6 +18,26 @@ def swapped_back(grad: Tensor, x: Tensor) -> Tensor:
     return grad.transpose(0, 1) if grad.dim() > 1 else grad
 
 
+def packed(x: Tensor, frames: Tensor, labels: Tensor) -> Tensor:
+    """Logits [N, T, U + 1, V] as [sum of T * (U + 1), V]: each sample's unpadded block, time-major, end to end."""
+    import torch
+
+    return torch.cat([each[:t, : u + 1].flatten(0, 1) for each, t, u in zip(x, frames.tolist(), labels.tolist())])
+
+
+def unpacked(grad: Tensor, x: Tensor, frames: Tensor, labels: Tensor) -> Tensor:
+    """The gradient of `x`, from that of `packed(x, frames, labels)`."""
+    padded, blocks = grad.new_zeros(x.shape), grad.split((frames * (labels + 1)).tolist())
+    for each, block, t, u in zip(padded, blocks, frames.tolist(), labels.tolist()):
+        each[:t, : u + 1] = block.reshape(t, u + 1, x.shape[3])
+    return padded
+
+
+def narrowed(rows: Tensor, lengths: Tensor) -> Tensor:
+    """Padded rows [N, U] without the columns that no row needs."""
+    return rows[:, : int(lengths.max())].contiguous()
+
+
 def concatenated(rows: Tensor, lengths: Tensor) -> Tensor:
     """Padded rows [N, U] end to end, without their padding."""
     import torch

@@ -12,31 +12,32 @@ from .judge import Exact, Judgement, Terms, judge_ending, judge_outputs
 from .measure import Part
 from .privacy import scrub
 from .result import Result, Status
-from .verdict import FAILURES, RIGHT, Cause, Failure, Obstacle, Verdict
+from .verdict import FAILURES, RIGHT, Cause, Obstacle
 
 
-@dataclass(frozen=True, eq=False)
-class Trial:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Trial(Judgement):
     """`verdict`, `detail`, the backend's `outputs`, and `parts`: each output beside its expected value and budget."""
 
     call: Call = field(repr=False)
     result: Result = field(repr=False)
-    judgement: Judgement
     terms: Terms = field(default=Terms(), repr=False)
     _exact: Exact | None = field(default=None, repr=False)
 
     @staticmethod
     def of(call: Call, result: Result, terms: Terms, exact: Exact | None = None) -> "Trial":
         """Judge a result. The reference is computed only if it is needed and not given."""
-        if ending := judge_ending(call, result):
-            return Trial(call, result, ending, terms, exact)
-        exact = exact or call.case.operation.reference(call.case)
-        return Trial(call, result, judge_outputs(call.case, exact, result, terms), terms, exact)
+        if not (judgement := judge_ending(call, result)):
+            exact = exact or call.case.operation.reference(call.case)
+            judgement = judge_outputs(call.case, exact, result, terms)
+        grounds: dict[str, Any] = vars(judgement) | {"detail": scrub(judgement.detail)}
+        return Trial(**grounds, call=call, result=result, terms=terms, _exact=exact)
 
     @staticmethod
     def not_run(call: Call, obstacle: Obstacle, reason: str) -> "Trial":
         """A call that was never made."""
-        return Trial(call, Result(Status.UNAVAILABLE, reason), Judgement.withheld(obstacle, reason))
+        result = Result(Status.UNAVAILABLE, reason)
+        return Trial(obstacle.verdict, scrub(reason), obstacle=obstacle, call=call, result=result)
 
     def as_answer_to(self, call: Call) -> "Trial":
         """The same outputs, judged as if they were meant for another call."""
@@ -48,12 +49,11 @@ class Trial:
 
     def withheld(self, obstacle: Obstacle, reason: str) -> "Trial":
         """The same call, as one that says nothing about the kernel."""
-        return replace(self, judgement=Judgement.withheld(obstacle, reason))
+        return replace(Trial.not_run(self.call, obstacle, reason), result=self.result)
 
     def remarked(self, remark: str) -> "Trial":
         """The same trial, with one more clause in its detail."""
-        detail = "; ".join(filter(None, [self.judgement.detail, remark]))
-        return replace(self, judgement=replace(self.judgement, detail=detail))
+        return replace(self, detail="; ".join(filter(None, [self.detail, scrub(remark)])))
 
     @property
     def exact(self) -> Any:
@@ -66,28 +66,12 @@ class Trial:
         return self.terms.unit(self.call.case, self.result)
 
     @property
-    def verdict(self) -> Verdict:
-        return self.judgement.verdict
-
-    @property
-    def detail(self) -> str:
-        return scrub(self.judgement.detail)
-
-    @property
-    def failure(self) -> Failure:
-        return self.judgement.failure
-
-    @property
-    def obstacle(self) -> Obstacle:
-        return self.judgement.obstacle
-
-    @property
     def form(self) -> str:
-        return self.judgement.comparison.form
+        return self.comparison.form
 
     @property
     def conventions(self) -> dict[Cause, str]:
-        return self.judgement.comparison.conventions
+        return self.comparison.conventions
 
     @property
     def outputs(self) -> tuple[Array, ...]:
@@ -95,7 +79,7 @@ class Trial:
 
     @property
     def parts(self) -> dict[str, Part]:
-        return self.judgement.comparison.parts
+        return self.comparison.parts
 
     @property
     def gradient(self) -> Part:

@@ -17,13 +17,14 @@ class Verdict(StrEnum):
 
 
 class Cause(StrEnum):
-    """Why an output differs. `advice` says where to look."""
+    """Why an output differs. `advice` says where to look, and `convention` what a kernel does that is right with it."""
 
     advice: str
+    convention: str
 
-    def __new__(cls, value: str, advice: str = "") -> "Cause":
+    def __new__(cls, value: str, advice: str = "", convention: str = "") -> "Cause":
         member = str.__new__(cls, value)
-        member._value_, member.advice = value, advice
+        member._value_, member.advice, member.convention = value, advice, convention
         return member
 
     SIZE_THRESHOLD = "size-threshold", "Look for a block size, a fixed buffer or a loop tail at that size."
@@ -44,7 +45,11 @@ class Cause(StrEnum):
     MUTATES_INPUT = "mutates-input", "Write to a buffer of the kernel's own."
     NEGATIVE_SCORES = "negative-scores", "Look for a maximum or a mask that starts from 0 rather than -inf."
     TIES = "ties", "Mask a chosen entry by its index, not by its value."
-    RENORMALIZATION = "renormalization", "Divide by the sum of the chosen weights exactly when the flag is set."
+    RENORMALIZATION = (
+        "renormalization",
+        "Divide by the sum of the chosen weights exactly when the flag is set.",
+        "adds a small number to the sum that it divides the weights by",
+    )
     PRUNING = "pruning", "Widen the beam, or turn pruning off."
     NON_FINITE_INPUT = "non-finite-input", "Look for inf - inf and 0 * NaN; select rather than multiply by a mask."
     INVALID_LABELS = "invalid-labels", "Check the labels before using them as indices."
@@ -57,14 +62,38 @@ class Cause(StrEnum):
     GROUP_SCORE = "group-score", "A group's score is the sum of its best few scores, bias included."
     SCALE = "scale", "Multiply by the scale once, last, whether or not the weights are renormalised."
     MISSING_TERM = "missing-term", "Backward must pass through every step of the forward pass, for every element."
-    CLAMP = "clamp", "Clip each element of the gradient from both sides."
-    FASTEMIT = "fastemit", "Multiply the label's occupancy by 1 + lambda in the softmax term too."
+    CLAMP = (
+        "clamp",
+        "Clip each element of the gradient from both sides.",
+        "clamps the gradient after the incoming gradient has multiplied it",
+    )
+    FASTEMIT = (
+        "fastemit",
+        "Multiply the label's occupancy by 1 + lambda in the softmax term too.",
+        "multiplies its loss by 1 + fastemit_lambda",
+    )
     OTHER_VARIANT = "other-variant", "Look for a setting that is ignored or built in, or declare the one that is meant."
     UNEXPLAINED = "unexplained", "Step through the smallest case; the evidence lists what was ruled out."
-    HIDDEN_SOFTMAX = "hidden-softmax", "The kernel normalises its input. Compare it on normalised input only."
-    REDUCTION = "reduction", "The kernel sums or divides its losses. Ask it for one loss per sample."
-    ZERO_INFINITY = "zero-infinity", "Infeasible samples drop out of training silently."
-    SENTINEL = "sentinel", "Infeasible samples get a large finite loss, which `isinf` will not find."
+    HIDDEN_SOFTMAX = (
+        "hidden-softmax",
+        "The kernel normalises its input. Compare it on normalised input only.",
+        "applies a softmax of its own",
+    )
+    REDUCTION = (
+        "reduction",
+        "The kernel sums or divides its losses. Ask it for one loss per sample.",
+        "sums or averages its losses in its own way",
+    )
+    ZERO_INFINITY = (
+        "zero-infinity",
+        "Infeasible samples drop out of training silently.",
+        "gives a loss of 0 where the labels do not fit into the frames",
+    )
+    SENTINEL = (
+        "sentinel",
+        "Infeasible samples get a large finite loss, which `isinf` will not find.",
+        "gives a large finite loss, not inf, where the labels do not fit into the frames",
+    )
 
 
 FAILURES = (Verdict.WRONG, Verdict.CRASH)

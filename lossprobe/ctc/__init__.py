@@ -1,8 +1,9 @@
 """Connectionist temporal classification."""
 
 from ..core.operation import Operation
-from ..sequence.exact import outputs
+from ..loss.exact import outputs
 from ..sequence.inputs import DISTRIBUTIONS
+from .backends import backends
 from .case import Case
 from .choices import CHOICES
 from .dispatch import ROUTES, cudnn_obstacle
@@ -25,6 +26,7 @@ OPERATION = Operation(
     reference=reference,
     outputs=outputs(Case.declared()[0].axes),
     choices=CHOICES,
+    backends=backends,
     distributions=tuple(DISTRIBUTIONS),
     grid={"target_length": (4, 16, 30), "classes": (5, 50, 500), "frames": (63,), "batch": (2,)},
     routes=ROUTES,

@@ -7,9 +7,9 @@ import numpy as np
 from ..core.checks import Run, WrongModel, gradient_is
 from ..core.trial import Trial
 from ..core.verdict import Cause
+from ..loss.exact import TRUE_FORM
 from ..sequence import checks, traits
 from ..sequence.checks import EVERY_KERNEL, sequence_checks, sizes
-from ..sequence.exact import TRUE_FORM
 from .advice import advice
 from .case import Case
 from .reference import TORCH_FORM

@@ -11,5 +11,5 @@ CHOICES = sequence_choices(
     LOG_PROBS,
     replace(LOGITS, convention=Cause.HIDDEN_SOFTMAX),  # log-probs are logits too
     TIME_FIRST,
-    replace(BATCH_FIRST, step=Step(swapped, ("log_probs",), swapped_back, swaps_axes=True)),
+    replace(BATCH_FIRST, steps=(Step(swapped, ("log_probs",), swapped_back, swaps_axes=True),)),
 )

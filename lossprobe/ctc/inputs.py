@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from ..core.arrays import Array, log_softmax
-from ..core.case import Held
+from ..core.case import GivenForm
 from ..core.distributions import COMMON, by_blocks, draw, generator, parse, set_aside, start
 from ..sequence.inputs import DISTRIBUTIONS, draw_lengths, draw_targets
 from .case import Case
@@ -74,4 +74,4 @@ def real_emissions() -> list[Case]:
         Case(x[:, None], y, np.array([len(x)]), np.array([len(y)]), params={"transcript": text, "origin": origin})
         for x, y, text in zip(values, targets, transcripts)
     ]
-    return [case.held_as(Held()) for case in cases]
+    return [case.given_as(GivenForm()) for case in cases]

@@ -9,10 +9,11 @@ import numpy as np
 
 from ..core.arrays import HALVES, SPACING, Array, computable, log_softmax, require_memory
 from ..core.compiled import SPLIT_LIMIT, exp, jit, largest, shifted_exp, threaded, total
-from ..core.truth import Rows, Truth, row_numbers
+from ..core.exact_rows import ExactRows, Rows, row_numbers
 from ..core.verdict import Cause
+from ..loss.exact import TRUE_FORM, Reading
 from ..sequence.budget import FLOOR, gradient_terms, half_log_prob_error, half_occupancy_error, half_term_error
-from ..sequence.exact import TRUE_FORM, ExactLoss, Reading
+from ..sequence.exact import ExactSequenceLoss
 from .case import Case
 from .recursions import log_domain, wide_range
 
@@ -105,7 +106,7 @@ def _fill_form(
 
 
 @dataclass(frozen=True, eq=False)
-class ExactCtc(ExactLoss):
+class ExactCtc(ExactSequenceLoss):
     """`loss` [N], and `grad` [T, N, C], which is minus the posterior occupancy γ.
 
     For a case that holds logits, they are those of its log-softmax: the gradient is then softmax - γ.
@@ -115,7 +116,7 @@ class ExactCtc(ExactLoss):
     plain_loss: Array  # of the scores as they are, with no softmax
     plain_grad: Array = field(repr=False)
     _magnitude: Array = field(repr=False)  # [N]: the largest per-frame posterior mean of |log alpha| or |log beta|
-    _cache: dict[tuple[str, float, bool], Truth] = field(default_factory=dict, repr=False)
+    _cache: dict[tuple[str, float, bool], ExactRows] = field(default_factory=dict, repr=False)
 
     @cached_property
     def loss(self) -> Array:  # type: ignore[override]
@@ -190,10 +191,10 @@ class ExactCtc(ExactLoss):
             convention = Cause.HIDDEN_SOFTMAX if self.case.meant_as_log_probs else None
             yield Reading(loss, budget, {TORCH_FORM: forms[TORCH_FORM]}, convention)
 
-    def _forms(self, budget: Array, unit: float, softmax: bool) -> dict[str, partial[Truth]]:
+    def _forms(self, budget: Array, unit: float, softmax: bool) -> dict[str, partial[ExactRows]]:
         return {form: partial(self._form, form, budget, unit, softmax) for form in (TORCH_FORM, TRUE_FORM)}
 
-    def _form(self, form: str, loss_budget: Array, unit: float, softmax: bool) -> Truth:
+    def _form(self, form: str, loss_budget: Array, unit: float, softmax: bool) -> ExactRows:
         """The gradient and its budget, F·(γ + FLOOR) + u·p·(4 + 2·|ln p|) + K·used. A softmax adds (F + u·C)·p."""
         if (form, unit, softmax) in self._cache:
             return self._cache[form, unit, softmax]
@@ -211,10 +212,10 @@ class ExactCtc(ExactLoss):
             _fill_form(numbers, *inputs, grad, budget)
             return grad, budget
 
-        truth = Truth(true.shape, some)
+        truth = ExactRows(true.shape, some)
         if self.case.dtype in HALVES:
             self._allow_for_halves(truth.whole[1], softmax)
-            truth = Truth.of(*truth.whole)
+            truth = ExactRows.of(*truth.whole)
         return self._cache.setdefault((form, unit, softmax), truth)
 
     def _allow_for_halves(self, budget: Array, softmax: bool) -> None:

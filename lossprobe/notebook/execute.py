@@ -12,9 +12,9 @@ from unittest import mock
 
 from .. import shipped
 from ..core.privacy import scrub
+from ..core.values import read_value
 from ..report.html import ANSWER
 from ..report.render import Notebook, answer_of, cleaned, error_of, failure_of, links_of, render, title_of
-from . import parameters
 from .site import Site
 
 _SLOW = ("08_libraries",)  # it takes minutes for each library that happens to be installed
@@ -46,7 +46,11 @@ def report(names: Sequence[str], given: dict[str, str], out: Path, run: bool = T
     if unknown := sorted(set(given) - set(known)):
         raise ValueError(f"unknown parameter {unknown[0]!r}; these notebooks take {', '.join(known) or 'none'}")
     values = {
-        path: {name: parameters.read(name, text, taken[name]) for name, text in given.items() if name in taken}
+        path: {
+            name: read_value(f"the parameter {name}", text, taken[name])
+            for name, text in given.items()
+            if name in taken
+        }
         for path, taken in defaults.items()
     }
     for path in paths:

@@ -10,10 +10,10 @@ import ipywidgets as widgets
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ..backend.builtin import built_in, chosen_device
 from ..backend.resolve import Given
 from ..core import clock
 from ..core.arrays import SPACING
+from ..core.backend import chosen_device
 from ..core.privacy import scrub, short_path
 from ..core.verdict import Obstacle, Verdict
 from ..operations import operation, operation_names
@@ -87,10 +87,10 @@ class Explorer:
     def _reset(self) -> None:
         """The controls of the chosen operation."""
         op = operation(self._op.value)
-        ours, own = [backend.name for backend in built_in(op)], list(self._kernels.get(op.name, {}))
+        ours, own = [backend.name for backend in op.backends()], list(self._kernels.get(op.name, {}))
         self._backends.options = list(dict.fromkeys(own + ours))
         kind = chosen_device(self._device).partition(":")[0]
-        on_device = [backend.name for backend in built_in(op) if backend.device == kind]
+        on_device = [backend.name for backend in op.backends() if backend.device == kind]
         self._backends.value = list(dict.fromkeys((on_device or ours)[:1] + own))
         self._distribution.options, self._distribution.value = op.distributions, "softmax"
         self._part.options = [output.name for output in op.outputs]

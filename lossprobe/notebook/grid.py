@@ -15,6 +15,7 @@ from ..backend.setup import set_up
 from ..core import clock
 from ..core.case import Case
 from ..core.operation import Operation
+from ..core.values import read_value
 from ..core.verdict import Obstacle, Verdict
 from ..report.heatmap import heatmap
 from ..sweep import rows_by_case
@@ -29,10 +30,10 @@ def read_sizes(name: str, text: str) -> tuple[int, ...]:
     if grouped := _GROUPED.search(text):
         one, two = grouped[0].replace(",", ""), grouped[0].replace(",", ", ")
         raise ValueError(f'In {name}, "{grouped[0]}" could be one number or several. Write "{one}" or "{two}".')
-    words = re.split(r"[,;\s]+", text.strip(",; \t"))
-    if not all(re.fullmatch(r"0|[1-9]\d{0,17}", word) for word in words):
+    sizes = read_value(name, re.sub(r"[,;]?\s+|;", ", ", text.strip()), [0])
+    if not sizes or not all(type(size) is int and size >= 0 for size in sizes):
         raise ValueError(f'{name} must be whole numbers separated by commas, as in "4, 1500", not {text!r}')
-    return tuple(dict.fromkeys(map(int, words)))
+    return tuple(dict.fromkeys(sizes))
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from ..backend.adapt import INTEGER_TYPES, keywords_of, named_parameters, signature_of
 from ..backend.given import hidden_tensors
 from ..backend.subject import Subject
-from ..checking.discover import Discovery, Doubt
+from ..checking.discover import Discovery, SignatureProblem
 from ..checking.guesses import contradiction
 from ..checking.outcome import walk
 from ..checking.record import Record
+from ..core.adapt import INTEGER_TYPES, keywords_of, named_parameters, signature_of
 from ..core.case import Case, Kind
 from ..core.supports import Supports
 from ..core.traits import Recipe
@@ -131,26 +131,26 @@ def lacking_tensor(record: Record) -> str:
 
 def is_unknown(record: Record) -> bool:
     """Whether nothing was learnt, for want of a way to call the kernel."""
-    doubt = record.discovery.doubt if record.discovery else Doubt.NONE
-    return doubt is not Doubt.NONE and not any(each.right or each.failed for each in walk(record.outcomes))
+    has_problem = bool(record.discovery and record.discovery.problem)
+    return has_problem and not any(each.right or each.failed for each in walk(record.outcomes))
 
 
 def unknown_sentence(record: Record) -> str:
     """The headline of such a check."""
     found, name, device = record.discovery, record.subject.backend.name, record.subject.device
     assert found
-    if found.doubt is Doubt.OTHER_VARIANT:
+    if found.problem is SignatureProblem.OTHER_VARIANT:
         return _other_variant_sentences(record, found)
-    if found.doubt is Doubt.CONTRADICTED:
+    if found.problem is SignatureProblem.CONTRADICTED:
         return _both_readings(record)
-    if found.doubt is Doubt.HIDDEN_INPUT:
+    if found.problem is SignatureProblem.HIDDEN_INPUT:
         ours, theirs = next(iter(hidden_tensors(record.subject).items()))
         return (
             f"{name} keeps a {ours} of its own, in `{theirs}`, so its right answers cannot be worked out. Wrap it "
             f"in a function that takes `{ours}` and stores that there, and name its model or settings in `supports`."
         )
     detail = first_line(found.trials[0].detail) if found.trials else "no input fits its settings"
-    if found.doubt is Doubt.FITS_NONE:
+    if found.problem is SignatureProblem.FITS_NONE:
         return (
             f"{name} answers, but is wrong under every usual signature, so it may be faulty or misunderstood. "
             f"Under the nearest, {detail}."
@@ -186,9 +186,9 @@ def _other_variant_sentences(record: Record, found: Discovery) -> str:
 
 
 def _help(record: Record, found: Discovery) -> Iterator[str]:
-    if found.doubt in (Doubt.HIDDEN_INPUT, Doubt.CONTRADICTED):
+    if found.problem in (SignatureProblem.HIDDEN_INPUT, SignatureProblem.CONTRADICTED):
         return
-    if found.doubt is Doubt.OTHER_VARIANT:
+    if found.problem is SignatureProblem.OTHER_VARIANT:
         yield called(record)
         return
     if found.trials:

@@ -12,7 +12,7 @@ from ..core.words import counted
 def covered(record: Record) -> dict[str, str]:
     """The traits of the combinations, and how large two sizes were at once."""
     answered = [each.final for each in record.outcomes if each.probe.group == COMBINATIONS and each.answered]
-    traits = dict.fromkeys(trait.present for each in answered for trait in each.built_with)
+    traits = dict.fromkeys(trait.present for each in answered for trait in each.probe.traits)
     largest = _largest_pairs([each.sizes for each in answered])
     return {"their traits": "; ".join(traits), "largest at once": "; ".join(largest)} if answered else {}
 

@@ -38,7 +38,7 @@ def confirm(subject: Subject, trial: Trial, path: Path, variables: Mapping[str, 
     if done.returncode and _fails_alike(trial, raised):
         return CONFIRMED
     if raised:
-        raised = raised.partition(":")[0] if trial.call.case.held.private else raised  # it may quote the batch
+        raised = raised.partition(":")[0] if trial.call.case.given.private else raised  # it may quote the batch
         return f"unconfirmed: it failed in another way ({scrub(without_options(raised, subject.asked))[:200]})"
     return "unconfirmed: it did not fail when it was run"
 

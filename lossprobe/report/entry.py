@@ -24,7 +24,7 @@ class Entry:
     @staticmethod
     def of(finding: Finding, is_shared: bool) -> "Entry":
         trial, title = finding._trial, "Where is the error, on the smallest case?"
-        is_withheld = is_shared and finding.case.held.private
+        is_withheld = is_shared and finding.case.given.private
         picture = png(error_map(trial, title)) if trial.failure.numerical and not is_withheld else b""
         return Entry(finding, picture, is_withheld)
 
@@ -35,7 +35,7 @@ class Entry:
     @property
     def expectations(self) -> tuple[Expectation, ...]:
         """The rows of its table, which are the assertions of its script."""
-        return () if self.is_withheld else self.finding._trial.judgement.expectations
+        return () if self.is_withheld else self.finding._trial.expectations
 
     @property
     def observation(self) -> str:

@@ -61,7 +61,7 @@ def _of_fault(record: Record, group: list[Fault], unexamined: int) -> Finding:
     fault, trial = group[0], group[0].conditions.trial
     outcomes = tuple(outcome for each in group for outcome in each.outcomes)
     others = failures(record.outcomes, record.strict or fault.hazard)
-    only = not record.stop and all(each.call and fault.meets(each.call, each.built_with) for each in others)
+    only = not record.stop and all(each.call and fault.meets(each.call, each.probe.traits) for each in others)
     summary = _summary(record, fault, only)
 
     evidence = [f"On the smallest case, {trial.detail}."]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ..checking.outcome import Outcome, Standing, failures, stopped, unjudged, walk
+from ..checking.outcome import CheckVerdict, Outcome, failures, stopped, unjudged, walk
 from ..checking.probes import Role
 from ..checking.record import Finding, Record
 from ..core.result import Status
@@ -32,7 +32,7 @@ def sentences(record: Record, with_other_findings: bool = True) -> list[str]:
     if is_unknown(record) and not record.stop:
         return [f"NOT CHECKED: {unknown_sentence(record)}"]
     limits, amiss = list(limit_sentences(record)), list(advice(record))[:1]
-    if record.standing is Standing.FAILED:
+    if record.verdict is CheckVerdict.FAILED:
         partial = f" (a partial check, as {record.stop.value} {_how_far(record)})" if record.stop else ""
         said = [" ".join([f"FAILED{partial}: {_fault(record)}", *_training_only(record)])]
         if with_other_findings:
@@ -42,11 +42,11 @@ def sentences(record: Record, with_other_findings: bool = True) -> list[str]:
         where = f'"{waiting[0].probe.group}: {waiting[0].probe.name}"'
         ended = f"This check is partial, as {record.stop.value} {_how_far(record)}."
         said = [f"NOT CHECKED: {ended}", f"No fault had been found by then, at {where}.", *amiss, *limits]
-    elif record.standing is Standing.NOT_CHECKED:
+    elif record.verdict is CheckVerdict.NOT_CHECKED:
         said = [f"NOT CHECKED: {_silence(record)}", *amiss, *limits]
-    elif record.standing is Standing.CHECK_YOUR_CALL:
+    elif record.verdict is CheckVerdict.CHECK_YOUR_CALL:
         said = [f"CHECK YOUR CALL: {amiss[0]}", *limits, "No fault was found in the kernel."]
-    elif record.standing is Standing.LIMITED:
+    elif record.verdict is CheckVerdict.LIMITED:
         said = [f"LIMITED: {limits[0]}", *limits[1:], "No fault was found in what it answered."]
     else:
         said = [f"OK: {subject.backend.name} is right on {_scope(record)}{_proviso(record)}."]
@@ -56,7 +56,7 @@ def sentences(record: Record, with_other_findings: bool = True) -> list[str]:
 
 def leading_finding(record: Record) -> Finding | None:
     """The fault that the first sentence is about."""
-    return _leading(record)[1] if record.standing is Standing.FAILED else None
+    return _leading(record)[1] if record.verdict is CheckVerdict.FAILED else None
 
 
 def _how_far(record: Record) -> str:

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from .. import shipped
-from ..backend.builtin import Backend
+from ..core.backend import Backend
 from ..core.kernel import Kernel, Named, module_name
 from ..core.privacy import from_home, scrub
 from ..running.shipping import extension_file

@@ -34,11 +34,11 @@ def notes(record: Record) -> Iterator[str]:
         yield f"{name} was read as {reading}. It ran as {own.dtype}{untyped}.{_passed(record, own)}"
         if own.case.assumption:
             yield f"In {name.lower()}, {own.case.assumption}."
-        if own.case.held.unread and not record.is_shared:
-            yield f"These entries of {name.lower()} were not read: {', '.join(own.case.held.unread)}."
+        if own.case.given.unread and not record.is_shared:
+            yield f"These entries of {name.lower()} were not read: {', '.join(own.case.given.unread)}."
         yield from (each.text for each in own.advice if not each.amiss)
         yield from _power(own)
-    if record.is_shared and any(case.held.private for case in record.cases):
+    if record.is_shared and any(case.given.private for case in record.cases):
         yield "The scores and labels of your batch, and the numbers that come from them, are left out here."
     yield from calling_notes(record)
     if subject.ignored and not subject.problem:
@@ -64,7 +64,7 @@ def _reading(case: Case, is_shared: bool) -> str:
         value = given.get(declared.name)
         if declared.kind is Kind.SETTING and value is not None:
             said.append(f"{declared.name} = {value}")
-        elif is_shared and case.held.private:
+        elif is_shared and case.given.private:
             continue
         elif declared.variant and value is not None:
             said.append(f"a {case.dtypes[declared.name]} {declared.name} from {value.min():.4g} to {value.max():.4g}")
@@ -80,7 +80,7 @@ def _passed(record: Record, own: OwnCase) -> str:
         return ""
     types = {name: dtype for name, dtype in subject.dtypes(case).items() if name in subject.signature.integers}
     form = subject.signature.choices.get(case.label_field, "padded")
-    kept = ", the types that it had" if types == case.held.integers else ""
+    kept = ", the types that it had" if types == case.given.integers else ""
     return f" Its {case.label_field} were passed {form}, and the kernel got {integer_words(types)}{kept}."
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import __version__
 from ..backend.resolve import Given
-from ..checking.outcome import Standing
+from ..checking.outcome import CheckVerdict
 from ..checking.record import Finding, Record
 from ..core.privacy import scrub
 from . import combinations, notes, printed
@@ -22,12 +22,12 @@ if TYPE_CHECKING:
     from .html import Tone
 
 FORMAT = 1
-_TONES: dict[Standing, "Tone"] = {
-    Standing.OK: "right",
-    Standing.FAILED: "wrong",
-    Standing.CHECK_YOUR_CALL: "caution",
-    Standing.LIMITED: "caution",
-    Standing.NOT_CHECKED: "unknown",
+_TONES: dict[CheckVerdict, "Tone"] = {
+    CheckVerdict.OK: "right",
+    CheckVerdict.FAILED: "wrong",
+    CheckVerdict.CHECK_YOUR_CALL: "caution",
+    CheckVerdict.LIMITED: "caution",
+    CheckVerdict.NOT_CHECKED: "unknown",
 }
 
 
@@ -47,12 +47,12 @@ class Report:
     @property
     def ok(self) -> bool:
         """True if every valid input in the declared domain got an answer, and every answer was right."""
-        return self._record.standing is Standing.OK
+        return self._record.verdict is CheckVerdict.OK
 
     @property
     def checked(self) -> bool:
         """False if the kernel could not be called, or the check was cut short."""
-        return self._record.standing is not Standing.NOT_CHECKED
+        return self._record.verdict is not CheckVerdict.NOT_CHECKED
 
     @property
     def headline(self) -> str:
@@ -77,12 +77,12 @@ class Report:
 
     @property
     def _outcome(self) -> "Tone":
-        return _TONES[self._record.standing]
+        return _TONES[self._record.verdict]
 
     @property
     def _exit_status(self) -> int:
         """1 if the user or the kernel has something to mend, and 2 if some valid input got no verdict."""
-        return 0 if self.ok else 1 if self._record.standing in (Standing.FAILED, Standing.CHECK_YOUR_CALL) else 2
+        return 0 if self.ok else 1 if self._record.verdict in (CheckVerdict.FAILED, CheckVerdict.CHECK_YOUR_CALL) else 2
 
     @property
     def details(self) -> str:

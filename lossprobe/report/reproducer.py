@@ -4,7 +4,6 @@ import re
 import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,6 @@ from ..checking.record import Finding, Record
 from ..checking.shrink import LITERAL
 from ..core.arrays import HALVES
 from ..core.case import Case
-from ..core.layouts import VIEWS, strided
 from ..core.privacy import scrub
 from ..core.result import Status
 from ..core.trial import Trial, first_line
@@ -22,8 +20,9 @@ from ..core.usage import Usage
 from ..core.verdict import Cause, Output, Symptom, Verdict
 from ..operations import checks_of
 from ..running.outputs import from_dlpack
-from . import html, script_call
+from . import html
 from .locating import Locator
+from .script_call import CallWriter, Code, repeated
 from .source import function_source, literal
 
 _TEMPLATE_LINE = "kernel = None  # TEMPLATE: define or import the kernel here"
@@ -42,34 +41,23 @@ class Script:
 
 def script(record: Record, finding: Finding, case_file: str, folder: Path = Path()) -> Script:
     """For a file in `folder`. It fails while the fault is there, on the very rows that the report's table shows."""
-    trial = finding._trial
-    subject = replace(record.subject, signature=record.subject.signature.for_variants(trial.call.case.variants))
-    op, call = subject.op, trial.call
-    locator = Locator(folder)
+    subject, trial, locator = record.subject, finding._trial, Locator(folder)
+    op, call, derive = subject.op, trial.call, record.checks.script
     kernel = locator.kernel_lines(subject.backend)
-    options = {name: locator.option(name, value) for name, value in subject.options.items()}
-    call_text = partial(script_call.call_text, subject, call.case, options=options)
+    options: dict[str, object] = {name: Code(locator.option(name, value)) for name, value in subject.options.items()}
+    writer = CallWriter(replace(subject.request(call), options=options))
+    passed, reading = writer.passed(), list(writer.reading(trial.result.restored))
+    other = writer.call(writer.passed(other_batch=True))
+    mutated = trial.result.mutated[0] if trial.failure.symptom is Symptom.MUTATION else ""
+
+    with_graph = op.differentiable and not any(outcome.detached for outcome in walk(record.outcomes))
+    objective = op.objective if _needs_backward(subject, trial) else None
+    trains = (with_graph and call.usage is not Usage.NO_GRADIENT) or trial.result.trained or bool(objective)
     definitions = kernel or [_TEMPLATE_LINE]
     if subject.unwrapped and kernel:
         definitions.append("kernel = kernel.kernel  # the function inside lp.adapt")
-    if adapter := subject.backend.adapter:
-        definitions += [function_source(adapter), f"kernel = {adapter.__name__}(kernel)"]
-    definitions += map(function_source, script_call.translations(subject.signature, trial))
-    if subject.strides(call.case):
-        definitions.append(function_source(strided))
-    if call.layout in VIEWS:
-        definitions.append(function_source(VIEWS[call.layout][1]))
-    if trial.result.dlpack:
-        definitions.append(function_source(from_dlpack))
-    with_graph = op.differentiable and not any(outcome.detached for outcome in walk(record.outcomes))
-    with_graph &= call.usage is not Usage.NO_GRADIENT
-    objective = op.objective if _needs_backward(subject, trial) else None
-    if objective:
-        definitions.append(function_source(objective))
-    trains = with_graph or trial.result.trained or bool(objective)
-    other = call_text(script_call.arguments(subject, trial, other=True))
-    mutated = trial.result.mutated[0] if trial.failure.symptom is Symptom.MUTATION else ""
-    passed, derive = script_call.arguments(subject, trial), record.checks.script
+    helpers = [*writer.functions, from_dlpack if trial.result.dlpack else None, objective]
+    definitions += [function_source(each) for each in helpers if each]
     may_crash = bool(finding._labels) or trial.verdict is Verdict.CRASH
     body = html.fill(
         "reproducer.jinja",
@@ -78,14 +66,14 @@ def script(record: Record, finding: Finding, case_file: str, folder: Path = Path
             *_dirt(call.case, subject.device),
             *_inputs(subject, call.case, case_file, trains),
         ],
-        call=call_text(passed | ({mutated: "given"} if mutated else {})),
+        call=writer.call(passed | ({mutated: Code("given")} if mutated else {})),
         before=other if call.usage is Usage.AFTER_ANOTHER else "",
         between=other if call.usage is Usage.INTERLEAVED else "",
         no_grad=not trains and (call.usage is Usage.NO_GRADIENT or not op.differentiable),
         twice=call.usage is Usage.TWICE,
-        reading=list(script_call.reading(subject.signature, trial)),
+        reading=reading,
         reshaped=_reshaped(trial),
-        many=script_call.repeated("x.detach()", call.case.batch_axis, call.copies) if call.copies > 1 else "",
+        many=repeated("x.detach()", call.case.batch_axis, call.copies) if call.copies > 1 else "",
         outputs={each.name: _one_copy(trial, each) for each in op.outputs if op.differentiable or not each.gradient},
         objective=objective.__name__ if objective else "",
         dlpack=trial.result.dlpack,
@@ -114,16 +102,16 @@ def script(record: Record, finding: Finding, case_file: str, folder: Path = Path
 
 def expected_values(trial: Trial) -> dict[str, list[Any]]:
     """What the script for a user's own batch reads from the case's file, since it must not spell it out."""
-    of_shapes = any(isinstance(each.expected, tuple) for each in trial.judgement.expectations)
-    if of_shapes or not trial.call.case.held.private:
+    of_shapes = any(isinstance(each.expected, tuple) for each in trial.expectations)
+    if of_shapes or not trial.call.case.given.private:
         return {}
     names = "index", "expected", "tolerance"
-    return {name: [getattr(each, name) for each in trial.judgement.expectations] for name in names}
+    return {name: [getattr(each, name) for each in trial.expectations] for name in names}
 
 
 def _assertions(trial: Trial) -> Iterator[tuple[str, str]]:
     """The line for each expectation, and the condition under which another value is right too."""
-    for row, each in enumerate(trial.judgement.expectations):
+    for row, each in enumerate(trial.expectations):
         element, observed, expected, tolerance = each.cells
         line = f"expect({element}, {expected}, {tolerance})  # it gave {observed}"
         or_else = each.or_else
@@ -175,9 +163,10 @@ def _dirt(case: Case, device: str) -> Iterator[str]:
 
 def _inputs(subject: Subject, case: Case, case_file: str, with_graph: bool) -> Iterator[str]:
     """Remade from a seed, spelt out, or read from the case's file; then put on the device."""
-    names, given = script_call.variables(case), case.arguments | case.variants
+    given = case.arguments | case.variants
+    names = dict(zip(given, ["x", *list(given)[1:]]))
     device, dtypes = subject.device, subject.dtypes(case)
-    why = "from the reporter's own batch" if case.held.private else "too large to spell out"
+    why = "from the reporter's own batch" if case.given.private else "too large to spell out"
     load = f"saved = np.load(os.path.join(os.path.dirname(__file__), {case_file!r}))  # {why}"
     extras = [name for name in case.variants if name in case.dtypes]
     long_extras = [name for name in extras if len(literal(given[name])) > _LONGEST_VARIANT]
@@ -192,7 +181,9 @@ def _inputs(subject: Subject, case: Case, case_file: str, with_graph: bool) -> I
         for name, value in case.variants.items():
             spelt_out = literal(value) if name in extras else repr(value)
             yield f"{name} = saved[{name!r}]" if name in long_extras else _wrapped(f"{name} = {spelt_out}")
-    elif case.held.private or long_extras or case.values.size > LITERAL or len(literal(case.values)) > _LONGEST_LITERAL:
+    elif (
+        case.given.private or long_extras or case.values.size > LITERAL or len(literal(case.values)) > _LONGEST_LITERAL
+    ):
         yield load
         for name, value in given.items():
             yield f"{names[name]} = saved[{name!r}]" if name in case.dtypes else f"{name} = {value!r}"

@@ -1,75 +1,76 @@
-"""The lines of a reproducer that call the kernel in its own convention, and read what it returns."""
+"""The lines of a reproducer that call the kernel. The code that made the real call writes them, on text for tensors."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
 
-from ..backend.subject import Subject, copies_of
-from ..core.case import Case
 from ..core.kernel import Kernel
-from ..core.layouts import VIEWS
-from ..core.signature import Signature
-from ..core.trial import Trial
+from ..running.invoke import Request
 
 
-def variables(case: Case) -> dict[str, str]:
-    """Each field's name in the script."""
-    first, *others = case.arguments | case.variants
-    return {first: "x"} | {name: name for name in others}
+class Code(str):
+    """An expression, which appears in a call's text without quotes."""
+
+    __repr__ = str.__str__
 
 
-def arguments(subject: Subject, trial: Trial, other: bool = False) -> dict[str, str]:
-    """The expression for each argument, in the form that the kernel takes; or for the `other` batch of its usage."""
-    signature, call, (scores, *_) = subject.signature, trial.call, trial.call.case.arguments
-    passed = variables(call.case) | {scores: "x.clone()"}
-    passed |= {name: repr(plain) for name, plain in signature.unset.items() if name not in passed}
-    if other:
-        passed |= {name: f"{passed[name]}.flip({axis})" for name, axis in copies_of(call).input_axes.items()}
-        passed[scores] += ".flip(-1)"
-    if call.copies > 1:
-        passed |= {name: repeated(name, axis, call.copies) for name, axis in copies_of(call).input_axes.items()}
-        passed[scores] = "many"
-    for step in signature.steps:
-        passed[step.reads[0]] = f"{step.function.__name__}({', '.join(passed[name] for name in step.reads)})"
-    for name, strides in subject.strides(call.case).items():
-        passed[name] = f"strided({passed[name]}, {', '.join(map(str, strides))})"
-    if call.layout in VIEWS:
-        position, lay_out = VIEWS[call.layout]
-        name = list(passed)[position]
-        passed[name] = f"{lay_out.__name__}({passed[name]})"
-    return passed
+def call_text(name: str, *arguments: object, **keywords: object) -> Code:
+    """The source of one call."""
+    spelt = [*map(repr, arguments), *(f"{key}={value!r}" for key, value in keywords.items())]
+    return Code(f"{name}({', '.join(spelt)})")
 
 
-def call_text(subject: Subject, case: Case, passed: dict[str, str], options: dict[str, str]) -> str:
-    signature = subject.signature
-    arguments = [passed[name] for name in signature.positional]
-    arguments += [f"{theirs}={passed[ours]}" for ours, theirs in signature.by_name.items()]
-    variants = {signature.keyword(name): name for name in subject.variants(case) if name not in signature.unset}
-    arguments += [f"{name}={value}" for name, value in (options | variants).items()]
-    return f"kernel({', '.join(arguments)})"
+@dataclass
+class CallWriter:
+    """Writes a request as source, and collects the functions of ours that the script must define for that."""
 
+    request: Request
+    functions: dict[Kernel, None] = field(default_factory=dict)
 
-def translations(signature: Signature, trial: Trial) -> Iterator[Kernel]:
-    """The functions that `arguments` and `reading` name."""
-    for step in signature.steps:
-        yield step.function
-        if step.back and trial.result.restored:
-            yield step.back
-    if signature.reader and signature.reader.function:
-        yield signature.reader.function
+    def apply(self, function: Kernel, *arguments: object) -> Code:
+        """The text of a call of one of those functions."""
+        self.functions[function] = None
+        return call_text(function.__name__, *arguments)
 
+    @property
+    def variables(self) -> dict[str, Code]:
+        """Each input's name in the script. The scores are `x`, or `many` where they are repeated."""
+        scores, *others = self.request.inputs
+        return {scores: Code("many" if self.request.copies else "x")} | {name: Code(name) for name in others}
 
-def reading(signature: Signature, trial: Trial) -> Iterator[str]:
-    """The lines that turn `out` into what the documented signature returns."""
-    if reader := signature.reader:
-        yield "out = list(out.values()) if isinstance(out, dict) else out if isinstance(out, (tuple, list)) else [out]"
-        yield f"out = {', '.join(f'out[{position}]' for position in signature.picks)}  # {', '.join(reader.names)}"
-        if reader.function:
-            yield f"out = {reader.function.__name__}({', '.join(['*map(torch.as_tensor, out)', *reader.reads])})"
-    for step in reversed(signature.steps):
-        if step.back and trial.result.restored:
-            scores = "many" if trial.call.copies > 1 else "x"
+    def passed(self, other_batch: bool = False) -> dict[str, Any]:
+        """The expression for each argument, in the form that the kernel takes."""
+        request, inputs = self.request, self.variables
+        scores = next(iter(inputs))
+        if request.copies:
+            axes = request.copies.input_axes
+            inputs |= {name: repeated(name, axes[name], request.copies.count) for name in axes if name != scores}
+        else:
+            inputs[scores] = Code("x.clone().flip(-1)" if other_batch else "x.clone()")
+        if other_batch:
+            inputs |= {name: Code(f"{inputs[name]}.flip({axis})") for name, axis in request.batch_axes.items()}
+        return request.passed(inputs, self.apply)
+
+    def call(self, passed: dict[str, Any]) -> str:
+        """The call of the kernel."""
+        return self.request.call(lambda *arguments, **keywords: call_text("kernel", *arguments, **keywords), passed)
+
+    def reading(self, restores: bool) -> Iterator[str]:
+        """The lines that turn `out` into what the documented signature returns.
+
+        restores: the outputs had to be translated back, as a gradient in another layout has.
+        """
+        signature = self.request.signature
+        if signature.reader:
+            yield "out = [*out.values()] if isinstance(out, dict) else out if isinstance(out, (tuple, list)) else [out]"
+            picked = ", ".join(f"out[{position}]" for position in signature.picks)
+            yield f"out = {picked}  # {', '.join(signature.reader.names)}"
+        if restores:
+            outputs = [Code(f"torch.as_tensor(out[{position}])") for position in range(2)]
             yield "if isinstance(out, (tuple, list)):"
-            yield f"    out = out[0], {step.back.__name__}(torch.as_tensor(out[1]), {scores})"
+            yield f"    out = {signature.restored(outputs, self.variables, self.apply)!r}"
 
 
-def repeated(tensor: str, axis: int, copies: int) -> str:
-    return f"torch.cat([{tensor}] * {copies}, {axis})"
+def repeated(tensor: str, axis: int, copies: int) -> Code:
+    """So many copies of a tensor, end to end."""
+    return Code(f"torch.cat([{tensor}] * {copies}, {axis})")

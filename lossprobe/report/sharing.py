@@ -21,14 +21,14 @@ def without_batch(record: Record) -> Record:
     @cache
     def masked(outcome: Outcome) -> Outcome:
         tries = {name: masked(each) for name in ("second_try", "twin") if (each := getattr(outcome, name))}
-        if outcome.call and outcome.call.case.held.private:
+        if outcome.call and outcome.call.case.given.private:
             detail, stray = _detail(outcome.detail, outcome.failure), _NUMBER.sub("…", outcome.stray)
             outcome = replace(outcome, detail=detail, stray=stray, no_gradient=_NUMBER.sub("…", outcome.no_gradient))
         return replace(outcome, **tries)  # type: ignore[arg-type]
 
     def in_finding(finding: Finding) -> Finding:
         finding = replace(finding, _outcomes=tuple(map(masked, finding._outcomes)))
-        return _of_own_batch(finding) if finding.case.held.private else finding
+        return _of_own_batch(finding) if finding.case.given.private else finding
 
     own = []
     for each in record.own:
@@ -52,7 +52,7 @@ def _of_own_batch(finding: Finding) -> Finding:
         finding,
         summary=_NUMBER.sub("…", finding.summary) if finding.verdict is Verdict.CONVENTION else finding.summary,
         evidence=tuple(line.replace(trial.detail, detail) for line in finding.evidence),
-        _trial=replace(trial, judgement=replace(trial.judgement, detail=detail)),
+        _trial=replace(trial, detail=detail),
     )
 
 

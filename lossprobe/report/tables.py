@@ -7,15 +7,6 @@ from ..core.verdict import FAILURES, RIGHT, Cause, Verdict
 from ..core.words import joined
 from .html import Tone
 
-_CONVENTIONS: dict[str, str] = {
-    Cause.HIDDEN_SOFTMAX: "applies a softmax of its own",
-    Cause.REDUCTION: "sums or averages its losses in its own way",
-    Cause.ZERO_INFINITY: "gives a loss of 0 where the labels do not fit into the frames",
-    Cause.SENTINEL: "gives a large finite loss, not inf, where the labels do not fit into the frames",
-    Cause.CLAMP: "clamps the gradient after the incoming gradient has multiplied it",
-    Cause.FASTEMIT: "multiplies its loss by 1 + fastemit_lambda",
-    Cause.RENORMALIZATION: "adds a small number to the sum that it divides the weights by",
-}
 _NO_VERDICT: dict[str, str] = {
     Verdict.NOT_RUN: "did not run",
     Verdict.REFUSED: "refused",
@@ -81,10 +72,7 @@ def conventions(table: pd.DataFrame) -> list[str]:
     """A sentence for each legitimate difference that a backend was right in spite of."""
     rows = _against_reference(table)
     shown = rows[rows.verdict == Verdict.CONVENTION].drop_duplicates(["backend", "cause"])
-    return [
-        f"`{row.backend}` {_CONVENTIONS.get(row.cause, f'differs in that {first_line(row.detail)}')}."
-        for row in shown.itertuples()
-    ]
+    return [f"`{row.backend}` {Cause(row.cause).convention}." for row in shown.itertuples()]
 
 
 def outcome(table: pd.DataFrame) -> Tone:

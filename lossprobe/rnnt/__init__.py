@@ -1,10 +1,11 @@
 """The RNN transducer loss."""
 
-from ..core.kernel import Kernel, adapted
+from ..core.adapt import with_signature
+from ..core.kernel import Kernel
 from ..core.operation import Operation
-from ..sequence.exact import outputs
+from ..loss.exact import outputs
 from ..sequence.inputs import DISTRIBUTIONS
-from . import adapters
+from .backends import backends
 from .case import Case
 from .choices import CHOICES
 from .inputs import generate
@@ -15,7 +16,7 @@ __all__ = ["Case", "generate", "packed"]
 
 def packed(function: Kernel | str) -> Kernel:
     """Adapt a function or "file.py:function" whose logits are [sum of T*(U+1), V], as optimized_transducer's are."""
-    return adapted(function, adapters.packed)
+    return with_signature(OPERATION, function, {"layout": "packed"})
 
 
 OPERATION = Operation(
@@ -34,7 +35,7 @@ OPERATION = Operation(
     reference=reference,
     outputs=outputs(Case.declared()[0].axes),
     choices=CHOICES,
+    backends=backends,
     distributions=tuple(DISTRIBUTIONS),
     grid={"target_length": (2, 8, 32), "classes": (5, 50, 500), "frames": (40,), "batch": (2,)},
-    adapters={"packed": adapters.packed},
 )

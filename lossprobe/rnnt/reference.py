@@ -9,10 +9,11 @@ import numpy as np
 
 from ..core.arrays import HALVES, Array, computable, frozen, log_softmax, require_memory
 from ..core.compiled import jit, largest, log_add, shifted_exp, threaded, total
-from ..core.truth import Rows, Truth, as_rows, blocks, row_numbers
+from ..core.exact_rows import ExactRows, Rows, as_rows, blocks, row_numbers
 from ..core.verdict import Cause
+from ..loss.exact import TRUE_FORM, Reading
 from ..sequence.budget import FLOOR, gradient_terms, half_log_prob_error, half_occupancy_error, half_term_error
-from ..sequence.exact import TRUE_FORM, ExactLoss, Reading
+from ..sequence.exact import ExactSequenceLoss
 from .case import NO_CLAMP, Case
 
 # What is kept for each node (n, t, u). BLANK and LABEL hold log-probabilities at first, and occupancies at the end.
@@ -111,7 +112,7 @@ def _gradient(
 
 
 @dataclass(frozen=True, eq=False)
-class ExactRnnt(ExactLoss):
+class ExactRnnt(ExactSequenceLoss):
     """`loss` [N], and `grad` [N, T, U+1, V] with respect to the logits. FastEmit and a clamp change only `grad`.
 
     Only a few numbers are kept for each node. The judge has the gradient made from those, some nodes at a time.
@@ -182,7 +183,7 @@ class ExactRnnt(ExactLoss):
             tops = ((self._nodes[..., BLANK] + self._nodes[..., LABEL]) * np.abs(self._nodes[..., TOP])).sum((1, 2))
         return np.abs(np.nan_to_num([self.loss, tops], posinf=0))
 
-    def _truth(self, terms: Array, upstream: Array | None = None) -> Truth:
+    def _truth(self, terms: Array, upstream: Array | None = None) -> ExactRows:
         """The gradient and its budget, F·(softmax term + occupancy term + FLOOR) + K·(p + used). `terms` is [N, 2].
 
         Clipping never widens an error. To clip after multiplying by `upstream` [N] is to clip at clamp / |upstream|.
@@ -194,7 +195,7 @@ class ExactRnnt(ExactLoss):
                 self._allow_for_halves(rows, budget)
             return self._clamped(grad, 1.0 if upstream is None else upstream[self._samples(rows), None]), budget
 
-        return Truth(self.case.logits.shape, of_rows)
+        return ExactRows(self.case.logits.shape, of_rows)
 
     def _clamped(self, grad: Array, upstream: Array | float = 1.0) -> Array:
         if self.case.clamp == NO_CLAMP:

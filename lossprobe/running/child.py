@@ -17,14 +17,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..core.kernel import Kernel, Named
-from ..core.signature import Stated
+from ..core.parameters import Parameters, parameters_of
+from ..core.signature import Adapted
 from .build_locks import give_up_on_abandoned_locks
 from .devices import describe, find_torch
 from .invoke import invoke
 from .libraries import versions_behind
 from .messages import receive, send
-from .parameters import Parameters, parameters_of
-from .shipping import Parcel, unpack
+from .shipping import PickledKernel, unpack
 
 COMPILING, REPLY = b".", b"!"
 _COMPILERS = re.compile(
@@ -53,16 +53,19 @@ class Loaded:
     versions: Mapping[str, str] = field(default_factory=dict)  # of the libraries that it is, or calls
 
 
-def opened(kernel: Kernel, behind_adapter: bool) -> tuple[Kernel, Loaded]:
-    """The function itself, and what there is to know of it. An adapter calls what `adapt` returned as it is."""
-    if isinstance(kernel, Named):
-        return opened(kernel.load(), behind_adapter)
-    if isinstance(kernel, Stated) and not behind_adapter:
-        function, loaded = opened(kernel.kernel, behind_adapter)
-        return function, replace(loaded, stated=dict(kernel.keywords))
-    if not callable(kernel):
-        return kernel, Loaded(problem=f"it is a {type(kernel).__name__}, not a function")
-    return kernel, Loaded(parameters_of(kernel), versions=versions_behind(kernel))
+def opened(given: Kernel | PickledKernel) -> tuple[Any, Loaded]:
+    """The function itself, from behind its pickle, its name and `adapt`; and what there is to know of it."""
+    try:
+        if isinstance(given, (PickledKernel, Named)):
+            return opened(unpack(given) if isinstance(given, PickledKernel) else given.load())
+        if isinstance(given, Adapted):
+            function, loaded = opened(given.kernel)
+            return function, replace(loaded, stated={**(loaded.stated or {}), **given.keywords})
+        if not callable(given):
+            return given, Loaded(problem=f"it is a {type(given).__name__}, not a function")
+        return given, Loaded(parameters_of(given), versions=versions_behind(given))
+    except (Exception, SystemExit) as error:
+        return given, Loaded(problem=f"{type(error).__name__}: {error}")
 
 
 def _die_with_parent(lifeline: int) -> None:
@@ -90,15 +93,6 @@ def _report_compilation(channel: socket.socket, speaking: threading.Lock) -> Non
                 channel.sendall(COMPILING)
 
 
-def _load(kernels: dict[str, Kernel], key: str, parcel: Parcel, adapter: Parcel | None) -> Loaded:
-    try:
-        kernel, loaded = opened(unpack(parcel), adapter is not None)
-        kernels[key] = unpack(adapter)(kernel) if adapter else kernel
-        return loaded
-    except (Exception, SystemExit) as error:
-        return Loaded(problem=f"{type(error).__name__}: {error}")
-
-
 def import_torch() -> None:
     """If this environment has it."""
     if find_torch():
@@ -121,10 +115,15 @@ def main(channel_fd: str, lifeline: str) -> None:
     os.set_inheritable(int(channel_fd), False)
     sys.dont_write_bytecode = True  # Python would take it for that of an edit of the same length in the same second
     channel, speaking, preload = socket.socket(fileno=int(channel_fd)), threading.Lock(), Preload()
-    kernels: dict[str, Kernel] = {}
+    kernels: dict[int, Kernel] = {}
+
+    def load(key: int, pickled: PickledKernel) -> Loaded:
+        kernels[key], loaded = opened(pickled)
+        return loaded
+
     verbs: dict[str, Kernel] = {
         "describe": describe,
-        "load": lambda *arguments: _load(kernels, *arguments),
+        "load": load,
         "call": lambda key, request: invoke(kernels[key], request),
     }
     speaking.acquire()

@@ -7,16 +7,7 @@ import importlib
 import importlib.util
 import platform
 import sys
-from dataclasses import dataclass, field
 from types import ModuleType
-
-
-@dataclass(frozen=True)
-class Environment:
-    """Where a kernel runs."""
-
-    facts: dict[str, str] = field(default_factory=dict)  # versions and hardware
-    problem: str = ""  # why the library or the device cannot be used
 
 
 def find_torch() -> ModuleType | None:
@@ -52,8 +43,8 @@ def settle(device: str) -> None:
             importlib.import_module("torch").ones(1, device=device).cpu()
 
 
-def describe(library: str, device: str) -> Environment:
-    """This process's versions of Python, torch and `library`, and the hardware behind `device`."""
+def describe(library: str, device: str) -> tuple[dict[str, str], str]:
+    """This process's versions and the hardware behind `device`; and why that or `library` cannot be used, if so."""
     facts = {"python": platform.python_version()}
     names = [library] if library else []
     if importlib.util.find_spec("torch"):
@@ -62,27 +53,27 @@ def describe(library: str, device: str) -> Environment:
         try:
             module = importlib.import_module(name)
         except Exception as error:
-            return Environment(problem=f"importing {name} failed: {type(error).__name__}: {error}")
+            return {}, f"importing {name} failed: {type(error).__name__}: {error}"
         facts[name] = str(getattr(module, "__version__", getattr(module, "__dev_version__", "unknown")))
     if library not in ("", "torch"):  # what it computes with, as optax does with JAX
         facts.update({name: sys.modules[name].__version__ for name in ("jax", "tensorflow") if sys.modules.get(name)})
     try:
-        return Environment(facts) if device == "cpu" else _with_hardware(facts, device)
+        return (facts, "") if device == "cpu" else _with_hardware(facts, device)
     except Exception as error:
-        return Environment(facts, f"device {device} is unavailable: {type(error).__name__}: {error}")
+        return facts, f"device {device} is unavailable: {type(error).__name__}: {error}"
 
 
-def _with_hardware(facts: dict[str, str], device: str) -> Environment:
+def _with_hardware(facts: dict[str, str], device: str) -> tuple[dict[str, str], str]:
     kind, _, number = device.partition(":")
     module, index = device_module(device), int(number or 0)
     count = getattr(module, "device_count", lambda: 1)() if module.is_available() else 0
     if index >= count:
-        return Environment(facts, f"torch sees {count or 'no'} {kind} {'devices' if count > 1 else 'device'}")
+        return facts, f"torch sees {count or 'no'} {kind} {'devices' if count > 1 else 'device'}"
     facts["hardware"] = module.get_device_name(index) if hasattr(module, "get_device_name") else kind
     if kind == "cuda":
         torch = importlib.import_module("torch")
         facts.update(CUDA=str(torch.version.cuda), cuDNN=_cudnn_version(torch))
-    return Environment(facts)
+    return facts, ""
 
 
 def _cudnn_version(torch: ModuleType) -> str:

@@ -13,15 +13,15 @@ import numpy as np
 
 from ..core.kernel import Kernel
 from ..core.layouts import VIEWS, Layout, strided
+from ..core.parameters import mismatch
 from ..core.result import Result, Status
-from ..core.signature import Signature, items_of
+from ..core.signature import Signature, called, items_of
 from ..core.usage import Usage
 from .copies import Copies
 from .devices import find_torch, selected, settle, synchronize
 from .dirt import dirty
 from .errors import ending, needs_detaching, rejected_option, result_of
 from .outputs import as_array, as_tensor, from_dlpack, item, listed, needs_dlpack
-from .parameters import mismatch
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -72,6 +72,25 @@ class Request:
         """The kernel's name for each variant that has no place among its arguments."""
         return {name: self.signature.keyword(name) for name in self.variants if name not in self.signature.arguments}
 
+    def passed(self, inputs: dict[str, Any], apply: Kernel = called) -> dict[str, Any]:
+        """The inputs in the kernel's own forms. The layout comes last, since translating would erase it.
+
+        A reproducer is written by this function and by `call` too, with source text in place of tensors.
+        """
+        passed = self.signature.translated(inputs, apply)
+        for name, strides in self.strides.items():
+            passed[name] = apply(strided, passed[name], *strides)
+        if self.layout in VIEWS:
+            position, lay_out = VIEWS[self.layout]
+            name = list(inputs)[position]
+            passed[name] = apply(lay_out, passed[name])
+        return passed
+
+    def call(self, kernel: Kernel, passed: dict[str, Any]) -> Any:
+        """What the kernel returns for those."""
+        variants = {theirs: passed[ours] for ours, theirs in self.by_keyword.items()}
+        return self.signature.call(kernel, passed, {**self.options, **variants})
+
 
 def invoke(kernel: Kernel, request: Request) -> Result:
     """Call the kernel, and differentiate a lone loss. Whatever it raises or returns becomes a `Result`.
@@ -121,7 +140,9 @@ def _call(kernel: Kernel, request: Request) -> Result:
                 stack.enter_context(torch.set_grad_enabled(request.gradient or not request.no_grad))
             stack.enter_context(selected(request.device))
             inputs, leaf = _fresh_inputs(torch, request)
-            passed = _as_passed(request, inputs) if torch else inputs
+            passed = request.passed(inputs) if torch else inputs
+            if torch and request.gradient:
+                passed[next(iter(inputs))].retain_grad()  # for a kernel that calls backward itself
             before = _contents(request, passed)
             if request.dirt is not None:
                 name, scores = next(iter(request.arguments.items()))
@@ -130,7 +151,7 @@ def _call(kernel: Kernel, request: Request) -> Result:
             with watching as profiler:
                 synchronize(request.device)
                 started = time.perf_counter()
-                everything = _forward(kernel, request, passed)
+                everything = request.call(kernel, passed)
                 returned = listed(torch, signature.picked(everything))
                 if request.loss_only:
                     returned = returned[:1]
@@ -175,18 +196,13 @@ def _call(kernel: Kernel, request: Request) -> Result:
         return Result(Status.UNREADABLE, f"it did not return tensors or arrays: {error}", items=result.items)
 
 
-def _forward(kernel: Kernel, request: Request, passed: dict[str, Any]) -> Any:
-    variants = {theirs: passed[ours] for ours, theirs in request.by_keyword.items()}
-    return request.signature.call(kernel, passed, {**request.options, **variants})
-
-
 def _across_another_forward(torch: ModuleType, kernel: Kernel, other: Request, returned: list[Any]) -> list[Any]:
     """Only a backward pass that is still to come has to survive it. An output may live in a buffer that is reused."""
     if len(returned) > 1 or not getattr(returned[0], "requires_grad", False):
         return returned
     loss = returned[0].clone()
     with contextlib.suppress(Exception):
-        _forward(kernel, other, _as_passed(other, _fresh_inputs(torch, other)[0]))
+        other.call(kernel, other.passed(_fresh_inputs(torch, other)[0]))
     return [loss]
 
 
@@ -194,7 +210,7 @@ def _restored(signature: Signature, outputs: list[Any], inputs: dict[str, Any]) 
     """Outputs whose shapes do not allow it stay as they are, for the judge to say so."""
     tensors = list(map(as_tensor, outputs))
     try:
-        return signature.restored(tensors, inputs)
+        return list(signature.restored(tensors, inputs))
     except (IndexError, RuntimeError) as error:
         if ending(error, "cpu")[0] is Status.OUT_OF_MEMORY:
             raise
@@ -230,19 +246,6 @@ def _fresh_inputs(torch: ModuleType | None, request: Request) -> tuple[dict[str,
     if request.gradient and not request.copies:  # there, a clone would cost gigabytes
         inputs[names[0]] = leaf.clone()
     return inputs, leaf
-
-
-def _as_passed(request: Request, inputs: dict[str, Any]) -> dict[str, Any]:
-    """In the kernel's own forms. The layout comes last, since translating would erase it."""
-    passed, names = request.signature.translated(inputs), list(inputs)
-    for name, strides in request.strides.items():
-        passed[name] = strided(passed[name], *strides)
-    if request.layout in VIEWS:
-        position, lay_out = VIEWS[request.layout]
-        passed[names[position]] = lay_out(passed[names[position]])
-    if request.gradient:
-        passed[names[0]].retain_grad()  # for a kernel that calls backward itself
-    return passed
 
 
 def _contents(request: Request, passed: dict[str, Any]) -> dict[str, Array]:

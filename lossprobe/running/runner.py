@@ -1,97 +1,74 @@
-"""Where a kernel runs: in this process or in a child, behind one small interface."""
+"""Where a kernel runs: in this process, or in a child."""
 
 import os
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any
 
-from ..core.kernel import Kernel
 from ..core.result import Result
 from .child import Loaded, opened
-from .devices import Environment, describe
+from .devices import describe
 from .invoke import Request, invoke
-from .worker import INSIDE_CHILD, Shipment, Variables, Worker, pooled
-
-
-class Runner(Protocol):
-    """A kernel, and the process that calls it."""
-
-    @property
-    def isolated(self) -> bool:
-        """Whether a crash, a hang or damage to memory costs only a child."""
-
-    def describe(self, library: str, device: str) -> Environment:
-        """The versions and hardware where the kernel runs."""
-
-    def load(self) -> Loaded:
-        """Import the kernel. This comes before the first call."""
-
-    def call(self, request: Request, timeout: float) -> Result:
-        """Call the kernel once."""
-
-    def prepare(self) -> None:
-        """Get ready for a restart that is likely to come."""
-
-    def restart(self) -> None:
-        """Give the next call a process that has made none."""
+from .shipping import PickledKernel
+from .worker import INSIDE_CHILD, Variables, Worker, pooled, release
 
 
 @dataclass
-class InProcess:
-    """Quick, and sees the caller's own state, but has no time limit and cannot restart."""
+class Runner:
+    """A kernel that is called in this process. That sees the caller's own state, but has no time limit."""
 
-    kernel: Kernel
-    adapter: Callable[[Kernel], Kernel] | None
-    isolated = False
+    kernel: Any  # a function, or its name
+    isolated = False  # whether a crash, a hang or damage to memory costs only a child
 
-    def describe(self, library: str, device: str) -> Environment:
+    def describe(self, library: str, device: str) -> tuple[dict[str, str], str]:
+        """The versions and hardware where the kernel runs, and why it cannot run there, if so."""
         return describe(library, device)
 
     def load(self) -> Loaded:
-        try:
-            self.kernel, loaded = opened(self.kernel, self.adapter is not None)
-        except (Exception, SystemExit) as error:
-            return Loaded(problem=f"{type(error).__name__}: {error}")
+        """Import the kernel. This comes before the first call."""
+        self.kernel, loaded = opened(self.kernel)
         return loaded
 
     def call(self, request: Request, timeout: float) -> Result:
-        return invoke(self.adapter(self.kernel) if self.adapter else self.kernel, request)
-
-    def prepare(self) -> None:
-        pass
+        """Call the kernel once."""
+        return invoke(self.kernel, request)
 
     def restart(self) -> None:
-        pass
+        """Give the next call a process that has made none, if that can be done."""
+
+    def close(self) -> None:
+        """End any process that only this kernel uses."""
 
 
-@dataclass(frozen=True)
-class InChild:
-    """It can be pickled, and finds a worker wherever it lands. Those with the same `pool` share one."""
+@dataclass
+class InChild(Runner):
+    """A kernel that is called in a child. It can be pickled, and finds a worker wherever it lands."""
 
-    shipment: Shipment
+    kernel: PickledKernel
     python: str
-    pool: str
-    variables: Variables = ()
+    pool: str  # runners with the same one share a worker
+    variables: Variables
+    is_shared: bool
     isolated = True
 
     @property
     def _worker(self) -> Worker:
         return pooled(self.python, self.pool, self.variables)
 
-    def describe(self, library: str, device: str) -> Environment:
+    def describe(self, library: str, device: str) -> tuple[dict[str, str], str]:
         return self._worker.describe(library, device)
 
     def load(self) -> Loaded:
-        return self._worker.load(self.shipment)
+        return self._worker.load(self.kernel)
 
     def call(self, request: Request, timeout: float) -> Result:
-        return self._worker.call(self.shipment, request, timeout)
-
-    def prepare(self) -> None:
-        self._worker.prepare()
+        return self._worker.call(self.kernel, request, timeout)
 
     def restart(self) -> None:
         self._worker.renew()
+
+    def close(self) -> None:
+        if not self.is_shared:
+            release(self.pool)
 
 
 def refuse_inside_child() -> None:

@@ -20,7 +20,7 @@ from ..core.kernel import Kernel, load_file
 
 
 @dataclass(frozen=True)
-class Parcel:
+class PickledKernel:
     """A pickled kernel, and what a child needs to open it."""
 
     payload: bytes
@@ -29,6 +29,11 @@ class Parcel:
     libraries: tuple[str, ...] = ()  # loaded into torch.ops
     folder: str = ""
     path: tuple[str, ...] = ()
+
+    @property
+    def key(self) -> int:
+        """What a child knows it by, once it is loaded."""
+        return hash(self.payload)
 
 
 def extension_file(name: str) -> str:
@@ -69,12 +74,12 @@ def _reduce_special(thing: object) -> tuple[object, ...] | None:
     return None
 
 
-def pack_by_file(function: Kernel) -> Parcel:
+def pack_by_file(function: Kernel) -> PickledKernel:
     """One of our self-contained functions, since the package around it needs libraries that the child may lack."""
-    return Parcel(pickle.dumps((inspect.getfile(function), function.__name__), 4))
+    return PickledKernel(pickle.dumps((inspect.getfile(function), function.__name__), 4))
 
 
-def pack(kernel: Kernel, foreign: bool) -> Parcel:
+def pack(kernel: Kernel, foreign: bool) -> PickledKernel:
     """A user's kernel. `foreign` says that the child is another environment, with packages of its own."""
     import cloudpickle
 
@@ -86,7 +91,7 @@ def pack(kernel: Kernel, foreign: bool) -> Parcel:
     Pickler(buffer, 4).dump(kernel)
     payload = buffer.getvalue()
     torch = None if foreign else sys.modules.get("torch")
-    return Parcel(
+    return PickledKernel(
         payload,
         python=sys.version_info[:2] if b"_make_function" in payload else None,
         modules=_imported_modules(foreign),
@@ -119,17 +124,17 @@ class _Finder:
         return importlib.util.spec_from_file_location(name, self.modules[name]) if name in self.modules else None
 
 
-def unpack(parcel: Parcel) -> Kernel:
+def unpack(pickled: PickledKernel) -> Kernel:
     """The kernel, in the child. This changes the folder and the import path to the parent's."""
-    if parcel.python and tuple(parcel.python) != sys.version_info[:2]:
+    if pickled.python and tuple(pickled.python) != sys.version_info[:2]:
         raise ImportError("it holds the bytecode of another Python version; give it as file.py:function")
-    if parcel.folder:
-        os.chdir(parcel.folder)
-        sys.path[:] = dict.fromkeys([*parcel.path, *sys.path])
-        sys.meta_path.append(_Finder(parcel.modules))
-    for library in parcel.libraries:
+    if pickled.folder:
+        os.chdir(pickled.folder)
+        sys.path[:] = dict.fromkeys([*pickled.path, *sys.path])
+        sys.meta_path.append(_Finder(pickled.modules))
+    for library in pickled.libraries:
         importlib.import_module("torch").ops.load_library(library)
-    kernel = pickle.loads(parcel.payload)
+    kernel = pickle.loads(pickled.payload)
     if isinstance(kernel, tuple):
         file, name = Path(kernel[0]), kernel[1]
         return _attribute(f"lossprobe_{file.parent.name}_{file.stem}", str(file), name)

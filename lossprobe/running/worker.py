@@ -11,18 +11,15 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from ..core import clock
 from ..core.result import Result, Status
 from . import processes
 from .child import REPLY, Loaded, Preload
-from .devices import Environment
 from .invoke import Request
 from .messages import channel_pair, receive, send
-from .shipping import Parcel
+from .shipping import PickledKernel
 
 INSIDE_CHILD = "LOSSPROBE_INSIDE_CHILD"  # set in the environment of every process that imports a kernel for us
 START_UP = 300.0  # seconds to import a library or load a kernel
@@ -36,15 +33,6 @@ _SPARING = {
     "TF_FORCE_GPU_ALLOW_GROWTH": "true",
     "OMP_WAIT_POLICY": "PASSIVE",  # of the cores: idle threads would spin, while this process has work for them
 }
-
-
-@dataclass(frozen=True)
-class Shipment:
-    """A kernel on its way to a child, which knows it by `key` from then on."""
-
-    key: str
-    kernel: Parcel
-    adapter: Parcel | None
 
 
 class Died(Exception):
@@ -92,8 +80,8 @@ class _Child:
             for descriptor in descriptors:
                 os.close(descriptor)
         self.output: collections.deque[bytes] = collections.deque(maxlen=64)
-        self.loaded: dict[str, Loaded] = {}
-        self.warm: set[str] = set()
+        self.loaded: dict[int, Loaded] = {}
+        self.warm: set[int] = set()
         self.preload = preload  # as it last reported
         self.unwinding = 0.0  # seconds that it gets after an interrupt; none unless it is at work, and does not hang
         self.reader = threading.Thread(target=self._drain, args=(printed,), daemon=True)
@@ -161,9 +149,8 @@ class Worker:
 
     def __init__(self, python: str = "", variables: Variables = ()) -> None:
         self.python, self.variables, self.lock, self.grace = python, variables, threading.RLock(), FIRST_CALL
-        self._unbuilt: dict[str, Loaded] = {}  # kernels whose compilation did not end, and is not tried again
+        self._unbuilt: dict[int, Loaded] = {}  # kernels whose compilation did not end, and is not tried again
         self._child: _Child | None = None
-        self._spare: _Child | None = None
         self._preload = Preload()  # what an earlier child was seen to import
 
     def _current(self) -> _Child:
@@ -171,93 +158,74 @@ class Worker:
         if self._child and not self._child.alive:
             self.renew()
         if not self._child:
-            self._child, self._spare = self._spare or _Child(self.python, self.variables, self._preload), None
+            self._child = _Child(self.python, self.variables, self._preload)
         return self._child
 
-    @contextlib.contextmanager
-    def _conversing(self) -> Iterator[None]:
-        """A child is of no further use once a conversation with it has broken off."""
+    def _ask(self, *message: object, limit: float = START_UP, grace: float = 0) -> Any:
+        """The child's reply. If it dies or this process is interrupted before that comes, the child is ended."""
         try:
-            yield
-        except Died:
-            self.renew()
-            raise
-        except BaseException:  # an interrupt
-            self.close()
-            raise
-
-    def _ask(self, *message: object) -> Any:
-        with self._conversing():
             child = self._current()
             child.tell(*message)
-            return child.reply(START_UP, 0)
+            return child.reply(limit, grace)
+        except BaseException:
+            self.renew()
+            raise
 
-    def describe(self, library: str, device: str) -> Environment:
-        """The child's versions and hardware."""
+    def describe(self, library: str, device: str) -> tuple[dict[str, str], str]:
+        """The child's versions and hardware, and why it cannot use that library or device, if so."""
         with self.lock:
             try:
                 return self._ask("describe", library, device)
             except Died as death:
-                return Environment(problem=f"the process that was to import {library or 'torch'} {death}")
+                return {}, f"the process that was to import {library or 'torch'} {death}"
 
-    def load(self, shipment: Shipment) -> Loaded:
+    def load(self, kernel: PickledKernel) -> Loaded:
         """Open the kernel in the current child, unless that has it already."""
         with self.lock:
-            if shipment.key in self._unbuilt:
-                return self._unbuilt[shipment.key]
+            if kernel.key in self._unbuilt:
+                return self._unbuilt[kernel.key]
             try:
                 known = self._current().loaded
-                if shipment.key not in known:
-                    known[shipment.key] = self._ask("load", shipment.key, shipment.kernel, shipment.adapter)
-                return known[shipment.key]
+                if kernel.key not in known:
+                    known[kernel.key] = self._ask("load", kernel.key, kernel)
+                return known[kernel.key]
             except Died as death:
-                return self._lost(shipment, death)
+                return self._lost(kernel, death)
 
-    def _lost(self, shipment: Shipment, death: Died) -> Loaded:
+    def _lost(self, kernel: PickledKernel, death: Died) -> Loaded:
         lost = Loaded(problem=f"the process {death}")
         if death.status is Status.UNAVAILABLE:
-            self._unbuilt[shipment.key] = lost
+            self._unbuilt[kernel.key] = lost
         return lost
 
-    def call(self, shipment: Shipment, request: Request, timeout: float) -> Result:
+    def call(self, kernel: PickledKernel, request: Request, timeout: float) -> Result:
         """One call. A child that it leaves dead, hung or unusable is ended."""
         with self.lock:
-            if problem := self.load(shipment).problem:
+            if problem := self.load(kernel).problem:
                 return Result(Status.UNAVAILABLE, f"the kernel could not be loaded: {problem}")
             assert self._child
             child, started = self._child, time.monotonic()
-            first = shipment.key not in child.warm
+            first = kernel.key not in child.warm
             try:
-                with self._conversing():
-                    child.tell("call", shipment.key, request)
-                    result = child.reply(timeout * (request.warmup + 1), self.grace if first else 0)
+                limit = timeout * (request.warmup + 1)
+                result = self._ask("call", kernel.key, request, limit=limit, grace=self.grace * first)
             except Died as death:
                 if first and death.status is Status.TIMED_OUT and self.grace == FIRST_CALL:
                     self.grace = 1  # it has never answered, and waiting did not help
-                return Result(death.status, self._lost(shipment, death).problem)
+                return Result(death.status, self._lost(kernel, death).problem)
             if first:
-                child.warm.add(shipment.key)
+                child.warm.add(kernel.key)
                 self.grace = 1 + 2 * (time.monotonic() - started)
                 self._preload = self._preload if self._preload.frameworks else child.preload
             if result.fatal:
                 self.renew()
             return result
 
-    def prepare(self) -> None:
-        """Start the next child now, so that it is ready when this one has to go."""
-        self._spare = self._spare or _Child(self.python, self.variables, self._preload)
-
     def renew(self) -> None:
         """End the current child."""
         child, self._child = self._child, None
         if child:
             child.kill()
-
-    def close(self) -> None:
-        """End the spare one too."""
-        self.renew()
-        self._child, self._spare = self._spare, None
-        self.renew()
 
 
 _POOL: dict[tuple[str, str, Variables], Worker] = {}
@@ -274,4 +242,4 @@ def release(pool: str | None = None) -> None:
     """End the workers of this name, or all of them."""
     for key in [key for key in list(_POOL) if pool in (None, key[1])]:
         if worker := _POOL.pop(key, None):
-            worker.close()
+            worker.renew()

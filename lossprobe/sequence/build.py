@@ -7,7 +7,7 @@ import numpy as np
 from ..core.arrays import Array
 from ..core.distributions import noise
 from ..core.supports import Supports
-from ..core.traits import Recipe
+from ..core.traits import SPARE, Recipe
 from . import traits
 from .alignments import follow, label_times
 from .case import SequenceCase
@@ -38,7 +38,7 @@ def build(kind: type[SequenceCase], recipe: Recipe, supports: Supports) -> Seque
     targets = _targets(rng, repeated, labels, classes, blank)
 
     has_room = all(supports.allows(axis, sizes[axis] + 2) for axis in ("frames", "labels"))
-    spare = 2 if traits.SPARE in recipe and has_room else 0
+    spare = 2 if SPARE in recipe and has_room else 0
     width = sizes["labels"] + spare
     scores = noise(rng, (recipe.batch, sizes["frames"] + spare, *[width + 1] * kind.has_columns, classes))
     followed = frames.copy()  # how many frames of each sample fit its target

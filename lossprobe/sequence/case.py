@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..core.arrays import SPACING, Array, log_softmax
-from ..core.case import Case, Field, Held, Sizes
+from ..core.case import Case, Field, GivenForm, Sizes
 from ..core.saved import Saved
 from . import fields
 from .saved import from_saved
@@ -36,9 +36,9 @@ class SequenceCase(Case):
         self._check_lengths()
         self._check_labels()
 
-    def how_held(self) -> Held:
+    def given_form(self) -> GivenForm:
         concatenated = not fields.is_nested(self.targets) and np.ndim(self.targets) == 1
-        return replace(super().how_held(), choices={"targets": "concatenated"} if concatenated else {})
+        return replace(super().given_form(), choices={"targets": "concatenated"} if concatenated else {})
 
     def read_tensor(self, declared: Field, given: Any) -> tuple[Array, str]:
         if declared.name == "targets":
@@ -111,14 +111,14 @@ class SequenceCase(Case):
         """Scores whose key calls them logits, or log-probs, are remembered as such."""
         (keywords, strides), main = from_saved(cls.declared(), saved), cls.declared()[0].name
         case = cls(**keywords)
-        others = {name: each for name, each in case.held.strides.items() if name != main}
-        case.assign(held=replace(case.held, strides=others | ({main: strides} if strides else {})))
+        others = {name: each for name, each in case.given.strides.items() if name != main}
+        case.assign(given=replace(case.given, strides=others | ({main: strides} if strides else {})))
         named = cls.operation.choices.named_by(saved.keys.get(main, ""))
         return case.with_scores_called(named["scores"]) if "scores" in named else case
 
     def with_scores_called(self, kind: str) -> Self:
         """The same values, meant as "logits" or as "log-probs"."""
-        return self.held_as(replace(self.held, choices={**self.held.choices, "scores": kind}))
+        return self.given_as(replace(self.given, choices={**self.given.choices, "scores": kind}))
 
     @property
     def takes_log_probs(self) -> bool:
@@ -173,7 +173,7 @@ class SequenceCase(Case):
     @property
     def meant_as_log_probs(self) -> bool:
         """By the key that the scores were saved under, or else by the name of their field."""
-        return self.held.choices.get("scores", "log-probs" if self.takes_log_probs else "logits") == "log-probs"
+        return self.given.choices.get("scores", "log-probs" if self.takes_log_probs else "logits") == "log-probs"
 
     @cached_property
     def normalisation_gap(self) -> float:

@@ -13,6 +13,7 @@ from ..core.traits import (
     INTERLEAVED,
     NO_GRADIENT,
     REPEATED,
+    SPARE,
     TWICE,
     USUAL_VIEWS,
     VIEW,
@@ -22,11 +23,11 @@ from ..core.traits import (
 )
 from ..core.trial import Trial
 from ..core.verdict import Cause
+from ..loss.exact import LossComparison
 from . import traits
 from .alignments import twin
 from .build import build, fit
 from .case import SequenceCase
-from .exact import LossComparison
 from .shrink import PASSES
 
 EVERY_KERNEL = "log-probs", "logits"
@@ -52,7 +53,7 @@ def _named_probes(too_short: Trait, real_sizes: Sequence[Sizes], columns: int) -
     return {
         # No two axes are equally long, so that these also tell signatures apart.
         "basic": [Recipe(sizes(3, 7, 4, 9), (traits.RAGGED,)), Recipe(sizes(2, 6, 3, 8)), Recipe(sizes(1, 5, 2, 7))],
-        "padding": one_each(traits.SORTED, traits.SPARE, traits.NEGATIVE_FILLER, at=small),
+        "padding": one_each(traits.SORTED, SPARE, traits.NEGATIVE_FILLER, at=small),
         "upstream gradient": one_each(WEIGHTED, at=small),
         "repeated labels": [*one_each(traits.REPEATS, at=small), Recipe(sizes(2, 2, 4, 10))],
         "empty targets": [*one_each(traits.EMPTY, at=small), Recipe(sizes(2, 6, 0, 8))],
@@ -112,7 +113,7 @@ def sequence_checks(
             (WEIGHTED,),
             (too_short, traits.EMPTY, traits.TIGHT),
             (traits.REPEATS,),
-            (traits.SPARE,),
+            (SPARE,),
             (traits.RAGGED, traits.SORTED, traits.NEGATIVE_FILLER),
             (traits.OFF_CENTRE, traits.UNTRAINED, traits.SHARP, *rare_scores),
         ),
@@ -140,7 +141,7 @@ def wrong_models(trials: Sequence[Trial], run: Run) -> Iterator[WrongModel]:
 
 
 def _reduced_alone(trial: Trial) -> str:
-    return cast(LossComparison, trial.judgement.comparison).reduced_alone()
+    return cast(LossComparison, trial.comparison).reduced_alone()
 
 
 def _underflows(trial: Trial) -> bool:

@@ -21,7 +21,7 @@ def sequence_choices(*forms: Choice) -> Choices:
         "targets",
         "concatenated",
         "concatenated targets",
-        step=Step(concatenated, _TARGETS),
+        steps=(Step(concatenated, _TARGETS),),
         lookalike=Step(concatenated_in_place, _TARGETS),
     )
     return Choices(

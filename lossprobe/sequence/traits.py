@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from ..core.arrays import Array, TooLarge, log_softmax
-from ..core.traits import Trait, of_case, other_than
+from ..core.traits import SPARE, Trait, of_case, other_than
 from ..core.trial import Trial
 from ..core.verdict import Cause
 from .alignments import twin
@@ -51,14 +51,6 @@ RAGGED = of_case(
     avoided_by={"batch": 1},
 )
 SORTED = Trait("samples of unequal length, longest first", _EVEN, Cause.PADDING, samples=2, avoided_by={"batch": 1})
-SPARE = of_case(
-    "spare padding",
-    "the padding cut off",
-    Cause.PADDING,
-    shows=lambda case: case.trim() is not case,
-    remove=SequenceCase.trim,
-    optional=True,
-)
 NEGATIVE_FILLER = of_case(
     "targets that are padded with a number that is no class",
     "the blank in its place",

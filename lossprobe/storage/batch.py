@@ -68,7 +68,7 @@ class Batch:
         unread = tuple(key for key in self.entries if key not in self.keys.values())
         case.assign(
             typed=has_float_dtype(saved.arguments[case.declared()[0].name]),
-            held=replace(case.held, assumed=assumed, unread=unread),
+            given=replace(case.given, assumed=assumed, unread=unread),
         )
         return case
 

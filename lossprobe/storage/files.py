@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.parse_supports import read_value
+from ..core.values import literal
 from .naming import leaves
 
 _ZIP, _PICKLE = b"PK\x03\x04", b"\x80"
@@ -76,7 +76,7 @@ def _read_safetensors(path: Path) -> object:
     from safetensors import safe_open
 
     with safe_open(path, framework="pt") as file:
-        metadata = {key: read_value(text) for key, text in (file.metadata() or {}).items()}
+        metadata = {key: literal(text) for key, text in (file.metadata() or {}).items()}
         return metadata | {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.case import Case, Held, Params, require_case
+from ..core.case import Case, GivenForm, Params, require_case
 from ..operations import operation
 from .naming import check_names
 
@@ -31,7 +31,7 @@ def write(case: Case, path: str | os.PathLike[str], further: Mapping[str, Any]) 
         "params": dict(case.params),
         "dtypes": dict(case.dtypes),
         "typed": case.typed,
-        "held": {"integers": dict(case.held.integers), "choices": dict(case.held.choices)} | strides,
+        "held": {"integers": dict(case.given.integers), "choices": dict(case.given.choices)} | strides,
     }
     text = json.dumps(header, default=lambda value: value.item() if isinstance(value, np.generic) else str(value))
     entries: dict[str, Any] = {HEADER: text, **case.arguments, **case.variants, **further}
@@ -59,9 +59,9 @@ def restore(saved: dict[str, Any], op: str | None, values: dict[str, Any]) -> Ca
         names = [each.name for each in chosen.case.declared() if not each.variant or each.name in saved]
         fields = {name: saved[name] if saved[name].ndim else saved[name].item() for name in names}
         case = chosen.case(**fields | values, dtype=header["dtype"], params=header["params"])
-        held = Held(**header.get("held", {}))
+        held = GivenForm(**header.get("held", {}))
         dtypes = {name: dtype for name, dtype in header.get("dtypes", {}).items() if name not in values}
     except (KeyError, TypeError, json.JSONDecodeError) as error:
         raise ValueError(f"it is damaged: {error!r}") from None
-    case.assign(dtypes=Params({**case.dtypes, **dtypes}), typed=header.get("typed", True), held=held)
+    case.assign(dtypes=Params({**case.dtypes, **dtypes}), typed=header.get("typed", True), given=held)
     return case

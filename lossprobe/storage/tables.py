@@ -1,6 +1,5 @@
 """A table of results as a CSV file, also after a spreadsheet has saved it again."""
 
-import csv
 import io
 import os
 import re
@@ -11,6 +10,7 @@ import pandas as pd
 from ..core.privacy import scrub, short_path
 
 _FORMULA = ("=", "+", "-", "@", "\t", "\r")  # a spreadsheet takes text that starts so for one
+_HEADING = re.compile(r'(^|[,;\t])[ "]*verdict[ "]*($|[,;\t])', re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r"-?(0,\d+|\d+,\d+E[+-]\d+|\d+,(\d{1,2}|\d{4,}))", re.IGNORECASE)
 
 
@@ -44,23 +44,23 @@ def read_cells(source: pd.DataFrame | str | os.PathLike[str]) -> pd.DataFrame:
 
 
 def _cells(text: str, name: str) -> pd.DataFrame:
-    heading = next((line for line in text.splitlines() if "verdict" in line.lower()), "")
-    try:
-        records = list(csv.reader(io.StringIO(text), delimiter=max(",;\t", key=heading.count), skipinitialspace=True))
-    except csv.Error as error:
-        raise ValueError(f"{name} is not a CSV file: {error}") from None
-    rows = {number: [cell.strip() for cell in record] for number, record in enumerate(records, 1) if any(record)}
-    first = next((number for number, row in rows.items() if "verdict" in map(str.lower, row)), None)
-    if first is None:
+    """From the first line that names the column `verdict`. Rows are numbered as a spreadsheet numbers them."""
+    lines = text.splitlines()
+    skipped = next((at for at, line in enumerate(lines) if _HEADING.search(line)), None)
+    if skipped is None:
         raise ValueError(f"{name} is not a table of results: no line names a column `verdict`")
-    recased = "verdict" not in rows[first]
-    columns = [_unguarded(cell.lower() if recased else cell) for cell in rows[first]]
-    body = {number: row for number, row in rows.items() if number > first}
-    for number, row in body.items():
-        if any(row[len(columns) :]):
-            raise ValueError(f"{name}, row {number}, has more cells than there are columns; is a comma not in quotes?")
-    cells = pd.DataFrame([dict(zip(columns, row)) for row in body.values()], list(body), list(dict.fromkeys(columns)))
-    cells = cells.fillna("").drop(columns=[column for column in cells if re.fullmatch(r"(Unnamed: \d+)?", column)])
+    separator, as_they_are = max(",;\t", key=lines[skipped].count), {"dtype": str, "na_filter": False}
+    try:
+        cells = pd.read_csv(
+            io.StringIO(text), sep=separator, skiprows=skipped, header=None, skip_blank_lines=False, **as_they_are
+        )
+    except pd.errors.ParserError as error:
+        raise ValueError(f"{name} is not a CSV file; is a comma not in quotes? {error}") from None
+    cells = cells.map(str.strip).set_axis(cells.index + skipped + 1)
+    heading = cells.iloc[0] if "verdict" in cells.iloc[0].to_numpy() else cells.iloc[0].str.lower()
+    is_named = ~(heading.str.fullmatch(r"(Unnamed: \d+)?") | heading.duplicated())
+    cells = cells.set_axis(heading.map(_unguarded).tolist(), axis=1).iloc[1:].loc[:, is_named.to_numpy()]
+    cells = cells[cells.ne("").any(axis=1)]
     measures = cells.filter(regex="(error|ratio)$").to_numpy().flat
     decimal_comma = any(map(_DECIMAL_COMMA.fullmatch, measures))
     return cells.map(lambda cell: _plain(_unguarded(cell), decimal_comma))
@@ -71,7 +71,7 @@ def _unguarded(cell: str) -> str:
 
 
 def _plain(cell: str, decimal_comma: bool) -> str:
-    """Truth values and numbers in one spelling: TRUE is True, and both 4.0 and 4,0 are 4."""
+    """ExactRows values and numbers in one spelling: TRUE is True, and both 4.0 and 4,0 are 4."""
     if cell.lower() in ("true", "false"):
         return cell.capitalize()
     point, group = ",." if decimal_comma else ".,"

@@ -2,6 +2,7 @@
 
 from ..core.operation import Operation
 from ..core.translations import weighted_sum
+from .backends import backends
 from .case import Case
 from .choices import CHOICES
 from .comparison import GRADIENT, IDS, WEIGHTS
@@ -29,6 +30,7 @@ OPERATION = Operation(
     objective=weighted_sum,
     models=MODELS,
     choices=CHOICES,
+    backends=backends,
     distributions=tuple(DISTRIBUTIONS),
     grid={"experts": (8, 64, 256), "k": (1, 2, 8), "rows": (16,)},
 )

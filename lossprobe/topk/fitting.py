@@ -22,13 +22,13 @@ def case_of(trial: Trial) -> Case:
 
 
 def comparison_of(trial: Trial) -> RoutingComparison:
-    return cast(RoutingComparison, trial.judgement.comparison)
+    return cast(RoutingComparison, trial.comparison)
 
 
 def some_rows(trial: Trial) -> Trial:
     """The trial of some wrong rows and of others from all over, without the gradient. It is quick to judge again."""
     spread = np.linspace(0, trial.call.case.batch_size - 1, _FEW).astype(int)
-    rows = np.union1d(spread, np.array(trial.judgement.samples[:_FEW], int))
+    rows = np.union1d(spread, np.array(trial.samples[:_FEW], int))
     result = replace(trial.result, outputs=tuple(output[rows] for output in trial.outputs), gradient=None)
     return Trial.of(trial.call.take(rows.tolist()), result, trial.terms)
 

@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from ..core.arrays import HALVES, Array, require_memory, roundoff, storage_error
+from ..core.exact_rows import ExactRows, Rows, row_numbers
 from ..core.expectation import FLOAT32_MAX
 from ..core.judge import Comparison, Exact, Terms
 from ..core.measure import Part, Spacing, measure, measure_against
 from ..core.result import Result
-from ..core.truth import Rows, Truth, row_numbers
 from ..core.verdict import Cause
 from .case import Case
 from .comparison import RoutingComparison, check_shapes, count_valid
@@ -159,7 +159,7 @@ class ExactRouting(Exact):
         scale = np.where(has_gradient(self.scores, unit) & ~invalid, 1.0, np.nan)
         if result.weights:
             scale = scale * np.array(result.weights)[:, None]
-        part = measure_against(observed, Truth(observed.shape, exact), Spacing.of(dtype, self.case.dtype), scale)
+        part = measure_against(observed, ExactRows(observed.shape, exact), Spacing.of(dtype, self.case.dtype), scale)
         return replace(part, coarse=False)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..core.arrays import HALVES, Array, computable, own_roundoff, storage_error
 from ..core.compiled import jit, largest, shifted_exp, threaded, total
-from ..core.truth import Rows
+from ..core.exact_rows import Rows
 from .case import Case
 
 

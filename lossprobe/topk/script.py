@@ -33,7 +33,7 @@ def script(trial: Trial) -> str:
 
 
 def _parts(case: Case, trial: Trial) -> Iterator[str]:
-    named = {each.output for each in trial.judgement.expectations}
+    named = {each.output for each in trial.expectations}
     if named != {"grad"}:
         yield _IDS.format(score=_score(case), ranked=ranked_name(case))
     if named & {"surplus_groups", "group_shortfall"}:

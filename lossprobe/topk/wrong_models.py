@@ -78,7 +78,7 @@ def _of_weights(case: Case) -> Iterator[WrongModel]:
 
 
 def _is_zero_over_zero(trial: Trial) -> bool:
-    rows = np.array(trial.judgement.samples)
+    rows = np.array(trial.samples)
     chosen = trial.exact.scores.of_rows(rows).rounded(comparison_of(trial).ordered[rows], trial.unit)
     all_nan = np.isnan(trial.parts["weight"].observed[rows]).all()
     return bool(case_of(trial).renormalize and all_nan and (chosen.value <= chosen.error).all())
@@ -185,7 +185,7 @@ def _keeps_the_groups_of_no_bias(trial: Trial) -> bool:
 
 def _masks_with_zero(trial: Trial) -> bool:
     """In each wrong row, the ids are the kept experts that are above zero, and then as many others as it takes."""
-    case, comparison, rows = case_of(trial), comparison_of(trial), list(trial.judgement.samples)
+    case, comparison, rows = case_of(trial), comparison_of(trial), list(trial.samples)
     sums = merit(trial.exact.scores)
     kept = best_groups(sums, case.grouping).repeat(case.experts // case.groups, 1)
     masked = np.where(kept, sums, 0)
@@ -211,7 +211,7 @@ def _of_half_choice(trials: Sequence[Trial], run: Run) -> Iterator[WrongModel]:
                 cause, what = Cause.LOW_PRECISION, "the scores"
                 if _needs_the_offset(case, run):
                     cause, what = Cause.BIAS_PRECISION, "the sums of score and bias"
-                share = len(control.judgement.samples) / control.call.case.batch_size
+                share = len(control.samples) / control.call.case.batch_size
                 said = (
                     f"The ids are wrong for close scores, and are the right ones for {what} rounded to {dtype}: on "
                     f"random logits with a standard deviation of {deviation:g}, {share:.1%} of the rows get other "
@@ -234,7 +234,7 @@ def _needs_the_offset(case: Case, run: Run) -> bool:
     rng = np.random.default_rng(0)
     logits, bias = rng.normal(-4, 0.5, (32, case.experts)), rng.uniform(0, 0.02, case.experts)
     near, far = (run(Call(case.changed(gating=logits, bias=bias + offset))) for offset in (0, 300))
-    return bool(near.parts) and len(far.judgement.samples) > 8 + 2 * len(near.judgement.samples)
+    return bool(near.parts) and len(far.samples) > 8 + 2 * len(near.samples)
 
 
 # The gradient

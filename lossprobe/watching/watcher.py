@@ -107,7 +107,7 @@ def _read(seen: Seen) -> tuple[Case | None, list[str]]:
         return None, [f"{text[0].upper()}{text[1:]}."]
     case.assign(params=Params({"call": seen.number, **seen.options}))
     if seen.options.get("fused_log_softmax") is False:
-        case.assign(held=replace(case.held, choices={**case.held.choices, "scores": "log-probs"}))
+        case.assign(given=replace(case.given, choices={**case.given.choices, "scores": "log-probs"}))
     return case, []
 
 

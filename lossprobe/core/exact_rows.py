@@ -14,17 +14,17 @@ _BLOCK = 2**16  # values, so that a block stays in the processor's cache
 
 
 @dataclass(frozen=True, eq=False)
-class Truth:
+class ExactRows:
     """`rows` gives the exact values and the budgets of some rows, each [R, width], made on demand."""
 
     shape: tuple[int, ...]
     rows: Callable[[Rows], tuple[Array, Array]]
 
     @staticmethod
-    def of(exact: Array, allowed: Array) -> "Truth":
+    def of(exact: Array, allowed: Array) -> "ExactRows":
         """From whole arrays."""
         values, budgets = as_rows(exact), as_rows(allowed)
-        return Truth(exact.shape, lambda rows: (values[rows], budgets[rows]))
+        return ExactRows(exact.shape, lambda rows: (values[rows], budgets[rows]))
 
     @cached_property
     def whole(self) -> tuple[Array, Array]:

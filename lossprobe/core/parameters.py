@@ -8,8 +8,8 @@ import inspect
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..core.kernel import Kernel
-from ..core.signature import Signature
+from .kernel import Kernel
+from .signature import Signature
 
 
 @dataclass(frozen=True)
@@ -38,17 +38,6 @@ class Parameters:
     @property
     def positional(self) -> list[Parameter]:
         return [each for each in self.listed if each.by_position]
-
-
-@dataclass(frozen=True)
-class Keywords:
-    """The options that a kernel can be given."""
-
-    names: frozenset[str] = frozenset()
-    open_ended: bool = False  # it has **kwargs, or no signature at all, so only a call can tell
-
-    def may_take(self, name: str) -> bool:
-        return self.open_ended or name in self.names
 
 
 def parameters_of(kernel: Kernel) -> Parameters:

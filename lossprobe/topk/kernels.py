@@ -1,4 +1,8 @@
-"""The router classes of transformers' models."""
+"""The libraries' routers, called with the documented signature.
+
+Each function imports what it needs in its body and nothing from this package, because it runs in other environments
+and is pasted into reproducers. Its keyword arguments are its `options`.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +10,45 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+
+def torch_topk(
+    gating: Tensor,
+    k: int,
+    renormalize: bool,
+    scoring: str = "softmax",
+    bias: Tensor | None = None,
+    bias_on: str = "scores",
+    groups: int = 1,
+    top_groups: int = 1,
+    group_top: int | None = None,
+    scale: float = 1.0,
+    softcap: float = 0.0,
+) -> tuple[Tensor, Tensor]:
+    """torch's router: the scores in at least float32, then `topk`."""
+    import torch
+
+    x = gating.to(torch.promote_types(gating.dtype, torch.float32))
+    if softcap:
+        x = softcap * (x / softcap).tanh()
+    if bias is not None and bias_on == "logits":
+        x = x + bias
+    if scoring == "softmax":
+        scores = x.softmax(-1)
+    else:
+        scores = x.sigmoid() if scoring == "sigmoid" else torch.nn.functional.softplus(x).sqrt()
+    merit = scores + bias if bias is not None and bias_on == "scores" else scores
+    if groups > 1:
+        members = merit.unflatten(1, (groups, -1))
+        top = min(group_top or (1 if bias is None else 2), members.shape[2])
+        kept = members.topk(top).values.sum(2).topk(top_groups).indices
+        lost = torch.ones_like(members[..., 0], dtype=torch.bool).scatter(1, kept, False)
+        merit = members.masked_fill(lost[..., None], -torch.inf).flatten(1)
+    ids = merit.topk(k).indices
+    weights = scores.gather(1, ids)
+    if renormalize:  # the chosen scores can all underflow
+        weights = weights / (weights.sum(-1, keepdim=True) + 1e-20)
+    return scale * weights, ids
 
 
 def transformers_router(
@@ -19,7 +62,7 @@ def transformers_router(
     scale: float = 1.0,
     model: str = "",
 ) -> tuple[Tensor, Tensor]:
-    """The class of `model`, or else the first that has these settings. It refuses what that class cannot be asked."""
+    """transformers' class for `model`, or else the first with these settings. It refuses what that cannot be asked."""
     import importlib
     import types
 

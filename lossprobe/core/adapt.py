@@ -4,46 +4,25 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..core.case import Field, Kind
-from ..core.kernel import Kernel, Named, as_kernel
-from ..core.operation import Operation
-from ..core.signature import Returns, Signature, Stated
-from ..operations import operation
-from ..running.parameters import Keywords, Parameters, parameters_of
+from .case import Field, Kind
+from .kernel import Kernel, Named
+from .operation import Operation
+from .parameters import Parameters, parameters_of
+from .signature import Adapted, Returns, Signature
 
 INTEGER_TYPES = "int32", "int64"
 
 
-def adapt(
-    op: str,
-    function: Kernel | str,
-    *,
-    arguments: Sequence[str] | None = None,
-    layout: str | None = None,
-    scores: str | None = None,
-    targets: str | None = None,
-    integers: object = None,
-    returns: Sequence[str | None] | None = None,
-) -> Kernel:
-    """State how a function or "file.py:function" wants to be called, for `check`, `compare` and `run`.
-
-    arguments: the fields that it takes, in its order. A setting that is left out is built into it; a variant
-        that is left out goes by keyword.
-    layout: "time-first" or "batch-first".
-    scores: "log-probs" or "logits".
-    targets: "padded" or "concatenated".
-    integers: "int32" or "int64", or a dict that gives some tensors their own, as in {"targets": "int64"}.
-    returns: a name for each thing that it returns, or None for one to ignore, as in ("ids", "weights", None).
-
-    What is not stated is as documented, except that `check` works it out.
-    """
-    chosen, kernel = operation(op), as_kernel(function)
-    given = dict(arguments=arguments, layout=layout, scores=scores, targets=targets, integers=integers, returns=returns)
-    stated = {keyword: value for keyword, value in given.items() if value is not None}
-    if isinstance(kernel, Stated):
+def with_signature(op: Operation, function: Kernel | str, stated: Mapping[str, Any]) -> Adapted:
+    """A function or "file.py:function", with these keywords of `adapt` beside any that it has already."""
+    kernel = Named.parse(function) if isinstance(function, str) else function
+    if not callable(kernel):
+        raise ValueError(f"a kernel is a function or file.py:function, not {type(kernel).__name__}")
+    if isinstance(kernel, Adapted):
         stated, kernel = {**kernel.keywords, **stated}, kernel.kernel
-    signature = signature_of(chosen, stated, Parameters() if isinstance(kernel, Named) else parameters_of(kernel))
-    return Stated(kernel, op, {name: keywords_of(signature)[name] for name in stated}, signature_of(chosen), signature)
+    signature = signature_of(op, stated, Parameters() if isinstance(kernel, Named) else parameters_of(kernel))
+    keywords = {name: keywords_of(signature)[name] for name in stated}
+    return Adapted(kernel, op.name, keywords, signature_of(op).arguments, signature)
 
 
 def signature_of(
@@ -71,7 +50,7 @@ def signature_of(
         },
         unset={each.name: each.default for each in op.case.declared() if each.variant and each.name in arguments},
         choices=choices,
-        steps=tuple(choice.step for choice in op.choices.chosen(choices) if choice.step),
+        steps=tuple(step for choice in op.choices.chosen(choices) for step in choice.steps),
         integers=integers,
         returns=returns,
         reader=_reader(op, returns) if returns else None,
@@ -114,13 +93,12 @@ def choices_named(op: Operation, signature: Signature, parameters: Parameters) -
     return op.choices.named_by(named_parameters(op, signature, parameters).get(op.case.declared()[0].name, ""))
 
 
-def options_of(op: Operation, parameters: Parameters) -> Keywords:
-    """What a kernel takes by name, besides the operation's own arguments."""
+def options_of(op: Operation, parameters: Parameters) -> set[str]:
+    """The names of the parameters that a kernel takes by keyword, besides the operation's own arguments."""
     fields = fields_of(op)
     tensors = without_variants(op, parameters).positional[: sum(each.kind is not Kind.SETTING for each in fields)]
     named = [each.name for each in parameters.listed if each.by_name and each not in tensors]
-    options = {name for name in named if not any(each.kind is Kind.SETTING and each.is_called(name) for each in fields)}
-    return Keywords(frozenset(options), parameters.more_by_name)
+    return {name for name in named if not any(each.kind is Kind.SETTING and each.is_called(name) for each in fields)}
 
 
 def _names(given: Any) -> tuple[Any, ...]:

@@ -1,0 +1,1 @@
+"""What every loss has in common: a value for each sample, a reduction, and a gradient under upstream weights."""
