@@ -9,6 +9,7 @@ The release comes out of git, so this needs a clone.
 
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -23,31 +24,31 @@ from .speed import peak, processor, show
 
 RELEASE = "425d4c1"
 ROOT = Path(__file__).parents[1]
-KERNELS = {"ctc": "from_torch.torch_native", "rnnt": "from_torchaudio.torchaudio_rnnt", "topk": "from_torch.torch_topk"}
+KERNELS = {"ctc": "torch_native", "rnnt": "torchaudio_rnnt", "topk": "torch_topk"}  # in each kernels.py
 ROUNDS = 3
 Seconds = dict[str, float]
 
 _START = """
-import importlib, json, resource, sys, time
+import json, re, sys, time
 started = time.perf_counter()
 import lossprobe as lp
-op, (module, name) = sys.argv[1], sys.argv[2].split(".")
-kernel = getattr(importlib.import_module(module), name)
+op, file, name = sys.argv[1:]
+kernel = f"{file}:{name}"
 """
 _CHECK_TWICE = """
 assert lp.check(op, kernel, "cpu").ok
 between = time.perf_counter()
 assert lp.check(op, kernel, "cpu").ok
-second, memory = time.perf_counter() - between, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+second, memory = time.perf_counter() - between, int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 print(json.dumps({"first": between - started, "second": second, "memory": memory}))
 """
 
 
-def timed(folder: Path, op: str, script: str) -> Seconds:
+def timed(folder: Path, op: str, scratch: Path) -> Seconds:
     """For the package in this folder."""
-    path = os.pathsep.join([str(folder), str(ROOT / "lossprobe" / "backend" / "libraries")])
-    command = [sys.executable, "-c", _START + script, op, KERNELS[op]]
-    environment = os.environ | {"PYTHONPATH": path}
+    file = shutil.copy(ROOT / "lossprobe" / op / "kernels.py", scratch / f"{op}_kernels.py")  # as a user's own file
+    command = [sys.executable, "-c", _START + _CHECK_TWICE, op, str(file), KERNELS[op]]
+    environment = os.environ | {"PYTHONPATH": str(folder)}
     return json.loads(subprocess.run(command, cwd=folder, env=environment, capture_output=True, check=True).stdout)
 
 
@@ -61,8 +62,8 @@ def compile_references(folder: Path) -> None:
 def least_times(release: Path, op: str) -> Seconds:
     rounds = []
     for _ in range(ROUNDS):
-        old = {f"old {which}": seconds for which, seconds in timed(release, op, _CHECK_TWICE).items()}
-        rounds.append(old | timed(ROOT, op, _CHECK_TWICE))
+        old = {f"old {which}": seconds for which, seconds in timed(release, op, release).items()}
+        rounds.append(old | timed(ROOT, op, release))
     return {name: min(each[name] for each in rounds) for name in rounds[0]}
 
 

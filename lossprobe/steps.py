@@ -140,11 +140,12 @@ def _probes(plan: Plan, record: Record, caller: Caller, earlier: Record | None) 
     """Step 2. Beside cases of the user's there are only the basic probes, which take the settings of those in turn."""
     assert record.discovery
     checks, domain, subject = caller.checks, caller.domain, caller.subject
-    taken = record.discovery.needs  # such as the one blank that it answers with, which is then the plain one
-    settings = {
-        name: tuple(sorted(each, key=lambda value: value != taken.get(name))) for name, each in checks.settings.items()
-    }
-    caller.checks = checks = replace(checks, settings=settings)
+    if taken := record.discovery.needs:  # such as the one blank that it answers with, which is then the plain one
+        plain_first = {
+            name: tuple(sorted(values, key=lambda value: value != taken.get(name)))
+            for name, values in checks.settings.items()
+        }
+        caller.checks = checks = replace(checks, settings=plain_first)
     axes = [axis for axis in checks.smallest if axis in record.discovery.domain]  # at which it was found to answer
     domains = [own_domain(checks, case, domain, axes) for case in record.cases]
     probes = basic_probes(checks, domains or [domain], plan.seed)

@@ -8,6 +8,7 @@ import pytest
 
 from lossprobe import cli, shipped
 
+pytestmark = pytest.mark.whole
 PLANTED = """
 import torch
 

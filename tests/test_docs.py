@@ -11,6 +11,7 @@ import lossprobe as lp
 from lossprobe import cli
 from lossprobe.shipped import ROOT
 
+pytestmark = pytest.mark.whole
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
 

@@ -11,6 +11,7 @@ import pytest
 import lossprobe as lp
 from lossprobe.shipped import notebooks
 
+pytestmark = pytest.mark.whole
 ROUTER = """
 import os, time
 

@@ -11,6 +11,8 @@ from benchmarks import gpu_record
 from lossprobe.shipped import ROOT
 from scripts import gpu_check
 
+pytestmark = pytest.mark.whole
+
 
 @pytest.mark.parametrize("absent", [(), ("seaborn",)])
 def test_packages_are_installed_only_if_one_that_it_needs_is_missing(absent, monkeypatch):

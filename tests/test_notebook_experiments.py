@@ -11,6 +11,7 @@ import lossprobe as lp
 from lossprobe import cli, shipped
 from lossprobe.backend.resolve import resolve
 
+pytestmark = pytest.mark.whole
 WITH_K2 = """
 import sys, k2, numpy as np, torch
 given = {name: torch.tensor(value) for name, value in np.load(sys.argv[1]).items()}

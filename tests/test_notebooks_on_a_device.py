@@ -9,6 +9,7 @@ import pytest
 from lossprobe import cli, shipped
 from scripts.check_install import SMALL
 
+pytestmark = pytest.mark.whole
 TESTS = Path(__file__).parent
 # IPython runs this as a notebook's kernel starts.
 MOVE_TO_THE_TOY = """

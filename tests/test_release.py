@@ -17,6 +17,7 @@ import pytest
 import lossprobe as lp
 from lossprobe import cli, page, plots, shipped
 
+pytestmark = pytest.mark.whole
 RELEASE = Path(__file__).parent / "data" / "release"
 INTERFACE = json.loads((RELEASE / "interface.json").read_text())
 

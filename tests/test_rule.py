@@ -15,6 +15,7 @@ from kernels import Backward, ctc, refusing, scale_gradient, topk
 
 import lossprobe as lp
 
+pytestmark = pytest.mark.whole
 SMALL = {"batch": range(1, 9), "classes": range(2, 130), "labels": range(9), "frames": range(1, 41)}
 FEW_ROWS = {"rows": range(1, 70), "experts": range(1, 70)}
 

@@ -9,6 +9,7 @@ import pytest
 import lossprobe as lp
 from lossprobe import cli, shipped
 
+pytestmark = pytest.mark.whole
 PLANTED = """
 def kernel(gating, k, renormalize):  # planted: the flag is ignored
     return gating.softmax(1).topk(k)

@@ -12,6 +12,7 @@ import lossprobe as lp
 from benchmarks.zoo import HONEST, PLANTED, VARIANTS
 from benchmarks.zoo.entry import attach, inside
 
+pytestmark = pytest.mark.whole
 RELEASED = json.loads((Path(__file__).parent / "data" / "release" / "zoo.json").read_text())
 MENDED = {entry.op: entry.kernel for entry in reversed(HONEST)}  # the ones that the faults were planted in
 

@@ -10,9 +10,12 @@ _MOST_UNCLEAR = 8  # sizes that give no clear answer, before a search gives up
 _LEAST_THRESHOLD = 4  # many faults spare the sizes below this, for want of anything to get wrong
 
 
-def between(good: int, bad: int, among: Container[int] | None = None) -> set[int]:
-    """The sizes strictly between two, of those that are allowed."""
-    return {size for size in range(min(good, bad) + 1, max(good, bad)) if among is None or size in among}
+def between(good: int, bad: int, among: Container[int] | None, near: int) -> Iterator[int]:
+    """The allowed sizes strictly between two, the nearest to `near` first."""
+    low, high = sorted((good, bad))
+    near = min(max(near, low), high)
+    outwards = (near + sign * step for step in range(high - low) for sign in (-1, 1) if step or sign > 0)
+    return (size for size in outwards if low < size < high and (among is None or size in among))
 
 
 def bisect(
@@ -24,8 +27,10 @@ def bisect(
     """
     unclear: set[int] = set()
     guess = guess or bad
-    while len(unclear) <= _MOST_UNCLEAR and (untried := between(good, bad, among) - unclear):
-        size = min(untried, key=lambda each: (abs(each - guess), each))
+    while len(unclear) <= _MOST_UNCLEAR:
+        size = next((each for each in between(good, bad, among, guess) if each not in unclear), None)
+        if size is None:
+            break
         if (answer := fails(size)) is None:
             unclear.add(size)
         elif answer:

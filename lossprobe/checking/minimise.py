@@ -223,9 +223,7 @@ class Minimiser:
             fails_at, good, min(sizes_where(True), key=lambda each: (each > good > lowest, abs(each - good))), among
         )
 
-        skipped = [
-            recipe.at({axis: each}) for each in sorted(between(good, bad, among), key=lambda each: abs(each - bad))
-        ]
+        skipped = (recipe.at({axis: each}) for each in between(good, bad, among, near=bad))
         buildable = next((each for each in skipped if self._seeds(each, 1)), None)
         if buildable and self.experiments.run(buildable).obstacle is not Obstacle.REFUSED:
             return None

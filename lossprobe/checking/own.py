@@ -104,7 +104,7 @@ def _screen_one(screen: Screen, name: str, given: Case, requested: str | None, b
         same_problem = all(
             each.cause in (Cause.STRIDES, Cause.PADDING, Cause.INTEGER_TYPE) for each in outcome.final.dropped
         )
-        answered = same_problem and outcome.final.result and outcome.final.result.outputs
+        answered = same_problem and bool(outcome.final.result and outcome.final.result.outputs)
         advice = checks.advice(outcome.call.case, choices, outcome.final.trial(caller.terms) if answered else None)
     if outcome.verdict is Verdict.MATCH:  # its gradient would take room from the twin's
         outcome = screen.outcomes[-1] = replace(outcome, result=None)

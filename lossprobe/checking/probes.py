@@ -19,7 +19,20 @@ QUICK_PROBES = 50
 _QUICK_SIZE, _QUICK_WIDTH = 257, 1025  # on any axis; and on the last of the scores, which kernels do not loop over
 # In the units of `Checks.work`: what any call costs, and the most for a small probe.
 _ANY_CALL, _SMALL = 20_000, 150_000
-_EDGES = {2**power + step for power in range(2, 17) for step in (-1, 0, 1)} | {6, 12, 24, 48, 96, 100, 192, 384, 1000}
+_EDGES = {2**power + step for power in range(2, 17) for step in (0, 1)} | {
+    3,
+    6,
+    7,
+    12,
+    24,
+    31,
+    48,
+    96,
+    127,
+    192,
+    384,
+    1000,
+}
 _LONG_RANGE, _MOST_DECLARED = 16, 64
 
 Candidate = tuple[str, Recipe, float]  # a group, an input, and about how likely that is to find a fault
@@ -79,15 +92,9 @@ def further_probes(
     for number, (group, wanted, worth) in enumerate(candidates):
         with contextlib.suppress(Outside):
             recipe = checks.inside(replace(wanted, seed=1000 * seed + number), domain)
-            work, key = (
-                checks.work(recipe.sizes),
-                (*recipe.sizes.values(), recipe.traits, *sorted(recipe.settings.items())),
-            )
-            most = max(
-                checks.work(checks.inside(wanted, Supports()).sizes),
-                2 * checks.most_work,
-                16 * checks.work(plain.sizes),
-            )
+            work, key = checks.work(recipe.sizes), (*recipe.sizes.values(), recipe.traits, repr(recipe.settings))
+            # A domain may have made it far costlier than it was meant to be.
+            most = max(checks.work(checks.smallest | wanted.sizes), 2 * checks.most_work, 16 * checks.work(plain.sizes))
             lost_its_point = group != COMBINATIONS and wanted.traits[-1:] != recipe.traits[-1:]
             if key in made or lost_its_point or work > most:
                 continue
@@ -124,19 +131,19 @@ def _one_setting_at_a_time(checks: Checks) -> Iterator[Candidate]:
 
 
 def _one_size_at_a_time(checks: Checks, domain: Supports, plain: Recipe) -> Iterator[Candidate]:
-    """The plain input with one axis at n - 1, n and n + 1 around the powers of two; where that is costly, at n + 1.
+    """The plain input with one axis at each power of two n and at n + 1, and at a few other sizes.
 
-    A size just past a power of two shows any threshold below it, so the largest that is small is worth the most.
+    A size just past a power of two shows any threshold below it, so the largest that is small is worth the most,
+    and of the costly sizes only the very largest is tried.
     """
     for axis, largest in checks.largest.items():
         recipes = {}
         for size in sorted(size for size in _EDGES if checks.smallest[axis] < size <= largest):
             with contextlib.suppress(Outside):
                 recipe = checks.inside(plain.at({axis: size}), domain)
-                if (size - 1).bit_count() == 1:  # the domain or the groups may have moved it
-                    recipes[recipe.sizes[axis]] = recipe, 3
-                elif checks.work(recipe.sizes) <= _SMALL:
-                    recipes.setdefault(recipe.sizes[axis], (recipe, 1))
+                if checks.work(recipe.sizes) <= _SMALL or size == largest:
+                    worth = 3 if (size - 1).bit_count() == 1 else 1
+                    recipes[recipe.sizes[axis]] = recipe, max(worth, recipes.get(recipe.sizes[axis], (0, 0))[1])
         recipes.pop(plain.sizes[axis], None)
         best = max(
             (size for size, (each, worth) in recipes.items() if worth > 1 and _is_small(checks, each, plain)), default=0

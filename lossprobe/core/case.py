@@ -100,6 +100,7 @@ def number(given: Any) -> float:
     return value
 
 
+@cache
 def plain_name(key: str) -> str:
     """Its last part, without letter case and punctuation."""
     return re.sub(r"[^a-z0-9]", "", key.rpartition(".")[2].lower())

@@ -170,7 +170,7 @@ def _gaps_that_grow(run: Run) -> dict[int, float]:
         losses = [trial.parts["loss"] for trial in trials]
         return float(np.mean([loss.error for loss in losses])) if any(loss.outside for loss in losses) else 0
 
-    if gap(3, traits.UNIFORM) != 0:
+    if not run(Recipe(sizes(1, 12, 1, 3), (traits.UNIFORM,))).right:
         return {}
     for scores in [traits.UNTRAINED], []:  # a wide beam loses little, which only a low loss leaves room to see
         gaps = {frames: lost for frames in (30, 100, 300) if (lost := gap(frames, *scores))}

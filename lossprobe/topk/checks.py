@@ -5,7 +5,7 @@ import numpy as np
 from ..core.case import Sizes
 from ..core.checks import Checks, one_each
 from ..core.layouts import Layout
-from ..core.traits import AFTER_ANOTHER, REPEATED, USUAL_VIEWS, VIEW, Recipe, Trait
+from ..core.traits import AFTER_ANOTHER, NO_GRADIENT, REPEATED, USUAL_VIEWS, VIEW, Recipe, Trait
 from . import traits
 from .advice import advice
 from .build import build, fit, twin
@@ -62,8 +62,8 @@ _NAMED = {
     "range": [*one_each(traits.WIDE, at=_SMALL), *_twice(traits.SCALED, *traits.SHIFTED)],
     "magnitudes": one_each(traits.HUGE, at=_SMALL),
     "non-finite input": [*one_each(*traits.MASKS, at=_SMALL), *_twice(*traits.NANS)],
-    "repeated calls": [*one_each(REPEATED, at=_SMALL), *one_each(AFTER_ANOTHER, REPEATED, at=_SERVING)],
-    "batches of real size": [Recipe(_sizes(65600, 8, 256), (traits.NEGATIVE,), {"renormalize": True})],
+    "repeated calls": [*one_each(AFTER_ANOTHER, REPEATED, at=_SERVING)],
+    "batches of real size": [Recipe(_sizes(65600, 8, 256), (traits.NEGATIVE, NO_GRADIENT), {"renormalize": True})],
 }
 
 CHECKS = Checks(
