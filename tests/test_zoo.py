@@ -52,9 +52,7 @@ LARGE = {
 }
 # It needs both several samples and a repeated label, and a trait names the cause.
 CAUSES = {"planted-ctc-stale-skip-flags": "repeated-labels"}
-ENTRIES = [
-    pytest.param(each, id=each.name, marks=[pytest.mark.whole] * (each.name in LARGE)) for each in (*PLANTED, *HONEST)
-]
+ENTRIES = [pytest.param(each, id=each.name) for each in (*PLANTED, *HONEST)]
 
 
 def checked(entry, kernel):
@@ -63,7 +61,6 @@ def checked(entry, kernel):
     return bench.simulated(entry.op, kernel, strict=entry.hazard, supports=supports, quick=entry.name not in LARGE)
 
 
-@pytest.mark.whole
 @pytest.mark.parametrize(
     ("entry", "disguise"),
     [(entry, DISGUISES[entry.op][number % 3]) for number, entry in enumerate(PLANTED)],
