@@ -67,7 +67,7 @@ def run_check(plan: Plan, kernel: Given, earlier: Record | None = None) -> Repor
             if caller:
                 # 2. Build probes inside `supports`, cheapest and most telling first.
                 probes = _probes(plan, record, caller, earlier)
-                # 3. Run and judge each, and the user's cases. The verdict follows from these outcomes alone.
+                # 3. Run and judge each, and the user's cases. Nothing after this changes the verdict.
                 record = _screen(plan, record, caller, probes)
                 # 4 to 6. Minimise a failure, name its cause, and set aside the failures that it accounts for.
                 found, unexamined = _find_faults(plan, record, caller)
@@ -219,7 +219,8 @@ def _find_faults(plan: Plan, record: Record, caller: Caller) -> tuple[list[fault
             # 4. Minimise one failure: drop traits and bisect sizes, steering clear of the faults that are known.
             fault = faults.minimise(caller, first, found, calls)
             # 5. Try the table of wrong models on it. Otherwise the traits and sizes that survive are the cause.
-            fault = faults.shrunk(caller, faults.name(caller, fault, first, 2 * calls // 5), 2 * calls // 5)
+            fault = faults.name_cause(caller, fault, first, 2 * calls // 5)
+            fault = faults.shrink_case(caller, fault, 2 * calls // 5)  # to fewer and plainer values, for the report
             # 6. Set aside the failures that meet its conditions. If the first does not, it has another fault too.
             met = [each for each in waiting if fault.accounts_for(each.trial(caller.terms), caller, each.probe.traits)]
             fault.outcomes = met if met and first is not previous else list(dict.fromkeys([first, *met]))

@@ -82,6 +82,7 @@ def test_a_healthy_step_and_a_bad_one_never_share_a_headline():
     assert lp.diagnose(lp.load(healthy, "ctc")) == lp.diagnose(batch()) == []
 
 
+@pytest.mark.whole
 def test_logits_reach_a_kernel_that_takes_logits_as_they_are(needs):
     needs("ctc", "optax")
     cases = [lp.load({key: LOGITS, "labels": REST["labels"]}, "ctc") for key in ("logits", "log_probs")]

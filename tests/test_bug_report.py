@@ -169,6 +169,7 @@ def test_the_command_takes_a_packed_kernel(tmp_path, capsys):
     )
 
 
+@pytest.mark.whole
 @pytest.mark.parametrize(
     ("kernel", "code"),
     [("torch-cpu", 0), ("mine.py:planted_writer", 1), ("mine.py:absent", 2), ("absent.py:f", 2), ("absent", 2)],
@@ -181,6 +182,7 @@ def test_exit_codes_and_json(kernel, code, tmp_path, monkeypatch, capsys):
     assert json.loads(capsys.readouterr().out)["ok"] == (code == 0)
 
 
+@pytest.mark.whole
 def test_check_needs_no_jupyter_and_help_loads_nothing_heavy(tmp_path):
     def run(blocked, *arguments):
         code = f"import sys; sys.modules.update(dict.fromkeys({blocked})); import lossprobe.cli as c; exit(c.main())"

@@ -96,7 +96,7 @@ def test_a_fault_at_one_k_is_said_to_be():
 
 def test_a_fault_at_one_declared_setting_is_said_to_be():
     def planted(gating, k, renormalize, scoring="softmax"):
-        weights, ids = lp.backend.libraries.from_torch.torch_topk(gating, k, renormalize, scoring)
+        weights, ids = lp.topk.kernels.torch_topk(gating, k, renormalize, scoring)
         return weights + 0.01 * (scoring == "sigmoid"), ids
 
     (finding,) = faults(quick("topk", planted, supports={"scoring": ["softmax", "sigmoid"]}))

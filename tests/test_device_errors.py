@@ -155,6 +155,7 @@ def test_every_call_on_an_accelerator_finds_dirty_memory():
     assert lp.compare([lp.topk.generate()] * 2, lazy, device="toy").verdict.tolist() == ["match", "wrong"]
 
 
+@pytest.mark.whole
 @pytest.mark.toy
 def test_a_script_for_an_accelerator_dirties_its_memory_and_reproduces(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", f"{ROOT}:{ROOT}/tests")

@@ -28,9 +28,10 @@ def told(light):
 
 
 @pytest.fixture
-def framework(numpy_only, tmp_path):
+def framework(numpy_only, tmp_path, monkeypatch):
     """A stand-in that is installed under a framework's name, and logs each import."""
     (site,) = numpy_only.glob("lib/*/site-packages")
+    monkeypatch.setenv("A_SERVER_OF_ITS_OWN", str(tmp_path))
     (site / "keras.py").write_text(FRAMEWORK.format(log=str(tmp_path / "imports")))
     yield site / "keras.py"
     (site / "keras.py").unlink()
@@ -48,6 +49,14 @@ def test_children_share_a_server_and_nothing_else(told):
     second = told(marked).split()
     assert first[0] == second[0] == "1" and first[1] != second[1]
     assert {server.process.pid for server in processes._SERVERS.values()} == servers
+
+
+def test_the_tests_of_a_suite_share_a_server(told, monkeypatch):
+    told(str)
+    servers = set(processes._SERVERS)
+    monkeypatch.setenv("PYTEST_CURRENT_TEST", "the next test")
+    told(str)
+    assert set(processes._SERVERS) == servers
 
 
 def test_a_child_has_todays_variables_and_folder(told, monkeypatch, tmp_path):

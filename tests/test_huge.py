@@ -38,6 +38,7 @@ def wrapping(op):
     return planted
 
 
+@pytest.mark.whole
 @pytest.mark.parametrize("op", HONEST)
 def test_an_offset_that_wraps_is_found_and_reproduced(op):
     honest = check(op, HONEST[op])

@@ -101,6 +101,7 @@ def test_another_environment_needs_only_numpy(numpy_only, tmp_path):
     assert (result.backend, result.verdict) == ("plain.py:route@other", "match"), result.detail
 
 
+@pytest.mark.whole
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
 def test_no_child_outlives_its_parent(how, tmp_path):
     code = f"""
@@ -129,6 +130,7 @@ def test_a_users_child_ends_with_its_sweep(tmp_path):
     assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
 
 
+@pytest.mark.whole
 def test_a_built_extension_travels_by_its_file(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples")
     import topk_extension
@@ -140,6 +142,7 @@ def test_a_built_extension_travels_by_its_file(monkeypatch):
     assert table.verdict.tolist() == ["match", "wrong"] and not table.detail.str.contains("this process").any()
 
 
+@pytest.mark.whole
 def test_a_triton_kernel_from_a_notebook_cell_travels():
     pytest.importorskip("triton")
     cell = (ROOT / "examples" / "topk_triton.py").read_text()

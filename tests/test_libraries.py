@@ -38,6 +38,7 @@ def ordinary(op):
     return [getattr(lp, op).generate(2, 7, 5, 3, "softmax", ragged=True, blank=blank, repeats=1) for blank in (0, 4)]
 
 
+@pytest.mark.whole
 @pytest.mark.parametrize(
     ("op", "kernel", "package", "has_gradient"),
     [

@@ -36,6 +36,7 @@ def with_log_zero(value, where):
     return planted
 
 
+@pytest.mark.whole
 @pytest.mark.parametrize("value", [-706.89, -1000.0, -1500.0])
 @pytest.mark.parametrize("where", ["start", "end", "skip"])
 def test_a_finite_log_zero_shows_on_large_scores(where, value):

@@ -49,6 +49,7 @@ def one_percent_above_128(x, targets, frames, labels, blank):
     return kernels.scale_gradient(kernels.ctc(x, targets, frames, labels, blank), 1 + 0.01 * (labels > 128))
 
 
+@pytest.mark.whole
 @pytest.mark.parametrize(
     ("planted", "own"), [(kernels.no_gradient_above(128), "wrong"), (one_percent_above_128, "match")]
 )

@@ -59,6 +59,7 @@ def out(tmp_path_factory):
     return out
 
 
+@pytest.mark.whole
 def test_a_failure_names_its_cell_and_stops_nothing(out):
     index = (out / "index.html").read_text()
     assert "(1 / 0) raised ZeroDivisionError" in index and "it stopped in code cell 3" in index
@@ -68,6 +69,7 @@ def test_a_failure_names_its_cell_and_stops_nothing(out):
     assert "This page is stale" in (out / "broken.html").read_text()
 
 
+@pytest.mark.whole
 def test_a_file_that_no_report_wrote_is_kept(out, tmp_path):
     assert (out / "mine.csv.1.bak").read_text() == "the user's own" and len(list(out.glob("*.bak"))) == 1
     (tmp_path / "index.html").write_text("a site")
@@ -101,6 +103,7 @@ def test_the_outputs_name_nobody_and_hold_no_formula(out):
     nbformat.validate(nbformat.read(out / "mine.ipynb", 4))
 
 
+@pytest.mark.whole
 def test_a_notebook_as_colab_saves_it_renders(out, tmp_path):
     saved = json.loads((out / "mine.ipynb").read_text())
     saved["metadata"]["widgets"] = {"application/vnd.jupyter.widget-state+json": {"id": {}}}
@@ -178,6 +181,7 @@ def test_a_finding_leads_with_who_is_wrong_and_sets_the_colour():
     assert list(map(page.outcome, parts)) == ["wrong", "caution", "right", "unknown"]
 
 
+@pytest.mark.whole
 def test_an_oversized_page_is_shrunk(out, monkeypatch):
     notebook = rendering.cleaned(json.loads((out / "mine.ipynb").read_text()))
     monkeypatch.setattr(rendering, "PAGE_LIMIT", limit := len(rendering.render(notebook, "mine")) - 5000)

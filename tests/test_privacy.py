@@ -38,6 +38,7 @@ def run(script, **keywords):
     return subprocess.run([sys.executable, script], capture_output=True, text=True, **keywords).stderr
 
 
+@pytest.mark.whole
 @pytest.mark.parametrize("home", HOMES)
 def test_a_bug_report_names_no_folder_and_its_script_still_runs(home, tmp_path, monkeypatch):
     (folder := tmp_path / home).mkdir(parents=True)
@@ -57,6 +58,7 @@ def test_a_bug_report_names_no_folder_and_its_script_still_runs(home, tmp_path, 
     assert "AssertionError" in run(script, cwd=folder, env=variables)
 
 
+@pytest.mark.whole
 @pytest.mark.parametrize(
     ("kernel", "out"), [("src/deep/mine.py", "reports/one"), ("{}/mine.py", "out"), ("~/mine.py", "{}/../elsewhere")]
 )

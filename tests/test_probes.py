@@ -31,7 +31,7 @@ def test_a_quick_check_stays_small(supports):
 
     def router(gating, *rest, **variants):
         shapes.append(gating.shape)
-        return lp.backend.libraries.from_torch.torch_topk(gating, *rest, **variants)
+        return lp.topk.kernels.torch_topk(gating, *rest, **variants)
 
     report = bench.quick("topk", router, supports=supports)
     assert report.ok and len(report.probes) <= 60 and (np.max(shapes, 0) <= (257, 1025)).all()

@@ -79,6 +79,7 @@ def test_a_case_too_large_to_spell_out_is_read_from_its_file(tmp_path):
         bench.run_script(report, report.findings[0], planted, tmp_path)
 
 
+@pytest.mark.whole
 def test_a_built_in_backends_script_holds_its_function_and_reproduces_a_planted_beam(needs, tmp_path):
     needs("ctc", "k2")
     case = lp.ctc.generate(1, 40, 12, 8, "softmax:2")

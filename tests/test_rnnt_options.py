@@ -66,6 +66,7 @@ def test_a_library_that_lacks_an_option_is_not_run_and_an_option_changes_the_rig
     assert lp.compare(lp.rnnt.generate(), "torchaudio-cpu", options={"clamp": 0.01}).verdict[0] == "match"
 
 
+@pytest.mark.whole
 @pytest.mark.parametrize(
     ("options", "conventions"),
     [

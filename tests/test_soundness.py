@@ -25,7 +25,7 @@ SABOTAGE = {
     "no faults are looked for": ("lossprobe.steps._MOST_FAULTS", 0),
     "no time": ("lossprobe.checking.experiments.BACKSTOP", -1),
     "minimising breaks": ("lossprobe.checking.faults.minimise", lambda *_: 1 / 0),
-    "shrinking breaks": ("lossprobe.checking.faults.shrunk", lambda *_: 1 / 0),
+    "shrinking breaks": ("lossprobe.checking.faults.shrink_case", lambda *_: 1 / 0),
 }
 
 
@@ -53,6 +53,7 @@ def test_the_backstop_is_reported_and_leaves_the_failure(monkeypatch):
     assert bench.causes(report) == ["unexplained"] and "The clock cut some experiments short" in str(report)
 
 
+@pytest.mark.whole
 @pytest.mark.parametrize("kernel", [kernels.no_maximum, kernels.spoilt(lambda x, *_: len(x) > 96)])
 def test_a_slower_kernel_on_a_busier_machine_gets_the_same_report(kernel, monkeypatch):
     def run(takes):

@@ -158,6 +158,7 @@ def test_a_recheck_says_how_many_it_now_refuses():
     assert again.headline.startswith("LIMITED") and "fails on 0, and gets no verdict on" in again.headline
 
 
+@pytest.mark.whole
 @pytest.mark.parametrize("call", range(30, 200, 17))
 def test_a_search_that_is_cut_short_claims_nothing_false(call):
     kernel = kernels.refusing(lambda x, *_: len(x) > 100, wrong_beyond(128))

@@ -31,6 +31,7 @@ def recorded(kernel, seen):
     return recording
 
 
+@pytest.mark.whole
 @pytest.mark.parametrize(
     ("planted", "cause"),
     [
@@ -86,6 +87,7 @@ def test_a_refusal_for_something_that_is_not_declared_stays_a_limit():
     assert check("topk", kernels.refusing(lambda x, *_: x.shape[1] > 64), supports={"experts": range(65)}).ok
 
 
+@pytest.mark.whole
 @pytest.mark.parametrize("op", ["ctc", "rnnt"])
 @pytest.mark.parametrize(
     "supports",
@@ -216,7 +218,7 @@ def test_the_flag_as_people_type_it(words, monkeypatch):
     [
         ({"expert": 8}, "are rows, k, experts, renormalize, scoring"),
         ({"experts": []}, "no value of experts"),
-        ({"experts": "1,024"}, "a comma separates values"),
+        ({"experts": "1,024"}, "a comma separates"),
         ({"experts": 4, "k": 8}, "no probe fits"),
         ({"scoring": "tanh"}, "softmax, sigmoid"),
         ({"k": 2.5}, "whole numbers"),

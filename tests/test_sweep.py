@@ -90,6 +90,7 @@ def test_threads_give_the_serial_table_and_generated_cases_travel_as_recipes(lig
     assert max(sizes[:6]) < 1000 < CASES[0].log_probs.nbytes / 100
 
 
+@pytest.mark.whole
 def test_a_dask_cluster_gives_the_serial_table(light):
     distributed = pytest.importorskip("distributed")
     settings = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}

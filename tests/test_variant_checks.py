@@ -27,6 +27,7 @@ def mended(finding):
     return lambda *arguments, **keywords: right(*arguments, **built_in | keywords)
 
 
+@pytest.mark.whole
 @pytest.mark.parametrize("entry", VARIANTS, ids=lambda entry: entry.name)
 def test_a_variant_of_the_zoo_gets_its_cause_and_a_script_that_fails_until_it_is_mended(entry, tmp_path):
     report = bench.quick(entry.op, entry.kernel, dtype=entry.dtype, strict=entry.hazard, supports=entry.supports)
@@ -39,6 +40,7 @@ def test_a_variant_of_the_zoo_gets_its_cause_and_a_script_that_fails_until_it_is
         bench.run_script(report, finding, mended(finding), tmp_path)
 
 
+@pytest.mark.whole
 @pytest.mark.parametrize(
     "model", [name for name in lp.topk.MODELS if len(lp.topk.generate(**lp.topk.MODELS[name]).variants)]
 )
@@ -70,6 +72,7 @@ def test_a_router_that_runs_only_at_its_models_size_is_recognised_too():
     assert bench.supports_lines(check(kernel))[0] == {name: V3[name] for name in V3 if name != "renormalize"}
 
 
+@pytest.mark.whole
 @pytest.mark.parametrize(
     "changes",
     [
@@ -172,6 +175,7 @@ SAID = {
 }
 
 
+@pytest.mark.whole
 @pytest.mark.parametrize("name", SAID)
 def test_a_fault_of_another_author_is_described_for_what_it_is(name):
     entry = next(each for each in unseen_variants.ENTRIES if each.name == name)

@@ -56,7 +56,7 @@ def test_a_bad_call_is_saved_exactly_explained_and_not_changed(words, tmp_path, 
     assert re.search(f"(?s)call 2 of torch's ctc loss: .*{words}", printed) and "call 1" not in printed
     assert lp.diagnose(case) and all(sentence in printed for sentence in lp.diagnose(case))
     np.testing.assert_array_equal(case.log_probs, BAD[words].get("log_probs", LOGITS.log_softmax(2)))
-    assert case.targets.shape == (2, 4) and case.held.integers["targets"] == "int64"
+    assert case.targets.shape == (2, 4) and case.given.integers["targets"] == "int64"
     assert case.params["reduction"] == BAD[words].get("reduction", "mean")
 
 

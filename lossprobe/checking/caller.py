@@ -67,7 +67,7 @@ class Caller:
         return call.on((call.case.as_logits() if self.subject.takes_logits else call.case).cast(dtype))
 
     def run(self, call: Call, retry: bool = False) -> Trial:
-        """One judged call. To run out of time or memory on a case that is large for this kernel accuses nobody.
+        """One judged call. It is inconclusive if time or memory runs out on a case that is large for this kernel.
 
         retry: after a death or a hang, try again in a fresh child.
         """

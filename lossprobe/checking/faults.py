@@ -69,7 +69,7 @@ class Fault:
     def accounts_for(self, trial: Trial, caller: Caller, built_with: Sequence[Trait] = ()) -> bool:
         """Whether another failure is the same fault again: it meets the conditions, or fits the same wrong model.
 
-        A fault that needs next to nothing accounts only for the outputs that are computed from its own.
+        A fault that needs no particular trait or size explains only failures of the same or a dependent output.
         """
         mine, theirs, call = self.failure, trial.failure, trial.call
         if mine == theirs and self.model and call.case.values.size <= MOST_VALUES and self.model.fits(trial):
@@ -177,7 +177,7 @@ def _slight_cause(conditions: Conditions) -> Cause:
     return next(filter(None, [*causes, *(trait.cause for trait in conditions.traits)]), Cause.UNEXPLAINED)
 
 
-def name(caller: Caller, fault: Fault, first: Outcome, calls: int) -> Fault:
+def name_cause(caller: Caller, fault: Fault, first: Outcome, calls: int) -> Fault:
     """The fault with its cause: that of a wrong model if one fits, and otherwise that of its conditions."""
     conditions, trial = fault.conditions, fault.conditions.trial
     if fault.sentence or trial.failure.symptom is Symptom.REFUSAL:
@@ -199,7 +199,7 @@ def name(caller: Caller, fault: Fault, first: Outcome, calls: int) -> Fault:
     return replace(fault, cause=model.cause, sentence=model.sentence, model=model, meant_for=meant_for)
 
 
-def shrunk(caller: Caller, fault: Fault, calls: int) -> Fault:
+def shrink_case(caller: Caller, fault: Fault, calls: int) -> Fault:
     """The fault on the smallest values that keep its failure, its conditions and its wrong model."""
     conditions, start = fault.conditions, fault.conditions.trial
     unrepeatable = fault.cause is Cause.NON_DETERMINISTIC and not (fault.varies or conditions.traits)

@@ -1,7 +1,8 @@
 """The minimiser: from one failing input to the plainest that still fails, and the conditions that it needs.
 
 It serves wrong answers, crashes, hangs and refusals alike, through one predicate. A condition is claimed only if
-the input fails with it and is right without it, on several seeds.
+the input fails with it and is right without it: on several seeds where a recipe is built again, and on the very same
+values where a finished call is changed.
 """
 
 from collections.abc import Callable, Iterable, Iterator

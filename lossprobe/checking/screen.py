@@ -41,7 +41,7 @@ class Screen:
     _too_large: list[Sizes] = field(default_factory=list)  # where it ran out of time, or was killed for memory
     _stalls: int = 0
     _known_good: Call | None = None  # the first call that it got right
-    _announced: set[str] = field(default_factory=set)  # groups
+    _failed_groups: set[str] = field(default_factory=set)  # hazards aside
 
     def run_all(self, probes: Sequence[Probe], dtype: str) -> None:
         """Run them in order. If neither a first call nor a basic probe is answered, the others are not tried.
@@ -52,7 +52,7 @@ class Screen:
         for probe in progress(probes, "probes", len(probes)):
             if probe.role is not Role.BASIC and not self._is_callable:
                 break
-            if self._announced and clock.seconds_left() < reserve:
+            if self._failed_groups and clock.seconds_left() < reserve:
                 raise clock.TimeIsUp
             self.run(probe, dtype)
             del self.waiting[0]
@@ -71,7 +71,7 @@ class Screen:
             self.caller.terms = replace(self.caller.terms, barred=frozenset({Cause.REDUCTION}))
 
     def run(self, probe: Probe, dtype: str, may_drop: Sequence[Trait] | None = None) -> None:
-        """Add one probe's outcome. If it is refused, it is tried again without `may_drop`: by default, its forms."""
+        """Add one probe's outcome. If it is refused, it is tried without `may_drop`, or else its optional traits."""
         try:
             probe, call = self._built(probe, dtype)
             outcome = self._outcome(probe, call, self.caller.optional_traits if may_drop is None else may_drop)
@@ -82,9 +82,9 @@ class Screen:
                 return
             outcome = Outcome(probe, Verdict.NOT_RUN, str(error), Obstacle.OUTSIDE)
         self.outcomes.append(outcome)
-        if outcome.final.failed and probe.role is not Role.HAZARD and probe.group not in self._announced:
-            self._announced.add(probe.group)
-            if len(self._announced) <= _MOST_ANNOUNCED:  # the report may be long in coming
+        if outcome.final.failed and probe.role is not Role.HAZARD and probe.group not in self._failed_groups:
+            self._failed_groups.add(probe.group)
+            if len(self._failed_groups) <= _MOST_ANNOUNCED:  # the report may be long in coming
                 said = f'{outcome.final.verdict} on "{probe.group}: {probe.name}": {first_line(outcome.final.detail)}'
                 announce(f"lossprobe: {said}")
 
@@ -101,10 +101,9 @@ class Screen:
         if probe.group == COMBINATIONS and not probe.again:
             recipe = recipe.without(*self._refused)
         call = caller.build(recipe, dtype)
-        of_lengths = [
-            each for each in recipe.traits if caller.domain and each.remove and each.samples + each.optional > 1
-        ]
-        recipe = recipe.without(*(trait for trait in of_lengths if not trait.shows(call)))
+        # Lengths and padding are what a domain can take away. A trait that cannot be seen is taken on trust.
+        may_be_lost = [each for each in recipe.traits if each.remove and (each.samples > 1 or each.optional)]
+        recipe = recipe.without(*(trait for trait in may_be_lost if caller.domain and not trait.shows(call)))
         if call.label is not None and not call.case.has_first_label:
             raise Outside("it has no label")
         if recipe == probe.source:

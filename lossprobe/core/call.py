@@ -12,7 +12,7 @@ from .usage import Usage
 
 @dataclass(frozen=True, eq=False)
 class Call:
-    """A case, and what pickling or `clone` would erase, which is therefore applied last, on the device."""
+    """A case and how to pass it: its layout in memory, the upstream weights, and how often to call."""
 
     case: Case
     layout: Layout = Layout.CONTIGUOUS
@@ -25,7 +25,7 @@ class Call:
 
     @property
     def risky(self) -> bool:
-        """Whether even the standard kernel may fail on it, or damage its process."""
+        """Whether its values are such that even the standard kernel may fail on it, or damage its process."""
         return self.label is not None or bool(self.case.hazard) or self.case.may_damage
 
     @property

@@ -21,7 +21,8 @@ class Trait:
     """A property of an input other than its sizes, such as spare padding or a transposed view.
 
     A recipe lists the traits to build. The operation's `build` makes those that shape the whole input, and `add`
-    puts the others into the finished call. A user's batch has no recipe, so `shows` and `remove` work on any call.
+    puts the others into the finished call. A user's batch has no recipe, so `shows` and `remove` work on any call. A
+    trait that lacks those two is dropped only by building the recipe again without it.
     """
 
     present: str  # ends the sentence "The loss is wrong with ..."
@@ -44,7 +45,7 @@ class Recipe:
     """The sizes, traits, settings and seed of one input."""
 
     sizes: Sizes
-    traits: tuple[Trait, ...] = ()
+    traits: tuple[Trait, ...] = ()  # of a named probe, the last is the one that it is about
     settings: Mapping[str, Any] = field(default_factory=dict)
     seed: int = 0
 

@@ -50,7 +50,10 @@ def worded(
 
 
 def _is_one_fault(first: Fault, later: Fault) -> bool:
-    """Two of one cause are, unless they need sizes on different axes or fit different wrong models."""
+    """Whether two faults share a finding, in which the later one is evidence.
+
+    Those of one cause do, unless they are thresholds on different axes, or only one of them is a refusal.
+    """
     axes = [{each.axis for each in fault.conditions.boundaries if not each.is_slight} for fault in (first, later)]
     apart = first.cause is Cause.SIZE_THRESHOLD and axes[0].isdisjoint(axes[1]) and any(axes)
     refusals = {fault.failure.symptom is Symptom.REFUSAL for fault in (first, later)}

@@ -99,16 +99,16 @@ def invoke(kernel: Kernel, request: Request) -> Result:
     """
     if problem := mismatch(kernel, request.signature, [*request.by_keyword.values(), *request.options]):
         return Result(Status.UNAVAILABLE, problem)
-    result = _ended(kernel, request)
+    result = _call_catching_errors(kernel, request)
     if not (request.objective and find_torch() and result.status is Status.ANSWERED):
         return result
-    training = replace(_ended(kernel, replace(request, gradient=True, warmup=0)), trained=True)
+    training = replace(_call_catching_errors(kernel, replace(request, gradient=True, warmup=0)), trained=True)
     if training.status in (Status.REFUSED, Status.UNAVAILABLE):
         return result.with_error_of(training)
     return replace(result, training=training) if training.status is Status.ANSWERED else training
 
 
-def _ended(kernel: Kernel, request: Request) -> Result:
+def _call_catching_errors(kernel: Kernel, request: Request) -> Result:
     """The result of one call, whatever it raises. It says so if a gradient was asked for and none came."""
     try:
         try:

@@ -46,6 +46,7 @@ class Died(Exception):
 def _environment(python: str, variables: Variables) -> dict[str, str]:
     environment = _SPARING | dict(os.environ) | dict(variables) | {INSIDE_CHILD: "1"}
     environment.pop("MPLBACKEND", None)
+    environment.pop("PYTEST_CURRENT_TEST", None)  # or every test would need a fork server of its own
     if python:
         environment.pop("PYTHONPATH", None)
         environment.pop("PYTHONHOME", None)

@@ -67,14 +67,14 @@ def _lengths(
 ) -> tuple[Array, Array, Array]:
     """Frames [N], labels [N], and which labels repeat the one before [N, max(U, 1)]. One sample has the full size.
 
-    The last sample and every third are the odd ones, which a trait makes empty or short. A step of three reaches
+    The last sample and every third are the edge cases, which a trait makes empty or short. A step of three reaches
     every lane of a power of two.
     """
     batch, most_frames, most_labels = recipe.batch, recipe.sizes["frames"], recipe.sizes["labels"]
-    odd = np.arange(batch) % 3 == recipe.seed % 3
-    odd[-1] = True
-    full = 0 if traits.SORTED in recipe or odd.all() else np.flatnonzero(~odd)[-(recipe.seed % 2)]
-    odd[full] = False
+    edge = np.arange(batch) % 3 == recipe.seed % 3
+    edge[-1] = True
+    full = 0 if traits.SORTED in recipe or edge.all() else np.flatnonzero(~edge)[-(recipe.seed % 2)]
+    edge[full] = False
 
     share, label_share = np.ones(batch), np.ones(batch)
     if any(trait in recipe for trait in traits.UNEVEN):
@@ -87,11 +87,11 @@ def _lengths(
     labels = np.minimum(np.ceil(most_labels * label_share), frames - 1 if most_frames > most_labels else room)
     labels = labels.clip(max=room).astype(int)
     if traits.EMPTY in recipe:
-        labels[odd] = 0
+        labels[edge] = 0
     if traits.INFEASIBLE in recipe or traits.FEW_FRAMES in recipe:
-        labels[odd] = labels[odd].clip(min(most_labels, 2))
+        labels[edge] = labels[edge].clip(min(most_labels, 2))
     if traits.ONE_FRAME in recipe:
-        labels[odd] = min(most_labels, 1)
+        labels[edge] = min(most_labels, 1)
     labels = labels.clip(supports.shortest("labels"))
 
     repeats = np.minimum(labels // 2, labels if kind.has_columns else frames - labels - 1) * (traits.REPEATS in recipe)
@@ -99,14 +99,14 @@ def _lengths(
     needed = np.ones(batch, int) if kind.has_columns else labels + repeated.sum(1)
     frames = np.maximum(frames, needed)
     if traits.TIGHT in recipe or traits.ONE_FRAME in recipe:
-        frames[odd] = needed[odd]
+        frames[edge] = needed[edge]
     if traits.INFEASIBLE in recipe:
-        frames[odd] = needed[odd] - 1
+        frames[edge] = needed[edge] - 1
     if traits.FEW_FRAMES in recipe:
-        frames[odd] = np.minimum(labels[odd] // 2, frames[odd])
+        frames[edge] = np.minimum(labels[edge] // 2, frames[edge])
     frames = frames.clip(1)
     if traits.NO_FRAMES in recipe:
-        frames[odd] = 0
+        frames[edge] = 0
     return frames.clip(supports.shortest("frames")), labels, repeated
 
 

@@ -1,4 +1,4 @@
-"""The traits of a batch of frames and labels: how each is put in, seen and taken out."""
+"""The traits of a batch of frames and labels. Those that have no `add` are put in by `build`, in build.py."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -50,7 +50,14 @@ RAGGED = of_case(
     samples=2,
     avoided_by={"batch": 1},
 )
-SORTED = Trait("samples of unequal length, longest first", _EVEN, Cause.PADDING, samples=2, avoided_by={"batch": 1})
+# As a data loader makes a batch. Only `build` makes it; a finished call shows it as RAGGED.
+SORTED = Trait(
+    "samples of unequal length, longest first and padded with zeros",
+    _EVEN,
+    Cause.PADDING,
+    samples=2,
+    avoided_by={"batch": 1},
+)
 NEGATIVE_FILLER = of_case(
     "targets that are padded with a number that is no class",
     "the blank in its place",
@@ -142,7 +149,7 @@ REPEATS = of_case(
     shows=lambda case: case.repeats,
     remove=lambda case: _relabelled(case, 1),
 )
-TWICE = of_case(
+DUPLICATE_LABEL = of_case(
     "a label that occurs twice",
     "each label once",
     Cause.REPEATED_LABELS,
@@ -300,7 +307,7 @@ TRAITS = (
     NO_COLUMNS,
     EMPTY,
     REPEATS,
-    TWICE,
+    DUPLICATE_LABEL,
     ONE_FRAME,
     TIGHT,
     FEW_FRAMES,
