@@ -215,9 +215,8 @@ def _find_faults(plan: Plan, record: Record, caller: Caller) -> tuple[list[fault
     previous = None
     try:
         while waiting and len(found) < _MOST_FAULTS and not caller.stop:
-            first = waiting[0]
             # 4. Minimise one failure: drop traits and bisect sizes, steering clear of the faults that are known.
-            fault = faults.minimise(caller, first, found, calls)
+            first, fault = faults.minimise(caller, waiting, found, calls)
             # 5. Try the table of wrong models on it. Otherwise the traits and sizes that survive are the cause.
             fault = faults.name_cause(caller, fault, first, 2 * calls // 5)
             fault = faults.shrink_case(caller, fault, 2 * calls // 5)  # to fewer and plainer values, for the report

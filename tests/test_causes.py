@@ -186,6 +186,15 @@ def test_a_fault_that_only_grows_likelier_is_given_no_threshold():
     assert "size-threshold" not in causes(quick("topk", planted))
 
 
+def test_a_fault_that_is_rare_just_past_its_threshold_still_gets_the_size():
+    def planted(gating, k, renormalize):  # it never chooses an expert after the 128th, except for the last
+        hidden = gating.index_fill(1, torch.arange(128, max(gating.shape[1] - 1, 128)), -torch.inf)
+        return kernels.topk(hidden, k, renormalize)[0], hidden.topk(k).indices
+
+    summary = faults(quick("topk", planted))[0].summary
+    assert re.search(r"right at 12[89] experts|over 12[89] experts", summary), summary
+
+
 # Two conditions
 
 

@@ -61,7 +61,7 @@ _PATTERNS = dict(_patterns())
 
 @dataclass(frozen=True)
 class Boundary:
-    """On one axis, the kernel is right at the size `good` and fails at `bad`, the next that it takes.
+    """On one axis, the kernel is right at the size `good` and fails at `bad`, which is usually the next that it takes.
 
     Of the sizes that were tried, it fails at those above `over`, up to `most`, that have the `pattern`.
     """

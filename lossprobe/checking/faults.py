@@ -91,8 +91,22 @@ def failures_in_order(outcomes: Sequence[Outcome]) -> list[Outcome]:
     return sorted((each for each in walk(outcomes) if each.failed), key=order)
 
 
-def minimise(caller: Caller, outcome: Outcome, known: Sequence[Fault], calls: int) -> Fault:
-    """The conditions of one failure, on the plainest input that has it. Its cause is still to be named."""
+def minimise(caller: Caller, waiting: Sequence[Outcome], known: Sequence[Fault], calls: int) -> tuple[Outcome, Fault]:
+    """One of the waiting failures, and its conditions. Its cause is still to be named.
+
+    That is the first, unless it needs its very values and shows nothing else. Then it is the clearest one like it.
+    """
+    first = waiting[0]
+    fault = _of_outcome(caller, first, known, calls)
+    if not (fault.sentence or fault.conditions.recipe or fault.conditions.traits) and first.role is Role.ORDINARY:
+        alike = [each for each in waiting if (each.role, each.failure) == (first.role, first.failure)]
+        if (clearest := max(alike, key=lambda each: each.ratio)) is not first:
+            return clearest, _of_outcome(caller, clearest, known, calls)
+    return first, fault
+
+
+def _of_outcome(caller: Caller, outcome: Outcome, known: Sequence[Fault], calls: int) -> Fault:
+    """The conditions of one failure, on the plainest input that has it."""
     trial, source = outcome.trial(caller.terms), outcome.probe.source
     experiments = Experiments.on(trial, caller, calls)
     if trial.call.label is not None:  # it is tiny already, and each further try would cost a process

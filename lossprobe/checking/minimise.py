@@ -5,6 +5,7 @@ the input fails with it and is right without it: on several seeds where a recipe
 values where a finished call is changed.
 """
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
@@ -20,6 +21,7 @@ from .experiments import Experiments
 from .shrink import shrink
 
 _EDGES = [2**power + step for power in range(1, 17) for step in (0, 1)]
+_LEAST_ROUGH = 16  # below this size, a failure may come and go by chance
 _MOST_WORK = 2**23  # for an experiment at larger sizes than the failure's
 
 
@@ -199,7 +201,7 @@ class Minimiser:
         return sorted(each for each in fitting if each >= min(plain, size) and (each == plain or not is_forced(each)))
 
     def _boundary(self, recipe: Recipe, axis: str) -> tuple[Boundary, Trial] | None:
-        """Where on one axis the failure stops, with a trial just before that; None unless it stops sharply."""
+        """Where on one axis the failure stops, with a trial just before that; None unless it stops suddenly."""
         size, among = recipe.sizes[axis], self.experiments.domain.allowed.get(axis)
         answers: dict[int, bool | None] = {size: True}
         is_fatal = self.experiments.about.result.fatal
@@ -219,19 +221,15 @@ class Minimiser:
         if not (right := sizes_where(False)):
             return None
         lowest = min(sizes_where(True))
-        good = max((each for each in right if each < lowest), default=min(right))
-        good, bad = bisect(
-            fails_at, good, min(sizes_where(True), key=lambda each: (each > good > lowest, abs(each - good))), among
-        )
-
+        below = sorted(each for each in right if each < lowest)
+        good = below[-1] if below else min(right)
+        nearest_wrong = min(sizes_where(True), key=lambda each: (each > good > lowest, abs(each - good)))
+        good, bad = bisect(fails_at, good, nearest_wrong, among)
         skipped = (recipe.at({axis: each}) for each in between(good, bad, among, near=bad))
         buildable = next((each for each in skipped if self._seeds(each, 1)), None)
-        if buildable and self.experiments.run(buildable).obstacle is not Obstacle.REFUSED:
-            return None
-        # Fresh seeds, so that a fault which merely grows likelier with the size is not taken for a threshold.
-        trial = self._persists(recipe.at({axis: bad}), most=8, first=4)
-        if not trial or self._ever_fails(recipe.at({axis: good}), most=8, first=4) is not False:
-            return None
+        is_sharp = not buildable or self.experiments.run(buildable).obstacle is Obstacle.REFUSED
+        if not (trial := is_sharp and self._confirmed(recipe, axis, good, bad)):
+            return self._rough_boundary(recipe, axis, below[-2:])
 
         power = max(2 ** (bad.bit_length() - 1), 8)
         nearby = [2 * bad - good, *(power + step for step in (2, 4, 8, 16, 32, 64, power // 2))]
@@ -251,6 +249,25 @@ class Minimiser:
             if boundary.is_threshold and not boundary.is_slight and self._persists(doubled[other])
         ]
         return replace(boundary, refuses_between=bool(buildable), together_with=tuple(traded)), trial
+
+    def _confirmed(self, recipe: Recipe, axis: str, good: int, bad: int) -> Trial | None:
+        """A failing trial, if on fresh seeds the recipe mostly fails at one size and never at the other.
+
+        So a fault that merely grows likelier with the size is not taken for a threshold.
+        """
+        trial = self._persists(recipe.at({axis: bad}), most=8, first=4)
+        return trial if trial and self._ever_fails(recipe.at({axis: good}), most=8, first=4) is False else None
+
+    def _rough_boundary(self, recipe: Recipe, axis: str, right: list[int]) -> tuple[Boundary, Trial] | None:
+        """For a fault that is rare just past its threshold: it gets more samples, and up to twice the size."""
+        batch, inside = next(iter(recipe.sizes)), self.experiments.inside
+        if axis != batch:
+            recipe = inside(recipe.at({batch: max(recipe.batch, 4)})) or recipe
+        doubled = [inside(recipe.at({axis: 2 * good + 1})) or recipe for good in right]
+        for good, bad in itertools.product(right[::-1], sorted({each.sizes[axis] for each in (recipe, *doubled)})):
+            if _LEAST_ROUGH <= good < bad <= 2.1 * good and (trial := self._confirmed(recipe, axis, good, bad)):
+                return Boundary(axis, good, bad, over=good), trial
+        return None
 
     # A finished call
 

@@ -16,6 +16,8 @@ from ..core.trial import Trial, first_line
 from ..core.verdict import Cause, Symptom, Verdict
 from ..core.words import counted, joined
 
+_EXTREME = Cause.RANGE, Cause.NON_FINITE_INPUT
+
 
 def worded(
     record: Record,
@@ -24,7 +26,7 @@ def worded(
     unexamined: Sequence[Outcome],
     conventions: Mapping[Cause, Trial],
 ) -> list[Finding]:
-    """The findings. Hazards come after the faults that count, and extreme scores after what everyday input shows.
+    """The findings. Those that everyday input shows come first, then extreme scores, the unexplained, and hazards.
 
     unexamined: the failures whose cause was not looked for. They are mentioned with a fault, or else make one.
     """
@@ -41,7 +43,7 @@ def worded(
         said = f"{trial.failure.complaint}, and {why}."
         groups.append([Fault(Cause.UNEXPLAINED, Conditions(trial), said, outcomes=left.pop(hazard))])
     findings = [_of_fault(record, group, len(left.pop(group[0].hazard, ()))) for group in groups]
-    findings.sort(key=lambda each: (each.hazard, each.cause in (Cause.RANGE, Cause.NON_FINITE_INPUT)))
+    findings.sort(key=lambda each: (each.hazard, each.cause is Cause.UNEXPLAINED, each.cause in _EXTREME))
     for cause, trial in conventions.items():
         said = trial.conventions[cause]
         summary = f"{said[0].upper()}{said[1:]}; allowing for that, it is right."
