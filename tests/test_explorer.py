@@ -16,7 +16,7 @@ ROUTER = """
 import os, time
 
 def route(gating, k, renormalize):
-    while k == 3 and not os.path.exists(__file__ + ".go"):  # as slow as the test likes
+    while k == 3 and len(gating) == 16 and not os.path.exists(__file__ + ".go"):  # as slow as the test likes
         time.sleep(0.05)
     weights, ids = gating.softmax(1).topk(k)
     return weights * FACTOR, ids
@@ -173,7 +173,7 @@ def test_in_jupyterlab_with_chromium(lab, tmp_path):
         tab.get_by_text("| Idle").wait_for()
         tab.evaluate("void window.jupyterapp.commands.execute('notebook:run-all-cells')")
         tab.get_by_text("18 cells, 0 of them remembered.").wait_for()
-        for text, message in (("four", "must be whole numbers"), ("4, 20", "12 cells, 3 of them remembered.")):
+        for text, message in (("four", "cannot be 'four'"), ("4, 20", "12 cells, 3 of them remembered.")):
             tab.get_by_label("target_length", exact=True).fill(text)
             tab.get_by_role("button", name="Draw", exact=True).click()
             tab.get_by_text(message).wait_for()

@@ -1,6 +1,7 @@
 """Calling a kernel during a check, with what its earlier answers have shown."""
 
 import contextlib
+import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -66,12 +67,12 @@ class Caller:
         call = self.checks.make(recipe, domain)
         return call.on((call.case.as_logits() if self.subject.takes_logits else call.case).cast(dtype))
 
-    def run(self, call: Call, retry: bool = False) -> Trial:
+    def run(self, call: Call, retry: bool = False, is_experiment: bool = False) -> Trial:
         """One judged call. It is inconclusive if time or memory runs out on a case that is large for this kernel.
 
         retry: after a death or a hang, try again in a fresh child.
         """
-        subject, limit = self.subject, self._time_limit(call)
+        subject, limit = self.subject, self._time_limit(call, is_experiment)
         has_no_graph = call.usage is Usage.NO_GRADIENT and bool(subject.backend.route)  # to show its route by
         profile = (self.profile or has_no_graph) and bool(subject.op.routes)
         try:
@@ -102,10 +103,10 @@ class Caller:
         """The earlier hangs that bear on this call. One on a hazard says nothing about ordinary input."""
         return [earlier for earlier in self.hung if call.risky or not earlier.risky]
 
-    def _time_limit(self, call: Call) -> float:
-        """Once a kernel is known to hang, its further hangs are not waited out in full."""
-        timeout = self.subject.timeout
-        return min(timeout, 2 + 100 * self.pace.predict(call.case)) if self._hangs_like(call) else timeout
+    def _time_limit(self, call: Call, is_experiment: bool) -> float:
+        """A hang is not waited out in full once the kernel is known to hang, nor where it decides no verdict."""
+        grace = 2 if self._hangs_like(call) else 10 if is_experiment else math.inf
+        return min(self.subject.timeout, grace + 100 * self.pace.predict(call.case))
 
     def _is_hang(self, call: Call, limit: float) -> bool:
         """Where nothing near the case's size has been timed, first time ever larger plain cases on the way to it."""

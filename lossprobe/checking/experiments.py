@@ -59,7 +59,7 @@ class Experiments:
         if self.spent:
             return Trial.not_run(self.about.call, Obstacle.SKIPPED, "no calls were left")
         try:
-            trial = self.caller.run(self._call(source))
+            trial = self.caller.run(self._call(source), is_experiment=True)
         except (Outside, TooLarge) as error:
             return Trial.not_run(self.about.call, Obstacle.OUTSIDE, str(error))
         except KeyboardInterrupt as interrupt:  # what has been found so far still stands
