@@ -16,7 +16,7 @@ report: env
 
 atlas: env
 	@$(PYTHON) scripts/environment.py atlas
-	@echo "Checking the libraries; all of them take about twenty minutes."
+	@echo "Checking the libraries; all of them take about fifteen minutes."
 	.envs/atlas/bin/python -m lossprobe report 08_libraries $(ARGS)
 
 env:

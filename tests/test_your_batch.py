@@ -311,6 +311,14 @@ def test_a_generated_case_is_nobodys_data(tmp_path):
         assert [name for name in archive.namelist() if name.endswith(".npz")]
 
 
+def test_the_integer_types_of_the_probes_are_not_said_to_be_those_of_your_batch():
+    case = lp.ctc.Case(
+        torch.randn(6, 1, 4).log_softmax(2), torch.tensor([[1, 2]]), torch.tensor([6]), torch.tensor([2])
+    )
+    report = str(lp.check("ctc", torch.nn.CTCLoss(), cases=case, isolate=False))
+    assert "int32 integers in the probes" in report and "the kernel got int64 integers" in report
+
+
 def test_text_options_reach_no_file_and_the_script_reads_them_from_variables(tmp_path):
     (tmp_path / "mine.py").write_text(KERNELS)
     options = {"token": "hf_text_secret", "headers": {"key_secret": b"hf_bytes_secret"}, "scale_by": 1}

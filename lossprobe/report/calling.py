@@ -25,7 +25,8 @@ def called(record: Record) -> str:
     subject, signature = record.subject, record.subject.signature
     forms = [choice.words for choice in subject.op.choices.chosen(signature.choices)]
     if signature.integers:
-        forms.append(integer_words(signature.integers))
+        differs = any(subject.dtypes(own.ran) != subject.dtypes(own.ran.without_integer_types()) for own in record.own)
+        forms.append(integer_words(signature.integers) + (" in the probes" if differs else ""))
     said = f"It was called with ({', '.join(signature.arguments)})"
     if keywords := _variant_keywords(record):
         said += f" and, by name, {joined(keywords)}"

@@ -79,7 +79,7 @@ def smallest_case(finding: Finding) -> str:
         said += f", repeated {trial.call.copies:,} times"
         if trial.parts:
             said += f"; the indices count from the start of copy {trial.result.copy + 1:,}"
-    return f"The smallest case: {said}."
+    return f"The smallest case found: {said}."
 
 
 def own_name(record: Record, outcome: Outcome) -> str:
