@@ -137,7 +137,7 @@ def _one_size_at_a_time(checks: Checks, domain: Supports, plain: Recipe) -> Iter
     and of the costly sizes only the very largest is tried.
     """
     for axis, largest in checks.largest.items():
-        recipes = {}
+        recipes: dict[int, tuple[Recipe, int]] = {}  # with their worth, by size
         for size in sorted(size for size in _EDGES if checks.smallest[axis] < size <= largest):
             with contextlib.suppress(Outside):
                 recipe = checks.inside(plain.at({axis: size}), domain)
