@@ -26,7 +26,7 @@ def operation(name: str) -> Operation:
 
 
 def checks_of(op: Operation) -> "Checks":
-    """The `CHECKS` of the operation's `checks.py`, which a sweep never loads."""
+    """The `CHECKS` of the operation's `checks.py`. A sweep loads it only to work out a signature."""
     module = f"{__package__}.{op.name}.checks"
     if module not in sys.modules and not importlib.util.find_spec(module):
         raise ValueError(f"{op.name} has no probes yet, so it can be compared but not checked")

@@ -7,21 +7,22 @@ from functools import partial
 
 import numpy as np
 
-from .backend.given import given_settings, given_tensors
+from .backend.discover import Discovery, discover
+from .backend.given import given_domain
 from .backend.resolve import Given, resolve
 from .backend.setup import check_arguments, start
 from .backend.subject import Subject
 from .checking import faults
 from .checking.caller import Caller
-from .checking.discover import Discovery, discover
 from .checking.huge import huge_probe
 from .checking.limits import as_measured, find_limits
 from .checking.outcome import Outcome, failures, walk
-from .checking.own import USUAL_DTYPE, own_domain, screen_own
+from .checking.own import screen_own
 from .checking.probes import Probe, Role, basic_probes, further_probes
 from .checking.record import Record
 from .checking.screen import Screen
 from .core import clock
+from .core.arrays import USUAL_DTYPE
 from .core.backend import Backend
 from .core.call import Call
 from .core.case import Case
@@ -51,9 +52,6 @@ class Plan:
     seed: int
     huge: bool
     quick: bool
-    declared: Supports
-    gradient: bool | None  # whether `supports` says that it has one
-    model: str  # whose sizes and settings those are, if any's
     seconds: float | None
 
 
@@ -80,9 +78,9 @@ def run_check(plan: Plan, kernel: Given, earlier: Record | None = None) -> Repor
 
 def _load(plan: Plan, subject: Subject) -> tuple[Record, Caller | None]:
     """Step 1. The record so far, and a caller for the kernel, unless it is not known how to call it."""
-    cases, declared = tuple(plan.cases or ()), plan.declared
+    cases, declared = tuple(plan.cases or ()), subject.declared
     record = Record(
-        subject, plan.dtype or USUAL_DTYPE, plan.strict, plan.seed, plan.quick, declared, cases, plan.gradient
+        subject, plan.dtype or USUAL_DTYPE, plan.strict, plan.seed, plan.quick, declared, cases, subject.gradient
     )
     try:
         _load_compiled_code(plan.op)
@@ -90,21 +88,16 @@ def _load(plan: Plan, subject: Subject) -> tuple[Record, Caller | None]:
         record = replace(record, subject=(subject := start(subject)))
         if subject.problem:
             return record, None
-        subject.gradient = plan.gradient is not False
-        if plan.model and subject.backend.library and subject.takes("model"):  # it has code for each model
-            subject.asked = {"model": plan.model, **subject.asked}
-        _pass_declared_defaults(subject, declared)
-        given = Supports.at(given_settings(subject) | dict.fromkeys(given_tensors(subject), True)).without(
-            declared.allowed
-        )
-        terms = subject.as_stated(Terms(trains=True, may_narrow=plan.dtype is None, any_signature=True))
+        terms = subject.as_stated(Terms(trains=True, may_narrow=plan.dtype is None))
         dtypes = [plan.dtype] if plan.dtype else [*(case.dtype for case in cases[:1] if case.typed), USUAL_DTYPE]
-        found = discover(subject, declared, given, cases, list(dict.fromkeys(dtypes)), terms, plan.seed)
+        found = discover(subject, cases, list(dict.fromkeys(dtypes)), terms, plan.seed)
     except KeyboardInterrupt as interrupt:
         return replace(record, stop=clock.Stop.of(interrupt)), None
 
+    given = given_domain(subject)
     subject.signature, declared = found.signature, declared | given
-    subject.gradient &= not found.backward_raises  # so that the probes can still find the faults of its forward pass
+    if found.backward_raises:
+        subject.gradient = False  # so that the probes can still find the faults of its forward pass
     _require_settings_passed(subject, declared)
     dtype = found.answered.dtype if found.answered else record.dtype
     record = replace(record, dtype=dtype, declared=declared, given=given, discovery=found)
@@ -117,18 +110,10 @@ def _load_compiled_code(op: Operation) -> None:
     measure(np.zeros(1, USUAL_DTYPE), np.zeros(1), np.zeros(1), Spacing())
 
 
-def _pass_declared_defaults(subject: Subject, declared: Supports) -> None:
-    """A variant at its default is not passed unless it is declared, since the kernel's default may be another."""
-    for each in subject.op.case.declared():
-        by_keyword = each.name in subject.signature.variants and each.name not in subject.signature.unset
-        if by_keyword and each.default in declared.allowed.get(each.name, ()):
-            subject.asked = {subject.signature.keyword(each.name): each.default, **subject.asked}
-
-
 def _require_settings_passed(subject: Subject, declared: Supports) -> None:
     """A setting that is built into a kernel has one value, so a declaration of several cannot be true."""
     for each in subject.op.case.declared():
-        passed = subject.takes(each.name) if each.variant else each.name in subject.signature.arguments
+        passed = subject.takes(each.name) if each.variant else each.name in subject.signature.fields
         if each.name in declared and not (passed or each.name in declared.fixed):
             raise ValueError(
                 f"supports allows several values of {each.name}, but {subject.backend.name} takes no such argument; "
@@ -147,7 +132,7 @@ def _probes(plan: Plan, record: Record, caller: Caller, earlier: Record | None) 
         }
         caller.checks = checks = replace(checks, settings=plain_first)
     axes = [axis for axis in checks.smallest if axis in record.discovery.domain]  # at which it was found to answer
-    domains = [own_domain(checks, case, domain, axes) for case in record.cases]
+    domains = [checks.domain_of(case, domain, axes) for case in record.cases]
     probes = basic_probes(checks, domains or [domain], plan.seed)
     if earlier and (again := _failed_before(earlier)):
         return probes + again

@@ -7,12 +7,11 @@ import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sized
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import partial
 
 import pandas as pd
 
-from .backend.forms import own_integers, second_try
-from .backend.given import as_set_up
+from .backend.one_case import judge_case
 from .backend.resolve import Given, Several, resolve, resolve_all
 from .backend.setup import check_arguments, set_up, start
 from .backend.subject import Subject
@@ -21,21 +20,17 @@ from .core.backend import Backend
 from .core.call import Call
 from .core.case import Case, require_case
 from .core.distributions import flattened
-from .core.judge import Exact
 from .core.kernel import Named
 from .core.operation import Operation
 from .core.progress import progress
-from .core.traits import OWN_STRIDES, SPARE, without
 from .core.trial import Trial
 from .core.verdict import Obstacle
-from .core.words import joined
 from .running.runner import InChild
 from .running.worker import release
 from .table import Row, pair_row, reference_row
 
 Source = Case | Callable[[], Case]
 _IN_FLIGHT = 256  # cases submitted to an executor and not yet collected
-_SLOW = 10  # seconds that a backend may take on one case, unless it was asked for by name
 
 
 def run(
@@ -67,7 +62,7 @@ def run(
     subject = set_up(case.operation, resolve(case.operation, backend), device, options, isolate, timeout)
     try:
         check_arguments([subject], device)
-        return _trial(start(subject), Call(case, weights=upstream, label=invalid_label))
+        return judge_case(start(subject), Call(case, weights=upstream, label=invalid_label))
     finally:
         subject.runner.close()
 
@@ -84,20 +79,25 @@ def compare(
     isolate: bool | None = None,
     timeout: float = 300,
     executor: Executor | None = None,
+    supports: Mapping[str, object] | str | None = None,
 ) -> pd.DataFrame:
     """One row per case and backend, judged against the exact reference. docs/sweeps.md lists the columns.
 
     cases: a case, or an iterable of cases or of `functools.partial(generate, ...)`, which are made one at a time.
-    backends: names or functions, or a dict from label to either; by default every built-in one.
+    backends: names or functions, or a dict from label to either; by default every built-in one. A
+        function may have any signature that `check` works out.
     options: the libraries' own keywords. Each backend gets those that it takes.
     pairs: add a row for each pair of backends, with the other one in the column `against`.
     isolate: False runs the backends in this process. Otherwise they run in children, and with True in new ones.
     executor: judges each case in a task of its own. Generated cases are made where the task runs.
+    supports: what the backends were built for, as `check` takes it. A case outside it is not run.
 
     An interrupt returns the finished rows, with a warning and `attrs["interrupted"]`.
     """
     sources = cases if isinstance(cases, Iterable) else [cases]
-    setting_up = partial(set_up, device=device, options=options, isolate=isolate, timeout=timeout, warmup=warmup)
+    setting_up = partial(
+        set_up, device=device, options=options, isolate=isolate, timeout=timeout, warmup=warmup, supports=supports
+    )
     results = rows_by_case(sources, backends, setting_up, device, dtype_name(dtype) if dtype else None, pairs, executor)
     rows: list[Row] = []
     interrupted = False
@@ -167,7 +167,7 @@ class _Task:
             params = {**case.params, "dtype": case.dtype, "hazard": bool(case.hazard)}
             case.require_memory()
             exact = None if all(subject.problem for subject in subjects) else self.op.reference(case)
-            trials = [_trial(subject, Call(case), exact) for subject in subjects]
+            trials = [judge_case(subject, Call(case), exact) for subject in subjects]
         except TooLarge as error:
             trials = [Trial.not_run(Call(self.op.generate()), Obstacle.TOO_LARGE, str(error))] * len(subjects)
         judged = list(zip(subjects, trials))
@@ -198,61 +198,6 @@ def _operation_and_source(given: Source) -> tuple[Operation, Source]:
             return op, given
     case = require_case(given() if callable(given) else given)
     return case.operation, case
-
-
-def _trial(subject: Subject, call: Call, exact: Exact | None = None) -> Trial:
-    """Judge the call as this kernel is to get it, and say what was changed or assumed.
-
-    A variant in its options or in a partial, such as a clamp, changes the right answer too. A batch of logits gets its
-    log-softmax, unless the kernel's signature or the name of its parameter says that it takes logits.
-    """
-    if (
-        not (subject.backend.named or subject.problem)
-        and subject.backend.seconds_for(call.case, subject.device) > _SLOW
-    ):
-        return Trial.not_run(call, Obstacle.SKIPPED, "it is slow on a case of this size; name it to run it anyway")
-    try:
-        case = as_set_up(subject, call.case)
-    except ValueError as error:
-        return Trial.not_run(call, Obstacle.OUTSIDE, f"as it was set up, {error}")
-    added = [f"{name} = {value}" for name, value in case.variant_settings.items() if name not in call.case.variants]
-    remarks = [f"judged with {joined(added)}, as it was set up" if added else "", case.assumption]
-    if case.given.choices.get("scores") == "logits":
-        case, change = case.for_kernel({**subject.signature.choices, **subject.named_choices, **subject.stated})
-        if change and case.values is not call.case.values:
-            remarks.append("it was given the log-softmax of the logits")
-
-    repeats = 8 if case.may_damage else 1  # a kernel may then read stray memory, which can look right once
-    trial = _in_a_form_it_takes(
-        subject, replace(call, case=case, repeats=repeats), exact if case is call.case else None
-    )
-    if trial.failed and case.may_damage:
-        subject.runner.restart()
-    passed = [*subject.signature.arguments, *subject.variants(case)]
-    built_in = [f"{name} = {value}" for name, value in (case.arguments | case.variants).items() if name not in passed]
-    if trial.failed and built_in:
-        trial = trial.remarked(f"it was taken to have {joined(built_in)} built in")
-    return reduce(Trial.remarked, remarks, trial) if trial.parts else trial
-
-
-def _in_a_form_it_takes(subject: Subject, call: Call, exact: Exact | None) -> Trial:
-    """The call as it is, or in a plainer form if the kernel refuses that. A wrong answer stays, with a remark."""
-    plainer = {
-        OWN_STRIDES: "on a contiguous copy",
-        own_integers(subject): f"with {subject.signature.integer_words}",
-        SPARE: "without the spare padding",
-    }
-    if call.label is not None:  # to refuse a form would pass for refusing the label
-        return subject.run(without(call, plainer))
-    trial = subject.run(call, exact)
-    is_refused = trial.obstacle is Obstacle.REFUSED
-    worth_trying = is_refused or (trial.failed and not trial.result.fatal)
-    if not (found := worth_trying and second_try(call, trial.verdict, plainer, subject.run)):
-        return trial
-    again, how = found[0], joined(plainer[form] for form in found[1])
-    if is_refused:
-        return again.remarked(f"run {how}, since it refused the case as it was")
-    return trial.remarked(f"{how}, the verdict is {again.verdict}")
 
 
 def _remotely(executor: Executor, tasks: Iterator[_Task]) -> Generator[list[Row], None, None]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import numbers
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -62,7 +63,7 @@ def check(
     from .backend.setup import set_up
     from .core.arrays import dtype_name
     from .core.case import require_case
-    from .core.parse_supports import gradient_in, model_in, read_supports
+    from .core.parse_supports import read_supports
     from .core.traits import Recipe
     from .operations import checks_of, operation
     from .steps import Plan, run_check
@@ -78,7 +79,14 @@ def check(
         raise ValueError(f"a {others[0]} case cannot check a {op} kernel")
     plan = Plan(
         op=chosen,
-        setting_up=partial(set_up, device=device, options=dict(options or {}), isolate=isolate, timeout=timeout),
+        setting_up=partial(
+            set_up,
+            device=device,
+            options=dict(options or {}),
+            isolate=isolate,
+            timeout=timeout,
+            supports=copy.deepcopy(supports),
+        ),
         device=device,
         dtype=dtype_name(dtype) if dtype else None,
         cases=None if cases is None else [case.given_as(replace(case.given, private=not case.recipe)) for case in own],
@@ -86,9 +94,6 @@ def check(
         seed=seed,
         huge=huge,
         quick=quick,
-        declared=declared,
-        gradient=gradient_in(supports),
-        model=model_in(chosen, supports),
         seconds=seconds,
     )
     return run_check(plan, kernel)

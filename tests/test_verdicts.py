@@ -47,7 +47,7 @@ def test_honest_float32_never_exceeds_the_budget(op, kernel):
         lambda loss, _: loss.half().float(),
         lambda loss, _: loss.flip(0),
         lambda loss, _: loss * np.nan,
-        lambda loss, _: loss[:, None],
+        lambda loss, _: loss[None],
         lambda loss, _: None,
     ],
 )

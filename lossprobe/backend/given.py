@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..core.case import Case, Field, Kind
+from ..core.supports import Supports
 from .subject import Subject
 
 _TENSOR_TYPES = "Tensor", "Parameter", "ndarray"
@@ -26,6 +27,12 @@ def given_tensors(subject: Subject) -> list[str]:
     names = [name for name, value in subject.options.items() if hasattr(value, "shape")]
     names += [each.name for each in subject.parameters.listed if each.default in _TENSOR_TYPES]
     return [each.name for each in _variants(subject, Kind.SCORES) if any(map(each.is_called, names))]
+
+
+def given_domain(subject: Subject) -> Supports:
+    """Both kinds as a domain, without those that `supports` names."""
+    given = given_settings(subject) | dict.fromkeys(given_tensors(subject), True)
+    return Supports.at(given).without(subject.declared.allowed)
 
 
 def hidden_tensors(subject: Subject) -> dict[str, str]:

@@ -33,14 +33,15 @@ def adapt(
     """State how a function or "file.py:function" wants to be called, for `check`, `compare` and `run`.
 
     arguments: the fields that it takes, in its order. A setting that is left out is built into it; a variant
-        that is left out goes by keyword.
+        that is left out goes by keyword. A router's output parameters are "weights", "ids" and
+        "token_expert_indices". They are allocated for it as [rows, k].
     layout: "time-first" or "batch-first"; or for a transducer "packed", which is [sum of T*(U+1), V].
     scores: "log-probs" or "logits".
     targets: "padded" or "concatenated".
     integers: "int32" or "int64", or a dict that gives some tensors their own, as in {"targets": "int64"}.
     returns: a name for each thing that it returns, or None for one to ignore, as in ("ids", "weights", None).
 
-    What is not stated is as documented, except that `check` works it out.
+    What is not stated is as documented, unless the kernel's answers show another signature.
     """
     given = dict(arguments=arguments, layout=layout, scores=scores, targets=targets, integers=integers, returns=returns)
     return with_signature(operation(op), function, {name: value for name, value in given.items() if value is not None})

@@ -14,6 +14,7 @@ from ..core.backend import AUTO, Backend
 from ..core.kernel import Named
 from ..core.operation import Operation
 from ..core.parameters import parameters_of
+from ..core.parse_supports import gradient_in, model_in, read_supports
 from ..core.privacy import scrub
 from ..operations import operation, operation_names
 from ..running.child import Loaded
@@ -31,6 +32,7 @@ def set_up(
     isolate: bool | None = None,
     timeout: float = 300,
     warmup: int = 0,
+    supports: Mapping[str, object] | str | None = None,
 ) -> Subject:
     """A backend with its device, options and runner. Nothing is started yet, so it can go to an executor.
 
@@ -45,6 +47,8 @@ def set_up(
     subject = Subject(
         op, backend, backend.device_for(device), is_open, dict(options or {}), timeout, warmup, here, signature_of(op)
     )
+    subject.declared, subject.gradient = read_supports(op, supports), gradient_in(supports)
+    subject.model = model_in(op, supports)
     if isolate is False and not backend.python:
         return subject
     if backend.library:
@@ -76,7 +80,7 @@ def start(subject: Subject) -> Subject:
     if subject.device_is_open and (home := "cpu" if lacks_gpu else loaded.parameters.device):
         return start(replace(subject, device=home, device_is_open=False))
     stated = {**(loaded.stated or {}), **backend.stated}
-    return replace(
+    subject = replace(
         subject,
         facts={name: scrub(value) for name, value in {**facts, **loaded.versions}.items()},
         problem=scrub(f"the kernel could not be loaded: {loaded.problem}" if loaded.problem else problem),
@@ -85,6 +89,23 @@ def start(subject: Subject) -> Subject:
         unwrapped=loaded.stated is not None,
         signature=signature_of(subject.op, stated, loaded.parameters),
     )
+    return replace(subject, asked=_declared_options(subject) | subject.asked)
+
+
+def _declared_options(subject: Subject) -> dict[str, object]:
+    """The keywords that `supports` implies.
+
+    A variant at its default is not passed unless it is declared, since the kernel's default may be another. A built-in
+    backend that has code for each model is told which.
+    """
+    signature, allowed = subject.signature, subject.declared.allowed
+    options = {
+        signature.keyword(each.name): each.default
+        for each in subject.op.case.declared()
+        if each.name in signature.variants.keys() - signature.unset and each.default in allowed.get(each.name, ())
+    }
+    knows_models = subject.model and subject.backend.library and subject.takes("model")
+    return options | ({"model": subject.model} if knows_models else {})
 
 
 def _describe(subject: Subject) -> tuple[dict[str, str], str]:

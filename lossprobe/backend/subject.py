@@ -19,6 +19,7 @@ from ..core.parameters import Parameters
 from ..core.privacy import without_options
 from ..core.result import Result, Status
 from ..core.signature import Signature
+from ..core.supports import Supports
 from ..core.trial import Trial
 from ..core.usage import Usage
 from ..core.verdict import Obstacle
@@ -45,16 +46,22 @@ class Subject:
     timeout: float
     warmup: int
     runner: Runner
-    signature: Signature  # as documented or stated, until a check finds out better
+    signature: Signature  # as documented or stated, until another is worked out
     notice: str = ""  # why it runs in this process, if a child was asked for
     problem: str = "it had not been loaded yet"  # why it cannot run at all
     facts: dict[str, str] = field(default_factory=dict)  # versions and hardware
     parameters: Parameters = Parameters()
     stated: dict[str, Any] = field(default_factory=dict)  # the keywords of `adapt`
     unwrapped: bool = False  # its file holds what `adapt` returned, and the function inside that is called
-    gradient: bool = True  # whether it is asked for one
+
+    # What `supports` says of it.
+    declared: Supports = Supports()
+    gradient: bool | None = None  # whether it has one, if that is known
+    model: str = ""  # whose sizes and settings those are, if any's
 
     # What its answers have shown.
+    built_in: Supports = Supports()  # the settings that a sweep found it to have, of those that it does not take
+    signature_note: str | None = None  # what a sweep says of its signature, once it has searched for that
     rejected: frozenset[str] = frozenset()  # options that its open-ended signature turned out not to take
     unheeded: frozenset[str] = frozenset()  # those that it took in that way, and did not act on
     has_answered: bool = False
@@ -96,7 +103,8 @@ class Subject:
 
     def dtypes(self, case: Case) -> dict[str, str]:
         """Of each tensor that the kernel gets. Integers are as the user held them, unless `adapt` states others."""
-        return {**case.dtypes, **self.signature.integers, **({} if "integers" in self.stated else case.given.integers)}
+        ours = {name: dtype for name, dtype in self.signature.integers.items() if name in case.dtypes}
+        return {**case.dtypes, **ours, **({} if "integers" in self.stated else case.given.integers)}
 
     def strides(self, case: Case) -> dict[str, tuple[int, ...]]:
         """The user's own, for the axes as the kernel gets them. A tensor that is made anew for it has none."""
@@ -161,7 +169,7 @@ class Subject:
         """With the conventions that `adapt` promises."""
         chosen = self.op.choices.chosen(self.stated)
         promised = frozenset(choice.convention for choice in chosen if choice.convention)
-        return replace(terms, stated=promised, any_signature=terms.any_signature or bool(self.stated))
+        return replace(terms, stated=promised)
 
     def request(self, call: Call, repeat: int = 0, profile: bool = False) -> Request:
         """The call as plain data, in this kernel's signature."""
@@ -169,7 +177,8 @@ class Subject:
         dirt = repeat if call.repeats > 1 else call.dirt
         if dirt is None and self.device != "cpu":  # its allocator would hand back the last call's right answer
             dirt = 0
-        trains = self.gradient and call.usage is not Usage.NO_GRADIENT
+        has_gradient = not self.signature.buffers if self.gradient is None else self.gradient
+        trains = has_gradient and call.usage is not Usage.NO_GRADIENT
         return Request(
             case.arguments if call.label is None else case.arguments_with_label(call.label),
             self.variants(case),

@@ -1,14 +1,14 @@
 """The user's own cases: the dtype and the settings that each runs with, its low-loss twin, and advice on it."""
 
 import contextlib
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ..backend.given import as_set_up
+from ..core.arrays import USUAL_DTYPE
 from ..core.call import Call
 from ..core.case import Case, Kind, require_case
-from ..core.checks import Advice, Checks
+from ..core.checks import Advice
 from ..core.supports import Outside, Supports
 from ..core.traits import of_case
 from ..core.verdict import Cause, Obstacle, Verdict
@@ -18,8 +18,6 @@ from .outcome import Outcome
 from .probes import Probe, Role
 from .screen import Screen
 
-USUAL_DTYPE = "float32"
-_MOST_BASIC_WORK = 2**23
 OWN_DTYPE = of_case(
     "the dtype of your batch",
     "the batch in float32",
@@ -49,24 +47,6 @@ class OwnCase:
     def is_amiss(self) -> bool:
         """Whether the user has something to mend in it."""
         return bool(self.built_in) or any(each.amiss for each in self.advice)
-
-
-def most_telling(cases: Sequence[Case]) -> Case:
-    """The one with the largest samples, since at sizes such as k = 1 several signatures give the same answer."""
-    return max(cases, key=lambda case: math.prod(case.sizes.values()) // case.batch_size)
-
-
-def own_domain(checks: Checks, case: Case, fixed: Supports, axes: Sequence[str]) -> Supports:
-    """`fixed`, with a case's settings and its sizes on these axes, as far as the basic probes can take them.
-
-    A kernel may be built for those although nobody declared that.
-    """
-    for values in ({axis: case.sizes[axis] for axis in axes} | case.settings, case.settings):
-        with contextlib.suppress(Outside):  # as with a single class
-            recipe = checks.inside(checks.named["basic"][0], domain := Supports.at(values) | fixed)
-            if checks.work(recipe.sizes) <= max(_MOST_BASIC_WORK, checks.work(case.sizes)):
-                return domain
-    return fixed
 
 
 def screen_own(screen: Screen, cases: Sequence[Case], dtype: str | None, built_in: Supports) -> list[OwnCase]:

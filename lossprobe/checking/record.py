@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from ..backend.discover import Discovery
 from ..backend.subject import Subject
 from ..core.case import Case
 from ..core.checks import Checks
@@ -10,7 +11,6 @@ from ..core.supports import Supports
 from ..core.trial import Trial
 from ..core.verdict import Cause, Verdict
 from ..operations import checks_of
-from .discover import Discovery
 from .limits import Limit
 from .outcome import CheckVerdict, Outcome, failures, stopped, unanswered, unjudged, walk
 from .own import OwnCase

@@ -31,7 +31,7 @@ def signature_of(
     """The documented signature, but for these keywords of `adapt`."""
     forms, parameters = dict(stated or {}), parameters or Parameters()
     arguments = _arguments(op, forms.pop("arguments", None))
-    integers, returns = _integers(op, forms.pop("integers", None)), _names(forms.pop("returns", ()))
+    integers, returns = _integers(op, arguments, forms.pop("integers", None)), _names(forms.pop("returns", ()))
     for keyword, value in forms.items():
         known = [choice.value for choice in op.choices.of(keyword)]
         if not known:
@@ -54,6 +54,7 @@ def signature_of(
         integers=integers,
         returns=returns,
         reader=_reader(op, returns) if returns else None,
+        buffers=tuple(each for each in op.choices.buffers if each.name in arguments),
     )
 
 
@@ -68,6 +69,12 @@ def keywords_of(signature: Signature) -> dict[str, Any]:
 def fields_of(op: Operation) -> list[Field]:
     """Those that a kernel of the documented signature gets by position."""
     return [each for each in op.case.declared() if not each.variant]
+
+
+def integer_tensors(op: Operation, arguments: Sequence[str]) -> list[str]:
+    """The names of the operation's own, and of the buffers among these arguments that hold integers."""
+    fields = [each.name for each in op.case.declared() if each.kind is Kind.INTEGERS]
+    return fields + [each.name for each in op.choices.buffers if each.holds_integers and each.name in arguments]
 
 
 def without_variants(op: Operation, parameters: Parameters, placed: Sequence[str] = ()) -> Parameters:
@@ -109,15 +116,20 @@ def _arguments(op: Operation, given: Sequence[str] | None) -> tuple[str, ...]:
     if given is None:
         return tuple(each.name for each in fields_of(op))
     fields = {each.name: each for each in op.case.declared()}
-    arguments = []
+    buffers, arguments = op.choices.buffers, []
     for name in _names(given):
         meant = [each.name for each in fields.values() if isinstance(name, str) and each.is_called(name)]
+        meant += [each.name for each in buffers if isinstance(name, str) and each.is_called(name)]
         if not meant or meant[0] in arguments:
             problem = f"names {meant[0]} twice" if meant else f"names {name!r}"
-            raise ValueError(f"arguments {problem}; those of {op.name} are {', '.join(fields)}")
+            known = ", ".join([*fields, *(each.name for each in buffers)])
+            raise ValueError(f"arguments {problem}; those of {op.name} are {known}")
         arguments.append(meant[0])
     if missing := [name for name, each in fields.items() if not each.is_setting and name not in arguments]:
         raise ValueError(f"arguments lacks {missing[0]}; only a setting can be built into a kernel")
+    outputs = [each.name for each in buffers if each.is_output]
+    if any(each.name in arguments for each in buffers) and not set(outputs) <= set(arguments):
+        raise ValueError(f"a kernel with output parameters takes {' and '.join(outputs)}, but arguments lacks one")
     return tuple(arguments)
 
 
@@ -125,12 +137,13 @@ def _by_name(op: Operation, arguments: tuple[str, ...], parameters: Parameters) 
     """The arguments that only a keyword can reach, as a blank that comes after `reduction`."""
     fields, places = {each.name: each for each in op.case.declared()}, [each.name for each in parameters.positional]
     beyond = [each.name for each in parameters.listed if each.by_name and each.name not in places[: len(arguments)]]
-    placeless = [name for at, name in enumerate(arguments) if fields[name].kind is Kind.SETTING or at >= len(places)]
+    inputs = {name: at for at, name in enumerate(arguments) if name in fields}
+    placeless = [name for name, at in inputs.items() if fields[name].kind is Kind.SETTING or at >= len(places)]
     return {name: theirs for name in placeless for theirs in beyond if fields[name].is_called(theirs)}
 
 
-def _integers(op: Operation, given: object) -> dict[str, str]:
-    tensors = [each.name for each in op.case.declared() if each.kind is Kind.INTEGERS]
+def _integers(op: Operation, arguments: Sequence[str], given: object) -> dict[str, str]:
+    tensors = integer_tensors(op, arguments)
     if given is not None and not tensors:
         raise ValueError(f"a {op.name} kernel gets no integer tensors")
     wanted = given if isinstance(given, Mapping) else dict.fromkeys(tensors, given or INTEGER_TYPES[0])

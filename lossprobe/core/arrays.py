@@ -19,6 +19,7 @@ SPACING = {
     "float16": (2.0**-10, 2.0**-24),
     "bfloat16": (2.0**-7, 2.0**-133),
 }
+USUAL_DTYPE = "float32"
 HALVES = ("float16", "bfloat16")
 _ALIGNMENT = 256  # elements. An offset is kept only as far as it can matter to a kernel
 

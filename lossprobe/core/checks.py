@@ -1,5 +1,6 @@
 """What an operation declares, in its `checks.py`, so that its kernels can be checked and not only compared."""
 
+import contextlib
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,11 +12,12 @@ from .arrays import Array
 from .call import Call
 from .case import Case, GivenForm, Sizes
 from .measure import measure
-from .supports import Supports
+from .supports import Outside, Supports
 from .traits import CALL_TRAITS, Recipe, Trait
 from .trial import Trial
 from .verdict import Cause
 
+_MOST_BASIC_WORK = 2**23
 Run = Callable[[Recipe | Call], Trial]  # calls the kernel under test on one more input, and judges it
 
 
@@ -116,6 +118,18 @@ class Checks:
             if trait.add:
                 call = trait.add(call, rng)
         return call
+
+    def domain_of(self, case: Case, fixed: Supports, axes: Sequence[str]) -> Supports:
+        """`fixed`, with a case's settings and its sizes on these axes, as far as the basic probes can take them.
+
+        A kernel may be built for those although nobody declared that.
+        """
+        for values in ({axis: case.sizes[axis] for axis in axes} | case.settings, case.settings):
+            with contextlib.suppress(Outside):  # as with a single class
+                recipe = self.inside(self.named["basic"][0], domain := Supports.at(values) | fixed)
+                if self.work(recipe.sizes) <= max(_MOST_BASIC_WORK, self.work(case.sizes)):
+                    return domain
+        return fixed
 
 
 def one_each(*traits: Trait, at: Sequence[Sizes], beside: tuple[Trait, ...] = ()) -> list[Recipe]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from .case import plain_name
 from .result import Item
-from .signature import Returns, Step
+from .signature import Buffer, Returns, Step
 from .verdict import Cause
 
 
@@ -29,6 +29,7 @@ class Choices:
 
     forms: tuple[Choice, ...] = ()  # for each keyword, the documented one first
     returns: tuple[Returns, ...] = ()
+    buffers: tuple[Buffer, ...] = ()  # the output parameters that a kernel may have, in their usual order
     # What the things that a kernel returned may be, the likeliest reading first.
     guess_returns: Callable[[Any, tuple[Item, ...]], Iterable[tuple[str | None, ...]]] = lambda case, items: ()
     built_in: Mapping[str, tuple[object, ...]] = field(default_factory=dict)  # the usual values of each setting

@@ -22,7 +22,6 @@ class Terms:
     barred: frozenset[Cause] = frozenset()  # conventions that it is known not to have
     stated: frozenset[Cause] = frozenset()  # conventions that its signature promises, and that it must then have
     seen: tuple[str, ...] = ()  # its conventions on a batch that it got right, to hold a wrong one to
-    any_signature: bool = False  # an output may come in a shape that only another signature has
     trains: bool = False  # a backward pass that raises is a refusal, even where a gradient is optional
     may_narrow: bool = False  # it may answer float64 input in float32, and then gets that budget
     roundoff: float | None = None  # in place of the dtype's, to ask whether a coarser one would explain an error

@@ -24,7 +24,7 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Parameters:
-    """Those of a function, or of a torch module's `forward`. The defaults are for one that has no signature."""
+    """Those of a function, a torch op or a module's `forward`. The defaults are for one that has no signature."""
 
     listed: tuple[Parameter, ...] = ()
     more_by_position: bool = True
@@ -101,4 +101,13 @@ def mismatch(kernel: Kernel, signature: Signature, keywords: list[str]) -> str:
 
 
 def _signature(kernel: Kernel, follow_wrapped: bool = False) -> inspect.Signature:
-    return inspect.signature(getattr(kernel, "forward", kernel), follow_wrapped=follow_wrapped)
+    """A registered torch op has its parameters in the schema of its default overload."""
+    overload = getattr(kernel, "_opoverload", getattr(kernel, "default", kernel))
+    if not hasattr(overload, "_schema"):
+        return inspect.signature(getattr(kernel, "forward", kernel), follow_wrapped=follow_wrapped)
+    kinds = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY
+    listed = []
+    for each in overload._schema.arguments:
+        default = each.default_value if each.has_default_value() else inspect.Parameter.empty
+        listed.append(inspect.Parameter(each.name, kinds[each.kwarg_only], default=default))
+    return inspect.Signature(listed)

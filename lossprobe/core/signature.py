@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .kernel import Kernel
+from .translations import with_outputs
 
 
-def called(function: Kernel, *arguments: Any) -> Any:
+def called(function: Kernel, /, *arguments: Any, **keywords: Any) -> Any:
     """What a function returns. Where a reproducer is written, the text of the call takes the place of this."""
-    return function(*arguments)
+    return function(*arguments, **keywords)
 
 
 @dataclass(frozen=True)
@@ -35,10 +37,26 @@ class Returns:
 
 
 @dataclass(frozen=True)
+class Buffer:
+    """An output parameter: a tensor that the caller allocates, and the kernel fills."""
+
+    name: str
+    function: Kernel  # allocates it, from `reads` and for integers their dtype
+    reads: tuple[str, ...]
+    named: str  # a pattern for the names of the parameters that take it, without capitals and underscores
+    holds_integers: bool = False
+    is_output: bool = True  # and not only room to work in
+
+    def is_called(self, name: str) -> bool:
+        """Whether a parameter of this name usually takes it."""
+        return bool(re.search(self.named, name.lower().replace("_", "")))
+
+
+@dataclass(frozen=True)
 class Signature:
     """Its arguments, their forms and types, and what it returns."""
 
-    arguments: tuple[str, ...]  # the fields that the kernel gets, in its order
+    arguments: tuple[str, ...]  # the fields and buffers that the kernel gets, in its order
     by_name: Mapping[str, str] = field(default_factory=dict)  # those that go as keywords, with its names for them
     variants: Mapping[str, str] = field(default_factory=dict)  # its names for those that it calls otherwise
     unset: Mapping[str, Any] = field(default_factory=dict)  # the default of each variant among `arguments`
@@ -47,6 +65,12 @@ class Signature:
     integers: Mapping[str, str] = field(default_factory=dict)  # the dtype of each integer tensor
     returns: tuple[str | None, ...] = ()  # what each returned item is; empty if that is as documented
     reader: Returns | None = None  # of those items
+    buffers: tuple[Buffer, ...] = ()  # those among `arguments`, in the order of the operation's outputs
+
+    @property
+    def fields(self) -> set[str]:
+        """The names of all that the kernel is told, be it only by the shape of a buffer."""
+        return set(self.arguments).union(*(each.reads for each in self.buffers))
 
     @property
     def positional(self) -> list[str]:
@@ -74,12 +98,20 @@ class Signature:
         passed = {**inputs, **{name: value for name, value in self.unset.items() if name not in inputs}}
         for step in self.steps:
             passed[step.reads[0]] = apply(step.function, *(passed[name] for name in step.reads))
+        for buffer in self.buffers:
+            dtype = [self.integers[buffer.name]] if buffer.holds_integers else []
+            passed[buffer.name] = apply(buffer.function, *(inputs[name] for name in buffer.reads), *dtype)
         return passed
 
-    def call(self, kernel: Kernel, passed: Mapping[str, Any], keywords: Mapping[str, object]) -> Any:
-        """What the kernel returns for translated inputs."""
+    def call(
+        self, kernel: Kernel, passed: Mapping[str, Any], keywords: Mapping[str, object], apply: Kernel = called
+    ) -> Any:
+        """What the kernel returns for translated inputs, or what it wrote into its buffers."""
+        arguments = [passed[name] for name in self.positional]
         named = {theirs: passed[ours] for ours, theirs in self.by_name.items()}
-        return kernel(*(passed[name] for name in self.positional), **named, **keywords)
+        if places := [self.positional.index(each.name) for each in self.buffers if each.is_output]:
+            return apply(with_outputs, kernel, places, *arguments, **named, **keywords)
+        return kernel(*arguments, **named, **keywords)
 
     def picked(self, returned: Any) -> Any:
         """Only the items that count, in our order. If some are missing, all that there are."""
@@ -126,7 +158,8 @@ class Adapted:
         inputs = {name: options.pop(name) for name in self.documented if name in options}
         inputs.update(zip(self.documented, arguments))
         if "integers" in self.keywords:
-            inputs.update({name: inputs[name].to(getattr(torch, to)) for name, to in self.signature.integers.items()})
+            for name in inputs.keys() & self.signature.integers.keys():
+                inputs[name] = inputs[name].to(getattr(torch, self.signature.integers[name]))
         signature = self.signature.for_variants(options)
         inputs.update({name: options.pop(name) for name in signature.unset if name in options})
         keywords = {signature.keyword(name): value for name, value in options.items()}

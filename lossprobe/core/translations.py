@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -81,6 +81,26 @@ def from_mask(weights: Tensor, mask: Tensor, k: int) -> tuple[Tensor, Tensor]:
 def from_dense(weights: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
     """The weights at these ids, out of one for every expert."""
     return weights.gather(1, ids.long().clamp(0, weights.shape[1] - 1)), ids
+
+
+def dirty_weights(gating: Tensor, k: int) -> Tensor:
+    """Room for a router's weights [rows, k], full of NaN, so that one which is never written shows."""
+    import torch
+
+    return gating.new_full((len(gating), k), float("nan"), dtype=torch.promote_types(gating.dtype, torch.float32))
+
+
+def dirty_ids(gating: Tensor, k: int, dtype: str) -> Tensor:
+    """Room for a router's ids [rows, k], full of -1, which is no expert's."""
+    import torch
+
+    return gating.new_full((len(gating), k), -1, dtype=getattr(torch, dtype))
+
+
+def with_outputs(kernel: Any, places: list[int], /, *arguments: Any, **keywords: Any) -> Any:
+    """Call a kernel, and give the arguments at these places, which it fills; unless it returns its outputs too."""
+    returned = kernel(*arguments, **keywords)
+    return returned if isinstance(returned, (tuple, list)) else tuple(arguments[place] for place in places)
 
 
 def weighted_sum(weights: Tensor, ids: Tensor) -> Tensor:

@@ -78,7 +78,7 @@ class ExactLoss(Exact):
 
     def compare(self, result: Result, unit: float, terms: Terms) -> Comparison:
         asked = result.options.get("reduction", "none" if Cause.REDUCTION in terms.barred else None)
-        result = _with_plain_loss(self.case, result, asked, terms)
+        result = _with_plain_loss(self.case, result, asked)
         _check_shapes(self.case, result, asked)
         with np.errstate(all="ignore"):
             best = _best_fit(self, result, _fit_losses(self, result, unit, asked, terms), terms.form)
@@ -187,12 +187,12 @@ def _as_returned(loss: Array, result: Result) -> Array:
     return loss if result.dtypes[0] == "float64" else np.where(loss > FLOAT32_MAX, np.inf, loss)
 
 
-def _with_plain_loss(case: Case, result: Result, asked: object, terms: Terms) -> Result:
+def _with_plain_loss(case: Case, result: Result, asked: object) -> Result:
     """A reduced loss may have the shape [1] for [], as the warp family's has, and Keras's has [N, 1] for [N]."""
     loss, *rest = result.outputs
     if loss.shape == (1,) and (case.batch_size > 1 or asked in ("sum", "mean")):
         return replace(result, outputs=(loss.reshape(()), *rest))
-    if loss.shape == (case.batch_size, 1) and terms.any_signature:
+    if loss.shape == (case.batch_size, 1):
         return replace(result, outputs=(loss[:, 0], *rest))
     return result
 

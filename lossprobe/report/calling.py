@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from ..backend.discover import Discovery, SignatureProblem
 from ..backend.given import hidden_tensors
+from ..backend.guesses import contradiction
 from ..backend.subject import Subject
-from ..checking.discover import Discovery, SignatureProblem
-from ..checking.guesses import contradiction
 from ..checking.outcome import walk
 from ..checking.record import Record
 from ..core.adapt import INTEGER_TYPES, keywords_of, named_parameters, signature_of
@@ -87,7 +87,7 @@ def calling_notes(record: Record) -> Iterator[str]:
     if not was_worked_out(record):
         yield called(record)
     elif not record.subject.backend.library:
-        yield f"That signature was worked out by experiment. `compare` and `run` need it stated: {adapt_line(record)}"
+        yield f"That signature was worked out by experiment. This line states it: {adapt_line(record)}"
     if found.misread:
         yield "Called as documented, it gives wrong numbers and no error. If it is meant to take that, this is a fault."
     fixed = found.domain.without(record.declared.allowed)
@@ -221,7 +221,9 @@ def _passed(subject: Subject, trial: Trial) -> str:
     passed, said = subject.signature.translated(inputs), []
     for name in subject.signature.arguments:
         value = passed[name]
-        if name not in dtypes:
+        if name not in given and torch.is_tensor(value):
+            said.append(f"{name}: an output, {str(value.dtype).removeprefix('torch.')} of shape {list(value.shape)}")
+        elif name not in dtypes:
             said.append(f"{name} = {value!r}")
         else:
             listed = "" if value.is_floating_point() or value.numel() > 16 else f" = {value.tolist()}"

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..checking.outcome import Outcome, stopped, walk
-from ..checking.own import USUAL_DTYPE, OwnCase
+from ..checking.own import OwnCase
 from ..checking.probes import COMBINATIONS, SIZES, Role
 from ..checking.record import Record
+from ..core.arrays import USUAL_DTYPE
 from ..core.case import Case, Kind
 from ..core.trial import first_line
 from ..core.verdict import Obstacle, Verdict

@@ -13,11 +13,10 @@ class Code(str):
 
     __repr__ = str.__str__
 
-
-def call_text(name: str, *arguments: object, **keywords: object) -> Code:
-    """The source of one call."""
-    spelt = [*map(repr, arguments), *(f"{key}={value!r}" for key, value in keywords.items())]
-    return Code(f"{name}({', '.join(spelt)})")
+    def __call__(self, /, *arguments: object, **keywords: object) -> "Code":
+        """The source of a call of it."""
+        spelt = [*map(repr, arguments), *(f"{key}={value!r}" for key, value in keywords.items())]
+        return Code(f"{self}({', '.join(spelt)})")
 
 
 @dataclass
@@ -27,10 +26,10 @@ class CallWriter:
     request: Request
     functions: dict[Kernel, None] = field(default_factory=dict)
 
-    def apply(self, function: Kernel, *arguments: object) -> Code:
+    def apply(self, function: Kernel, /, *arguments: object, **keywords: object) -> Code:
         """The text of a call of one of those functions."""
         self.functions[function] = None
-        return call_text(function.__name__, *arguments)
+        return Code(function.__name__)(*arguments, **keywords)
 
     @property
     def variables(self) -> dict[str, Code]:
@@ -53,7 +52,7 @@ class CallWriter:
 
     def call(self, passed: dict[str, Any]) -> str:
         """The call of the kernel."""
-        return self.request.call(lambda *arguments, **keywords: call_text("kernel", *arguments, **keywords), passed)
+        return self.request.call(Code("kernel"), passed, self.apply)
 
     def reading(self, restores: bool) -> Iterator[str]:
         """The lines that turn `out` into what the documented signature returns.

@@ -122,7 +122,7 @@ def _not_checked(rows: pd.DataFrame, subject: str) -> str:
     if _never_answers(own) and len(failed := own[own.verdict.isin(FAILURES)]):
         return (
             f"NOT CHECKED: `{subject}` gave no usable answer to any input: {first_line(failed.detail.iloc[0])}. "
-            "If it has another signature, `lp.check` works that out, and `lp.adapt` states it."
+            "`lp.check` shows how it was called, and `lp.adapt` states another signature."
         )
     if own.empty or (own.verdict.isin(RIGHT) | (own.verdict.isin(FAILURES) & own.hazard.ne(True))).any():
         return ""
@@ -165,8 +165,6 @@ def _of_one_case(rows: pd.DataFrame) -> str:
     said += [f"For `{row.backend}`: {first_line(row.detail)}" for row in right.itertuples() if row.detail]
     for row in rows.drop([*right.index, *failing.index]).itertuples():
         said.append(f"Not judged: `{row.backend}` ({row.verdict}: {first_line(row.detail)})")
-    if rows.verdict.isin([Verdict.CRASH, Verdict.REFUSED]).any():
-        said.append("If a function has another signature, `lp.check` works it out and `lp.adapt` states it")
     return ". ".join(said) + "."
 
 

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from ..checking.limits import Limit
 from ..checking.outcome import Outcome, unanswered, walk
-from ..checking.own import OWN_DTYPE, USUAL_DTYPE
+from ..checking.own import OWN_DTYPE
 from ..checking.probes import Role
 from ..checking.record import Record
+from ..core.arrays import USUAL_DTYPE
 from ..core.supports import Supports
 from ..core.traits import OWN_STRIDES, Trait
 from ..core.trial import first_line

@@ -86,10 +86,10 @@ class Request:
             passed[name] = apply(lay_out, passed[name])
         return passed
 
-    def call(self, kernel: Kernel, passed: dict[str, Any]) -> Any:
+    def call(self, kernel: Kernel, passed: dict[str, Any], apply: Kernel = called) -> Any:
         """What the kernel returns for those."""
         variants = {theirs: passed[ours] for ours, theirs in self.by_keyword.items()}
-        return self.signature.call(kernel, passed, {**self.options, **variants})
+        return self.signature.call(kernel, passed, {**self.options, **variants}, apply)
 
 
 def invoke(kernel: Kernel, request: Request) -> Result:
@@ -128,7 +128,7 @@ def _call_catching_errors(kernel: Kernel, request: Request) -> Result:
 
 def _call(kernel: Kernel, request: Request) -> Result:
     torch, signature = find_torch(), request.signature
-    if signature.steps and not torch:
+    if (signature.steps or signature.buffers) and not torch:
         raise ImportError("this signature needs torch in the kernel's environment")
     if request.usage is Usage.AFTER_ANOTHER:
         with contextlib.suppress(Exception):  # it may refuse that one, as for its order

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from ..core.choices import Choices
 from ..core.result import Item
-from ..core.signature import Returns
-from ..core.translations import from_dense, from_mask
+from ..core.signature import Buffer, Returns
+from ..core.translations import dirty_ids, dirty_weights, from_dense, from_mask
 from .case import Case
 
 
@@ -25,11 +25,19 @@ def _guess_returns(case: Case, items: tuple[Item, ...]) -> Iterator[tuple[str | 
             yield tuple(dict(zip(place, names)).get(position) for position in range(len(items)))
 
 
+_SHAPE = "gating", "k"
 CHOICES = Choices(
     returns=(
         Returns(("weights", "ids")),
         Returns(("weights", "mask"), from_mask, reads=("k",)),
         Returns(("dense", "ids"), from_dense),
+    ),
+    buffers=(
+        Buffer("weights", dirty_weights, _SHAPE, named="weights|^(topk|out)(weight|val|prob|score)"),
+        Buffer("ids", dirty_ids, _SHAPE, named="^(?!tokenexpert).*(ids|idx|ind[ei][cx])", holds_integers=True),
+        Buffer(
+            "token_expert_indices", dirty_ids, _SHAPE, "tokenexpert|sourcerow", holds_integers=True, is_output=False
+        ),
     ),
     guess_returns=_guess_returns,
     built_in={"k": (2, 1, *range(3, 17)), "renormalize": (False, True)},

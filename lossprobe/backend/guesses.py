@@ -7,15 +7,22 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..backend.subject import Subject
-from ..core.adapt import INTEGER_TYPES, choices_named, fields_of, named_parameters, signature_of, without_variants
-from ..core.case import Field, Kind, plain_name
-from ..core.operation import Operation
-from ..core.parameters import Parameter, Parameters
+from ..core.adapt import (
+    INTEGER_TYPES,
+    choices_named,
+    fields_of,
+    integer_tensors,
+    named_parameters,
+    signature_of,
+    without_variants,
+)
+from ..core.case import Field, Kind
 from ..core.signature import Signature
 from ..core.supports import Supports
 from ..core.trial import Trial
 from ..core.verdict import Symptom
+from .arguments import argument_lists, lists_around, place_of
+from .subject import Subject
 
 _MOST_VALUES = 16  # of one built-in setting
 _NEAR = 0.1  # a relative error that a fault may explain, and a misread input hardly can
@@ -83,13 +90,10 @@ def guesses(subject: Subject, declared: Supports, of_own: Supports) -> list[Gues
     declared, of_own: the domain that the user gave, and that of their own cases.
     """
     op, stated = subject.op, subject.stated
-    open_to = {keyword: values for keyword, values in _alternatives(subject).items() if keyword not in stated}
     found = []
-    for combination in itertools.product(*map(enumerate, open_to.values())):
-        keywords = {**stated, **{keyword: value for keyword, (_, value) in zip(open_to, combination)}}
+    for keywords, departures in _combinations(subject):
         signature = signature_of(op, keywords, subject.parameters)
-        lacking = [each for each in fields_of(op) if each.name not in signature.arguments]
-        departures = sum(position > 0 for position, _ in combination)
+        lacking = [each for each in fields_of(op) if each.name not in signature.fields]
         settled = "arguments" in stated or all(each.name in declared.fixed for each in lacking)
         for values in itertools.product(*(_values(subject, each, declared, of_own) for each in lacking)):
             built_in = _sizes_of_module(subject) | Supports.at(dict(zip((each.name for each in lacking), values)))
@@ -99,71 +103,29 @@ def guesses(subject: Subject, declared: Supports, of_own: Supports) -> list[Gues
     return sorted(found, key=lambda guess: guess.departures)
 
 
-def _alternatives(subject: Subject) -> dict[str, list[Any]]:
-    """For each keyword of `adapt` but `returns`, the values to try. A built-in backend has the documented ones."""
-    op = subject.op
+def _combinations(subject: Subject) -> Iterator[tuple[dict[str, Any], int]]:
+    """The keywords of `adapt` to try, but for `returns`; each set with how many of them are not the likeliest.
+
+    A built-in backend has the documented signature.
+    """
+    op, stated = subject.op, subject.stated
     if subject.backend.library:
-        return {}
-    parameters = without_variants(op, subject.parameters)
-    found: dict[str, list[Any]] = {"arguments": list(dict.fromkeys(_argument_lists(op, parameters)))}
-    for keyword, documented in op.choices.documented.items():
-        found[keyword] = [documented, *(choice.value for choice in op.choices.of(keyword) if choice.steps)]
-    if tensors := [each.name for each in fields_of(op) if each.kind is Kind.INTEGERS]:
-        wide = INTEGER_TYPES[1]
-        found["integers"] = [*INTEGER_TYPES, {tensors[0]: wide}, dict.fromkeys(tensors[1:], wide)]
-    return found
-
-
-def _argument_lists(op: Operation, parameters: Parameters) -> Iterator[tuple[str, ...]]:
-    """In the order of its parameters' names, in the documented order, and with two nameless lengths swapped."""
-    fields = fields_of(op)
-    for kept in _settings_taken(op, parameters):
-        chosen = [each for each in fields if each.kind is not Kind.SETTING or each in kept]
-        yield _in_order_of_names(chosen, parameters)
-        names = [each.name for each in chosen]
-        yield tuple(names)
-        lengths = [each.name for each in chosen if each.kind is Kind.INTEGERS and len(each.axes) == 1]
-        if not all(_place(each, parameters) is not None for each in chosen if each.name in lengths):
-            yield tuple(dict(zip(lengths, reversed(lengths))).get(name, name) for name in names)
-
-
-def _in_order_of_names(fields: list[Field], parameters: Parameters) -> tuple[str, ...]:
-    """Those that no parameter is named after fill the places that are left, in the documented order."""
-    places = {each.name: place for each in fields if (place := _place(each, parameters)) is not None}
-    free = (place for place in itertools.count() if place not in places.values())
-    places |= {each.name: next(free) for each in fields if each.name not in places}
-    return tuple(sorted(places, key=places.__getitem__))
-
-
-def _place(field: Field, parameters: Parameters) -> int | None:
-    """The position of the parameter that is named after a field. A partial's keyword is built in."""
-    for position, parameter in enumerate(parameters.listed):
-        spelt_out = field.kind is Kind.SETTING and len(field.name) > 1 and field.name in plain_name(parameter.name)
-        if (field.is_called(parameter.name) or spelt_out) and parameter.name not in parameters.bound:
-            return position
-    return None
-
-
-def _settings_taken(op: Operation, parameters: Parameters) -> Iterator[list[Field]]:
-    """The most first. One with a parameter of its own is always passed, so that to ignore it stays a fault."""
-    fields, slots = fields_of(op), parameters.positional
-    settings = [each for each in fields if each.kind is Kind.SETTING]
-    claimed = {_place(each, parameters) for each in settings}
-    taken, doubtful = [], []
-    for setting in settings:
-        position = fields.index(setting)
-        has_slot = position < len(slots) and position not in claimed and _may_hold(slots[position], setting)
-        if _place(setting, parameters) is not None or (has_slot and not slots[position].default):
-            taken.append(setting)
-        elif has_slot or (parameters.more_by_position and position >= len(slots)):
-            doubtful.append(setting)
-    for count in range(len(doubtful), -1, -1):
-        yield taken + doubtful[:count]
-
-
-def _may_hold(parameter: Parameter, setting: Field) -> bool:
-    """Whether its default, if it has one, is of a type that the setting could have. `reduction="mean"` is no blank."""
-    return parameter.default in ("", "NoneType", "int", setting.convert.__name__)
+        yield dict(stated), 0
+        return
+    lists = [stated["arguments"]] if "arguments" in stated else argument_lists(op, subject.parameters)
+    for rank, arguments in enumerate(lists):
+        open_to: dict[str, list[Any]] = {
+            keyword: [documented, *(choice.value for choice in op.choices.of(keyword) if choice.steps)]
+            for keyword, documented in op.choices.documented.items()
+        }
+        if tensors := integer_tensors(op, arguments):
+            wide = INTEGER_TYPES[1]
+            open_to["integers"] = [*INTEGER_TYPES, {tensors[0]: wide}, dict.fromkeys(tensors[1:], wide)]
+        open_to = {keyword: values for keyword, values in open_to.items() if keyword not in stated}
+        for combination in itertools.product(*map(enumerate, open_to.values())):
+            keywords = {keyword: value for keyword, (_, value) in zip(open_to, combination)}
+            departures = (rank > 0) + sum(position > 0 for position, _ in combination)
+            yield {**stated, "arguments": arguments, **keywords}, departures
 
 
 def contradiction(subject: Subject, signature: Signature) -> tuple[str, dict[str, Any]] | None:
@@ -177,12 +139,11 @@ def contradiction(subject: Subject, signature: Signature) -> tuple[str, dict[str
             return named_parameters(op, signature, subject.parameters)[op.case.declared()[0].name], {keyword: value}
     if "arguments" in subject.stated:
         return None
-    most = next(_settings_taken(op, parameters))
-    fields = [each for each in fields_of(op) if each.kind is not Kind.SETTING or each in most]
-    by_names = _in_order_of_names(fields, parameters)
+    buffers = {signature.arguments.index(each.name): each.name for each in signature.buffers}
+    by_names = next(lists_around(op, parameters, buffers))
+    named = {each.name for each in fields_of(op) if place_of(each, parameters) is not None}
     for slot, name, passed in zip(parameters.positional, by_names, [*signature.arguments, *[""] * len(by_names)]):
-        is_named = any(each.name == name and _place(each, parameters) is not None for each in fields)
-        if name not in signature.arguments or (is_named and passed != name and name not in signature.by_name):
+        if name not in signature.arguments or (name in named and passed != name and name not in signature.by_name):
             return slot.name, {"arguments": by_names}
     return None
 
@@ -191,12 +152,12 @@ def may_mean_something_else(subject: Subject, signature: Signature) -> list[str]
     """The settings that land in an optional parameter of another name, as a blank in `clamp=-1`."""
     if "arguments" in subject.stated or subject.backend.library:
         return []
-    fields = {each.name: each for each in fields_of(subject.op)}
+    settings = {each.name: each for each in fields_of(subject.op) if each.kind is Kind.SETTING}
     parameters = without_variants(subject.op, subject.parameters)
     return [
         name
         for name, slot in zip(signature.positional, parameters.positional)
-        if fields[name].kind is Kind.SETTING and slot.default and _place(fields[name], parameters) is None
+        if name in settings and slot.default and place_of(settings[name], parameters) is None
     ]
 
 

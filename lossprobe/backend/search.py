@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ..backend.subject import Subject
 from ..core.adapt import signature_of
 from ..core.arrays import log_softmax
 from ..core.call import Call
@@ -15,8 +14,9 @@ from ..core.supports import Outside, Supports
 from ..core.traits import Recipe
 from ..core.trial import Trial
 from ..core.verdict import Symptom
-from .caller import Caller
+from ..operations import checks_of
 from .guesses import Guess, may_mean_something_else
+from .subject import Subject
 
 _MOST_DEATHS = 4  # each costs a process
 
@@ -55,12 +55,13 @@ class Search:
     def trial(self, guess: Guess, recipe: Recipe, shift: float = 0) -> Trial | None:
         """One call, with `shift` added to its scores. None if there is no such input at the settings of that guess."""
         subject = replace(self.subject, signature=guess.signature)  # a copy, since it may mislearn from a wrong guess
-        caller = Caller(subject, self.terms, self.domain | guess.built_in, profile=False)
+        checks, domain = checks_of(subject.op), self.domain | guess.built_in
         try:
-            case = caller.checks.make(caller.checks.inside(recipe, caller.domain), caller.domain).case
+            case = checks.make(checks.inside(recipe, domain), domain).case
         except Outside:
             return None
-        trial = caller.run(Call((case.with_values(case.values + shift) if shift else case).cast(self.dtype)))
+        case = (case.with_values(case.values + shift) if shift else case).cast(self.dtype)
+        trial = subject.run(Call(case), terms=self.terms, retry=False)
         self.deaths += trial.result.fatal
         return trial
 

@@ -1,14 +1,13 @@
-"""Before the probes: how does this kernel want to be called? Another signature is adopted only on clear evidence."""
+"""How does this kernel want to be called? Another signature is adopted only on clear evidence."""
 
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from operator import attrgetter
 from typing import Any
 
-from ..backend.given import hidden_tensors
-from ..backend.subject import Subject
 from ..core.adapt import choices_named
 from ..core.case import Case
 from ..core.checks import Checks
@@ -19,9 +18,10 @@ from ..core.supports import Supports
 from ..core.trial import Trial
 from ..operations import checks_of
 from ..running.errors import is_device_error
+from .given import given_domain, hidden_tensors
 from .guesses import Guess, contradiction, guesses, is_understood, kept_settings
-from .own import most_telling, own_domain
 from .search import Search
+from .subject import Subject
 
 
 class SignatureProblem(Enum):
@@ -67,8 +67,6 @@ class Discovery:
 
 def discover(
     subject: Subject,
-    declared: Supports,
-    given: Supports,
     own: Sequence[Case],
     dtypes: Sequence[str],
     terms: Terms,
@@ -77,13 +75,14 @@ def discover(
     """Search for the signature in each domain and dtype, until the kernel answers in one.
 
     If it answers in none, the sizes and variants that some kernels insist on are tried too.
-    given: the variants that the kernel holds. Only where `declared` names none may it turn out to be another.
+    Only where `supports` names no variant may it turn out to be another.
+    own: the user's cases, whose settings and sizes are tried first.
     """
     if hidden_tensors(subject):
         return Discovery(subject.signature, problem=SignatureProblem.HIDDEN_INPUT)
     checks, variants = checks_of(subject.op), set(subject.op.case.variant_names())
-    may_vary, set_by_cases = variants.isdisjoint(declared.allowed), {name for case in own for name in case.variants}
-    declared |= given
+    may_vary, declared = variants.isdisjoint(subject.declared.allowed), subject.declared | given_domain(subject)
+    set_by_cases = {name for case in own for name in case.variants}
     named = {*declared.allowed, *set_by_cases}
     if set_by_cases:  # a variant that other fields imply is then no surprise
         variants -= {each.name for each in subject.op.case.declared() if each.implied}
@@ -116,8 +115,9 @@ def _domains(checks: Checks, declared: Supports, own: Sequence[Case]) -> list[Su
     """The settings of the user's batch; its sizes too; what is declared; and anything, in case that is refused."""
     domains = []
     if own:
-        case = most_telling(own)
-        domains += [own_domain(checks, case, declared, axes) for axes in ([checks.width], list(case.sizes))]
+        # That with the largest samples, since at sizes such as k = 1 several signatures give the same answer.
+        case = max(own, key=lambda each: math.prod(each.sizes.values()) // each.batch_size)
+        domains += [checks.domain_of(case, declared, axes) for axes in ([checks.width], list(case.sizes))]
     domains += [declared, Supports()]
     return [domain for at, domain in enumerate(domains) if domain not in domains[:at]]
 
