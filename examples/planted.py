@@ -13,6 +13,12 @@ def planted_ctc(
     return torch.where(target_lengths > 1024, loss.detach(), loss)
 
 
+def planted_port(logits: Tensor, labels: Tensor, frame_counts: Tensor, label_counts: Tensor) -> Tensor:
+    """A CTC loss on logits [batch, frames, classes]. Planted: each label is kept in one byte, as characters can be."""
+    log_probs = logits.log_softmax(2).transpose(0, 1)
+    return ctc_loss(log_probs, labels.byte().int(), frame_counts, label_counts, reduction="none")
+
+
 def planted_rnnt(logits: Tensor, targets: Tensor, logit_lengths: Tensor, target_lengths: Tensor, blank: int) -> Tensor:
     """Planted: the logits are clamped, as if to keep an exp from overflowing."""
     from torchaudio.functional import rnnt_loss

@@ -8,8 +8,10 @@ import sys
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from . import __version__
+from .core.values import read_value
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -38,13 +40,38 @@ def _parser() -> argparse.ArgumentParser:
     check.set_defaults(command=_check)
     check.add_argument("op", metavar="OP", help="an operation that `lossprobe backends` lists")
     check.add_argument("kernel", metavar="KERNEL", help="a backend's name, file.py:function or module:function")
-    check.add_argument("--device", default="auto", metavar="D", help="such as cpu or cuda:1; default: the GPU, if any")
-    check.add_argument("--dtype", metavar="T", help="default: that of --case, or else float32")
-    check.add_argument("--packed", action="store_true", help="the kernel takes its logits packed into two axes")
-    check.add_argument("--strict", action="store_true", help="let hazards, such as invalid labels, fail the check")
-    check.add_argument("--quick", action="store_true", help="run only a fixed set of at most 50 small probes")
-    check.add_argument("--huge", action="store_true", help="also probe an input of over 2**31 elements")
-    check.add_argument(
+    check.add_argument("--out", type=_path, metavar="DIR", help="write the bug report here")
+    _add_check_flags(check)
+
+    compare = commands.add_parser(
+        "compare", help="say which of several kernels is wrong and why, on one page; exits as check does, by the worst"
+    )
+    compare.set_defaults(command=_compare)
+    compare.add_argument("op", metavar="OP", help="an operation that `lossprobe backends` lists")
+    compare.add_argument(
+        "kernels", nargs="+", metavar="KERNEL", help="two or more: backends' names, file.py:function or module:function"
+    )
+    compare.add_argument("--out", type=_path, default=Path("outputs"), metavar="DIR", help="default: outputs")
+    _add_check_flags(compare)
+
+    diff = commands.add_parser("diff", help="what changed between two runs; exits 0 if nothing did, and 1 if so")
+    diff.set_defaults(command=_diff)
+    diff.add_argument("old", type=_path, metavar="OLD.csv")
+    diff.add_argument("new", type=_path, metavar="NEW.csv")
+
+    commands.add_parser("backends", help="list the backends, and why any cannot run").set_defaults(command=_backends)
+    return parser
+
+
+def _add_check_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--device", default="auto", metavar="D", help="such as cpu or cuda:1; default: the GPU, if any")
+    add("--dtype", metavar="T", help="default: that of --case, or else float32")
+    add("--packed", action="store_true", help="your kernel takes its logits packed into two axes")
+    add("--strict", action="store_true", help="let hazards, such as invalid labels, fail the check")
+    add("--quick", action="store_true", help="run only a fixed set of at most 50 small probes")
+    add("--huge", action="store_true", help="also probe an input of over 2**31 elements")
+    add(
         "--supports",
         "--model",
         type=_pairs,
@@ -55,29 +82,16 @@ def _parser() -> argparse.ArgumentParser:
         help="the sizes and settings that it was built for, as in experts=64,128 k=1..8 gradient=false; "
         "or a model that has them, as in DeepSeek-V3",
     )
-    check.add_argument("--out", type=_path, metavar="DIR", help="write the bug report here")
-    check.add_argument("--json", action="store_true", help="print JSON instead of text")
-    check.add_argument("--details", action="store_true", help="also print what was covered, and every hazard")
-    check.add_argument("--timeout", type=float, default=60, metavar="SECONDS", help="for one call; default: 60")
-    check.add_argument("--seconds", type=float, help="for the whole check; then, as on Ctrl-C, it reports what it has")
-    check.add_argument("--seed", type=int, default=0)
-    own = check.add_argument_group("your own batch")
-    own.add_argument("--case", type=Path, metavar="FILE", help="from torch.save, numpy.savez, safetensors or lossprobe")
-    own.add_argument(
-        "--layout", choices=("batch-first", "time-first", "time-last"), help="where the shapes cannot tell"
-    )
-    own.add_argument(
-        "--key", type=_pair, action="append", default=[], metavar="ARGUMENT=KEY", help="the file's name for it"
-    )
-    own.add_argument("--set", type=_pair, action="append", default=[], metavar="ARGUMENT=VALUE", help="as in blank=28")
-
-    diff = commands.add_parser("diff", help="what changed between two runs; exits 0 if nothing did, and 1 if so")
-    diff.set_defaults(command=_diff)
-    diff.add_argument("old", type=_path, metavar="OLD.csv")
-    diff.add_argument("new", type=_path, metavar="NEW.csv")
-
-    commands.add_parser("backends", help="list the backends, and why any cannot run").set_defaults(command=_backends)
-    return parser
+    add("--json", action="store_true", help="print JSON instead of text")
+    add("--details", action="store_true", help="also print what was covered, and every hazard")
+    add("--timeout", type=float, default=60, metavar="SECONDS", help="for one call; default: 60")
+    add("--seconds", type=float, help="for each whole check or sweep, which then reports what it has")
+    add("--seed", type=int, default=0)
+    add = parser.add_argument_group("your own batch").add_argument
+    add("--case", type=Path, metavar="FILE", help="from torch.save, numpy.savez, safetensors or lossprobe")
+    add("--layout", choices=("batch-first", "time-first", "time-last"), help="where the shapes cannot tell")
+    add("--key", type=_pair, action="append", default=[], metavar="ARGUMENT=KEY", help="the file's name for it")
+    add("--set", type=_pair, action="append", default=[], metavar="ARGUMENT=VALUE", help="as in blank=28")
 
 
 def _path(text: str) -> Path:
@@ -106,36 +120,48 @@ def _report(arguments: argparse.Namespace) -> int:
     return 0 if report(arguments.notebooks, dict(arguments.p), arguments.out, run=not arguments.render) else 1
 
 
+def _check_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The keywords of `check` that the flags give. The notebook that compares has parameters of the same names."""
+    names = "device", "dtype", "strict", "timeout", "seconds", "seed", "huge", "quick"
+    supports = {name: values for pairs in arguments.supports for name, values in pairs}
+    return {name: value for name in names if (value := getattr(arguments, name)) is not None} | {"supports": supports}
+
+
+def _load_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The keywords of `load` that the flags give."""
+    options = {"layout": arguments.layout, "keys": dict(arguments.key)}
+    options = {name: value for name, value in options.items() if value}
+    options |= {name: read_value(name, text) for name, text in arguments.set}
+    if options and not arguments.case:
+        raise ValueError("--layout, --key and --set describe the file of --case, which is missing")
+    return options
+
+
+def _compare(arguments: argparse.Namespace) -> int:
+    from .notebook.compare import compare
+
+    parameters = {"op": arguments.op, "kernels": arguments.kernels, "packed": arguments.packed}
+    parameters |= {"case_file": str(arguments.case or ""), "load_options": _load_options(arguments)}
+    page, result = compare(parameters | _check_options(arguments), arguments.out)
+    text = "\n  ".join([result["json"]["headline"], *result["points"]])
+    if arguments.details:
+        text = "\n\n".join([text, *result["details"]])
+    print(json.dumps(result["json"], indent=1) if arguments.json else text, flush=True)
+    print(f"The page is {page}", file=sys.stderr if arguments.json else sys.stdout)
+    return result["exit"]
+
+
 def _check(arguments: argparse.Namespace) -> int:
     from .backend.resolve import adapt
-    from .core.values import read_value
     from .storage.loading import load
     from .verify import check
 
-    if not arguments.case and (arguments.layout or arguments.key or arguments.set):
-        raise ValueError("--layout, --key and --set describe the file of --case, which is missing")
+    options, reading = _check_options(arguments), _load_options(arguments)
     kernel = adapt(arguments.op, arguments.kernel, layout="packed") if arguments.packed else arguments.kernel
     if arguments.out:
         arguments.out.mkdir(parents=True, exist_ok=True)  # find out now if it cannot be written
-    case, supports = None, {name: values for pairs in arguments.supports for name, values in pairs}
-    if arguments.case:
-        values = {name: read_value(name, text) for name, text in arguments.set}
-        keys = dict(arguments.key)
-        case = load(arguments.case, arguments.op, layout=arguments.layout, keys=keys, supports=supports, **values)
-    report = check(
-        arguments.op,
-        kernel,
-        device=arguments.device,
-        dtype=arguments.dtype,
-        cases=case,
-        strict=arguments.strict,
-        timeout=arguments.timeout,
-        seconds=arguments.seconds,
-        seed=arguments.seed,
-        huge=arguments.huge,
-        quick=arguments.quick,
-        supports=supports,
-    )
+    case = load(arguments.case, arguments.op, supports=options["supports"], **reading) if arguments.case else None
+    report = check(arguments.op, kernel, cases=case, **options)
     try:
         folder = arguments.out and report.save(arguments.out)
     finally:
@@ -146,11 +172,11 @@ def _check(arguments: argparse.Namespace) -> int:
         if any(finding.case.given.private for finding in report.findings):
             source += " The cases from your batch lie beside the zip, not in it; attach them if you may share them."
         print(f"The bug report is in {folder}: paste issue.md, attach report.zip.{source}", file=sys.stderr)
-    elif report.headline.startswith("FAILED") and not arguments.json:
+    elif report.verdict == "FAILED" and not arguments.json:
         print("\nFor a bug report with reproducers, add --out DIR.")
     if not arguments.json and (line := re.search(r"supports=(\{.*?\})", report.headline)):
         print(f"In this command, write that as --supports {shlex.quote(line[1])}")
-    return report._exit_status
+    return report.verdict.exit_status
 
 
 def _diff(arguments: argparse.Namespace) -> int:

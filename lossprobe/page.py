@@ -6,7 +6,7 @@ import platform
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,13 +19,15 @@ from matplotlib.figure import Figure
 
 from . import __version__, plots, shipped
 from .core.privacy import scrub
+from .core.progress import announce as progress
 from .core.values import read_value
 from .notebook.command import command, is_typable
 from .report import html, tables
 from .report.colab import download_page as download
-from .report.html import ANSWER, FOLDED, Tone, now
+from .report.html import ANSWER, FOLDED, RESULT, Tone, now
 from .report.tables import conventions, finding, outcome, ran, roll_call, summary
 from .running.devices import describe
+from .running.worker import warm_up
 from .storage.row_keys import with_keys
 from .storage.tables import as_csv
 
@@ -34,12 +36,15 @@ if TYPE_CHECKING:
 
 __all__ = [
     "answer",
+    "answer_comparison",
+    "bug_report",
     "conventions",
     "download",
     "example",
     "finding",
     "outcome",
     "output_folder",
+    "progress",
     "ran",
     "roll_call",
     "say",
@@ -65,6 +70,7 @@ _run = _Run()
 
 def start(name: str) -> None:
     """Check the parameters, say what hardware there is, and keep a place for the answer."""
+    warm_up()  # the children's torch is imported while this process imports its own
     namespace = get_ipython().user_ns
     cells = namespace["In"][:-1]
     declared = shipped.assignments(next((cell for cell in cells[::-1] if "@title Parameters" in cell[:40]), ""))
@@ -152,20 +158,66 @@ def answer(
     ran: rows of `compare`, to say which backends did not run and how the others did.
     links: files under `output_folder()`, by the text to show.
     """
+    tone = outcome if isinstance(outcome, str | None) else outcome._outcome
+    _show_answer(headline, points, table, figure, tone, ran, links or {})
+
+
+def answer_comparison(
+    reports: Mapping[str, Sequence["Report"]], table: pd.DataFrame, *, figure: Figure | None = None, preface: str = ""
+) -> None:
+    """Show who is right, who is wrong and why as the `answer`. The page holds its table, and links to no file.
+
+    reports: each kernel's checks, by its label in `table`.
+    table: a sweep of those kernels. A failure in it counts too.
+    preface: words to put before the headline.
+    """
+    from .report.comparison import as_dict, conclusion
+    from .report.report import TONES
+
+    verdict, headline, points = conclusion(reports, table)
+    result = {
+        "exit": verdict.exit_status,
+        "json": as_dict(verdict, scrub(headline), reports),
+        "details": [report.for_sharing().details for its_reports in reports.values() for report in its_reports],
+        "points": points[1:],
+    }
+    _show_answer(f"{preface} {headline}".strip(), points, table, figure, TONES[verdict], table, {}, result)
+
+
+def bug_report(report: "Report", folder: Path) -> None:
+    """Save a report into a folder, and show it with its reproducers. The page holds its files too, for download."""
+    from .report.bug import attached
+
+    shared = report.for_sharing()
+    display({"text/html": attached(shared, folder), "text/plain": str(shared)}, raw=True)
+
+
+def _show_answer(
+    headline: str,
+    points: Iterable[str],
+    table: pd.DataFrame,
+    figure: Figure | None,
+    tone: Tone | None,
+    ran: pd.DataFrame | None,
+    links: Mapping[str, Path],
+    result: Mapping[str, object] | None = None,
+) -> None:
+    """The work of both kinds of answer. That of a comparison has a `result`, and its table to download."""
     absent, present = ([], []) if ran is None else (tables.absentees(ran), [*tables.tallies(ran), *tables.gaps(ran)])
     headline, points = scrub(headline), [scrub(point) for point in (*points, *absent, _run.notice) if point]
-    page_folder = os.environ.get("LOSSPROBE_OUTPUTS", ".")
+    page_folder, csv = os.environ.get("LOSSPROBE_OUTPUTS", "."), as_csv(with_keys(table))
     entry = {
         "headline": headline,
-        "outcome": getattr(outcome, "_outcome", outcome) or tables.outcome(table),
-        "links": {text: os.path.relpath(path, page_folder) for text, path in (links or {}).items()},
+        "outcome": tone or tables.outcome(table),
+        "links": {text: os.path.relpath(path, page_folder) for text, path in links.items()},
     }
     picture = {"png": plots.png(figure), "description": _description(figure)} if figure else {"png": b""}
-    roll = list(map(scrub, present))
-    markup = html.fill("answer.html", points=points, roll_call=roll, facts=_facts(), **entry, **picture, **_remaking())
+    parts = {"points": points, "roll_call": list(map(scrub, present)), "facts": _facts(), **entry, **picture}
+    files = {f"{_run.name}.csv": csv.encode()} if result else {}
+    markup = html.fill("answer.html", files=files, **parts, **_remaking())
     data = {"text/html": markup, "text/plain": "\n".join([headline, *points])}
     display({**data, ANSWER: {}}, raw=True, display_id="lossprobe-answer", update=True)
-    display({**data, ANSWER: {**entry, "csv": as_csv(with_keys(table))}}, raw=True)
+    display({**data, ANSWER: {**entry, "csv": csv}, **({RESULT: result} if result else {})}, raw=True)
 
 
 def _values() -> dict[str, object]:

@@ -40,7 +40,7 @@ def judge_case(subject: Subject, call: Call, exact: Exact | None = None) -> Tria
         if subject.signature != called_as or subject.built_in.strays(trial.call.case):
             subject.runner.restart()  # a kernel that misreads its input may write where it should not
             trial = _as_set_up(subject, call, exact)
-    return trial.remarked(subject.signature_note or "")
+    return trial if trial.obstacle is Obstacle.OUTSIDE else trial.remarked(subject.signature_note or "")
 
 
 def _work_out_signature(subject: Subject, case: Case) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from enum import Enum
+from enum import StrEnum
 
 from ..core.call import Call
 from ..core.judge import Terms
@@ -108,14 +108,23 @@ def walk(outcomes: Iterable[Outcome]) -> Iterator[Outcome]:
         yield from walk(each for each in (outcome.second_try, outcome.twin) if each)
 
 
-class CheckVerdict(Enum):
-    """The verdict on a whole kernel, as its headline starts."""
+class CheckVerdict(StrEnum):
+    """The verdict on a whole kernel, as its headline starts. They go from the least serious to the most."""
 
     OK = "OK"  # every valid input in the declared domain got an answer, and every answer was right
-    FAILED = "FAILED"
-    CHECK_YOUR_CALL = "CHECK YOUR CALL"  # the kernel is right, and the user's batch is amiss
     LIMITED = "LIMITED"  # what it answered is right, but valid input got no answer
     NOT_CHECKED = "NOT CHECKED"  # it could not be called, or the check was cut short
+    CHECK_YOUR_CALL = "CHECK YOUR CALL"  # the kernel is right, and the user's batch is amiss
+    FAILED = "FAILED"
+
+    @property
+    def severity(self) -> int:
+        return list(CheckVerdict).index(self)
+
+    @property
+    def exit_status(self) -> int:
+        """1 if the user or the kernel has something to mend, and 2 if some valid input got no verdict."""
+        return 0 if self is CheckVerdict.OK else 2 if self in (CheckVerdict.LIMITED, CheckVerdict.NOT_CHECKED) else 1
 
 
 def failures(outcomes: Sequence[Outcome], strict: bool) -> list[Outcome]:

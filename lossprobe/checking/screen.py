@@ -86,7 +86,7 @@ class Screen:
             self._failed_groups.add(probe.group)
             if len(self._failed_groups) <= _MOST_ANNOUNCED:  # the report may be long in coming
                 said = f'{outcome.final.verdict} on "{probe.group}: {probe.name}": {first_line(outcome.final.detail)}'
-                announce(f"lossprobe: {said}")
+                announce(said)
 
     def _built(self, probe: Probe, dtype: str) -> tuple[Probe, Call]:
         """The probe's call, and the probe with only the traits that the call has.

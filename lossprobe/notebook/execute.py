@@ -6,7 +6,7 @@ import logging
 import os
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from unittest import mock
 
@@ -14,7 +14,7 @@ from .. import shipped
 from ..core.privacy import scrub
 from ..core.values import read_value
 from ..report.html import ANSWER
-from ..report.render import Notebook, answer_of, cleaned, error_of, failure_of, links_of, render, title_of
+from ..report.render import Notebook, answer_of, cleaned, failure_of, links_of, raised_in, render, title_of
 from .site import Site
 
 _SLOW = ("08_libraries",)  # it takes minutes for each library that happens to be installed
@@ -64,8 +64,10 @@ def report(names: Sequence[str], given: dict[str, str], out: Path, run: bool = T
             site.fail(path.stem, path.stem, errors[path], notebook=None)
             print(f"{path.stem}: FAILED: {errors[path]}", flush=True)
         else:
-            notebook, failure = _execute(path, values[path], out) if run else _executed(path)
-            errors[path] = _publish(site, path, notebook, failure)
+            notebook, failure = execute(path, values[path], out) if run else _executed(path)
+            errors[path] = failure_of(notebook) or failure  # the terminal is told that with its paths whole
+            headline = publish(site, path, notebook, failure)
+            print(f"{path.stem}: {f'FAILED: {errors[path]}' if errors[path] else headline}", flush=True)
     print(f"Open {out / 'index.html'}")
     return not any(errors.values())
 
@@ -77,10 +79,10 @@ def _executed(path: Path) -> tuple[Notebook, str]:
 
 
 @contextlib.contextmanager
-def _own_kernel(folder: Path, out: Path, notebook: Path) -> Iterator[None]:
+def _own_kernel(folder: Path, out: Path, notebook: Path, progress: str) -> Iterator[None]:
     """A kernel of this very interpreter, whatever "python3" means on this machine."""
     command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}", "--log-level=ERROR"]
-    environment = {"LOSSPROBE_PROGRESS": "0", "LOSSPROBE_OUTPUTS": str(out.resolve())}
+    environment = {"LOSSPROBE_PROGRESS": progress, "LOSSPROBE_OUTPUTS": str(out.resolve())}
     tools = str(Path(sys.executable).parent)  # such as ninja
     environment["PATH"] = os.pathsep.join([os.environ.get("PATH", os.defpath), tools])
     if notebook not in shipped.notebooks().values():  # as in Jupyter, it can import the modules beside it
@@ -93,16 +95,22 @@ def _own_kernel(folder: Path, out: Path, notebook: Path) -> Iterator[None]:
         yield
 
 
-def _execute(path: Path, values: dict[str, object], out: Path) -> tuple[Notebook, str]:
+def execute(path: Path, values: Mapping[str, object], out: Path, with_progress: bool = False) -> tuple[Notebook, str]:
+    """The executed notebook, and why it stopped early, if it did.
+
+    with_progress: pass on the progress of its checks and sweeps, in place of a bar that counts its cells.
+    """
     import papermill
 
     logging.getLogger("papermill").setLevel(logging.CRITICAL)
-    bar = {"desc": path.stem, "leave": False, "disable": None}
-    with tempfile.TemporaryDirectory() as folder, _own_kernel(Path(folder), out, path):
+    shown: dict[str, object] = {"progress_bar": {"desc": path.stem, "leave": False, "disable": None}}
+    progress = "0"
+    if with_progress and os.environ.get("LOSSPROBE_PROGRESS") != "0":
+        shown, progress = {"progress_bar": False, "stderr_file": sys.stderr}, "bars" if sys.stderr.isatty() else "lines"
+    with tempfile.TemporaryDirectory() as folder, _own_kernel(Path(folder), out, path, progress):
         target, error = Path(folder) / "executed.ipynb", ""
         try:
-            options = {"kernel_name": "lossprobe", "language": "python"}
-            papermill.execute_notebook(path, target, values, progress_bar=bar, **options)
+            papermill.execute_notebook(path, target, dict(values), kernel_name="lossprobe", language="python", **shown)
         except Exception as failure:
             error = f"{type(failure).__name__}: {failure}"
         notebook = json.loads((target if target.exists() else path).read_text(encoding="utf-8"))
@@ -111,25 +119,26 @@ def _execute(path: Path, values: dict[str, object], out: Path) -> tuple[Notebook
     ]
     begun = sum(bool(record.get("start_time")) for record in records)
     unfinished = begun and any(record["status"] != "completed" or record["exception"] for record in records)
-    if unfinished and not error and error_of(notebook) != "SystemExit":
+    if unfinished and not error and raised_in(notebook)[0] != "SystemExit":
         raise KeyboardInterrupt  # papermill swallows it, as it does sys.exit(0)
     return notebook, f"it stopped in code cell {begun}: {error}" if error and begun else error
 
 
-def _publish(site: Site, source: Path, executed: Notebook, failure: str) -> str:
-    """Returns why it failed, or "". The terminal is the user's own, so it is told that with its paths whole."""
+def publish(site: Site, source: Path, executed: Notebook, failure: str = "", stands_alone: bool = False) -> str:
+    """Write a run's page and return its headline, or else record that it failed.
+
+    stands_alone: the page is to link to no other file, not even the index.
+    """
     notebook = cleaned(executed, source.parent)
     title, answer = title_of(notebook, source.stem), dict(answer_of(notebook).get(ANSWER, {}))
     texts = {"notebook": json.dumps(notebook, indent=1)}
     if error := failure_of(notebook) or scrub(failure):
         site.fail(source.stem, title, error, texts["notebook"])
-        print(f"{source.stem}: FAILED: {failure_of(executed) or failure}", flush=True)
-        return error
-    texts["html"] = render(notebook, source.stem, site.folder)
+        return ""
+    texts["html"] = render(notebook, source.stem, None if stands_alone else site.folder)
     if answer:
         texts["table"] = answer.pop("csv")
     entry = {"title": title, "headline": "It ran, and gives no headline.", **answer}
     entry["links"] = links_of(notebook, site.folder)
     site.publish(source.stem, entry, texts)
-    print(f"{source.stem}: {entry['headline']}", flush=True)
-    return ""
+    return entry["headline"]

@@ -9,11 +9,13 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from ..core.kernel import Named
 from ..core.privacy import scrub
 from ..storage import own_format
 from . import html, keeping
 from .confirm import CONFIRMED, confirm
 from .entry import Entry
+from .headline import counting_findings
 from .issue import issue
 from .outline import Outline
 from .report import Report
@@ -32,22 +34,35 @@ def _entries(report: Report) -> list[Entry]:
     return [Entry.of(finding, report._record.is_shared) for finding in report.findings]
 
 
-def save(report: Report, folder: Path) -> Path:
+def attached(report: Report, folder: Path) -> str:
+    """Save the report, and give it as a part of a page, with its scripts in full and its files to download.
+
+    It has only the faults that decide the verdict, since each script takes seconds to confirm.
+    """
+    record = replace(report._record, findings=tuple(counting_findings(report._record)))
+    outline, kernel = save(Report(record, report._rerun), folder), record.subject.backend.kernel
+    names = [entry.file for entry in (outline.lead, *outline.others) if entry]
+    files = {name: (folder / name).read_bytes() for name in (*names, "issue.md", _ARCHIVE)}
+    file = Path(kernel.where).name if isinstance(kernel, Named) and kernel.where.endswith(".py") else ""
+    return html.fill("attached.html", outline=outline, files=files, kernel_file=file)
+
+
+def save(report: Report, folder: Path) -> Outline:
     """An earlier report in the folder is replaced only once this one is whole, and what the user wrote is kept."""
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial", dir=folder) as scratch:
-        names = _write_all(report, Path(scratch), folder)
+        outline, names = _write_all(report, Path(scratch), folder)
         for name in _untouched(folder):
             (folder / name).unlink()
         for name in names:
             if os.path.lexists(folder / name):
                 keeping.set_aside(folder / name)
             Path(scratch, name).rename(folder / name)
-    return folder
+    return outline
 
 
-def _write_all(report: Report, scratch: Path, destination: Path) -> list[str]:
-    """Each script is run first, to see what it is. Returns the files' names."""
+def _write_all(report: Report, scratch: Path, destination: Path) -> tuple[Outline, list[str]]:
+    """Each script is run first, to see what it is. Returns what was written, and the files' names."""
     drawn, numbers = _entries(report), range(1, len(report.findings) + 1)
     with ThreadPoolExecutor(2) as pool:
         entries = list(pool.map(partial(_write_script, report, scratch, destination), numbers, drawn))
@@ -69,7 +84,7 @@ def _write_all(report: Report, scratch: Path, destination: Path) -> list[str]:
         for name in (name for name in names if name not in withheld):
             archive.write(scratch / name, name)
         archive.comment = _digest(archive)
-    return [*names, _ARCHIVE]
+    return outline, [*names, _ARCHIVE]
 
 
 def _write_script(report: Report, scratch: Path, destination: Path, number: int, entry: Entry) -> Entry:

@@ -33,7 +33,7 @@ def called(record: Record) -> str:
     if forms:
         said += f": {', '.join(forms)}"
     if record.discovery and (built_in := record.discovery.built_in):
-        said += f"; it has {_domain_words(subject, built_in)} built in"
+        said += f"; it has {domain_words(subject, built_in)} built in"
     if signature.returns:
         said += f"; it returns ({', '.join(name or 'something else' for name in signature.returns)})"
     elif any(Cause.REDUCTION in outcome.conventions for outcome in walk(record.outcomes)):
@@ -94,19 +94,19 @@ def calling_notes(record: Record) -> Iterator[str]:
     if record.cases and fixed.without([record.checks.width, *record.cases[0].settings]):
         yield "It refuses small inputs, so the basic probes took all the sizes of your batch."
     if asked := record.declared.without(record.given.allowed):
-        yield f"As `supports` asks, the probes kept to {_domain_words(record.subject, asked)}."
+        yield f"As `supports` asks, the probes kept to {domain_words(record.subject, asked)}."
 
 
 def variants_assumed(record: Record) -> Iterator[str]:
     """Those that came from the kernel, and those that the user's batch got from `supports`."""
     if record.given:
-        yield f"It was judged with {_domain_words(record.subject, record.given)}, as it was set up."
+        yield f"It was judged with {domain_words(record.subject, record.given)}, as it was set up."
     if replaced := [name for name in _tensor_variants(record.subject) if name in record.given]:
         yield f"The {joined(replaced)} that it was set up with was replaced by that of each input that has one."
     for own in record.own[:1]:
         added = Supports.at(own.ran.variant_settings).without(own.case.variants)
         if added := added.without(record.given.allowed):
-            yield f"Your batch ran with {_domain_words(record.subject, added)}, as `supports` asks."
+            yield f"Your batch ran with {domain_words(record.subject, added)}, as `supports` asks."
         if own.ran.variants and not own.change and not np.array_equal(own.ran.values, own.case.values, equal_nan=True):
             yield "Its scores were changed to suit that."
 
@@ -177,7 +177,7 @@ def _other_variant_sentences(record: Record, found: Discovery) -> str:
     """With a line for either reading, unless it gives no answer at all as a plain kernel."""
     subject, meant, plain = record.subject, {**found.variant, **found.needs}, _plain_case(record)
     said = (
-        f"{subject.backend.name} is right for {_domain_words(subject, Supports.at(meant))}, which you did not name. "
+        f"{subject.backend.name} is right for {domain_words(subject, Supports.at(meant))}, which you did not name. "
         f"If that is meant, check it with {supports_line(record, Supports.at(meant))}."
     )
     if changed := [name for name in plain.variant_names() if name in found.variant]:
@@ -243,6 +243,7 @@ def adapt_line(record: Record, **changes: object) -> str:
     return f"lp.adapt({subject.op.name!r}, kernel, {spelt})".replace("'", '"')
 
 
-def _domain_words(subject: Subject, domain: Supports) -> str:
+def domain_words(subject: Subject, domain: Supports) -> str:
+    """As in "8 experts and k = 1 to 8"."""
     settings = {each.name: each for each in subject.op.case.declared() if each.is_setting}
     return joined(setting_words(name, values, settings.get(name)) for name, values in domain.allowed.items())

@@ -51,7 +51,7 @@ def sentences(record: Record, with_other_findings: bool = True) -> list[str]:
     else:
         said = [f"OK: {subject.backend.name} is right on {_scope(record)}{_proviso(record)}."]
     counted = [each for each in walk(record.outcomes) if record.strict or each.role is not Role.HAZARD]
-    return [*said, *_caveats(record), f"Ran {name} on {len(counted)} probes: {tally(counted)}."]
+    return [*said, *caveats(record), f"Ran {name} on {len(counted)} probes: {tally(counted)}."]
 
 
 def leading_finding(record: Record) -> Finding | None:
@@ -79,13 +79,14 @@ def _proviso(record: Record) -> str:
     return f", but only if it is given {joined(misread)}" if misread else ""
 
 
-def _counting(record: Record) -> list[Finding]:
+def counting_findings(record: Record) -> list[Finding]:
+    """The faults that decide the verdict: no conventions, and hazards only under `strict`."""
     return [finding for finding in record.findings if finding._outcomes and (record.strict or not finding.hazard)]
 
 
 def _leading(record: Record) -> tuple[Outcome, Finding | None]:
     """The failure on the user's own batch, or on its twin, or else the first; and the finding to lead with."""
-    failed, findings = failures(record.outcomes, record.strict), _counting(record)
+    failed, findings = failures(record.outcomes, record.strict), counting_findings(record)
     for role in (Role.OWN, Role.TWIN):
         for outcome in failed:
             if outcome.role is role:
@@ -120,8 +121,8 @@ def _training_only(record: Record) -> Iterator[str]:
 def _other_faults(record: Record) -> Iterator[str]:
     """The next faults in their own words, and the names of all."""
     leading = leading_finding(record)
-    yield from [finding.summary for finding in _counting(record) if finding is not leading][:2]
-    if labels := [cause_label(finding) for finding in _counting(record)]:
+    yield from [finding.summary for finding in counting_findings(record) if finding is not leading][:2]
+    if labels := [cause_label(finding) for finding in counting_findings(record)]:
         yield f"{'Causes' if labels[1:] else 'Cause'}: {', '.join(labels)}."
 
 
@@ -141,7 +142,7 @@ def _silence(record: Record) -> str:
     return f"Nothing could be learnt from {batch}: {detail}."
 
 
-def _caveats(record: Record) -> Iterator[str]:
+def caveats(record: Record) -> Iterator[str]:
     """What needs no action, but must not be missed."""
     for own in record.own:
         if own.outcome.twin and own.outcome.twin.final.right and not own.outcome.answered:

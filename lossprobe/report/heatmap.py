@@ -32,11 +32,15 @@ def heatmap(
 
     A `value` such as "grad_ratio" is drawn against the budget at 1; one such as "grad_error" in its own units.
     A row or column of panels in which nothing ran is named under the picture instead of being drawn.
+    Rows of pairs are left out if they would share a cell with those against the reference. To draw the pairs, pass only
+    their rows: each is then labelled with both backends.
     Any other table of numbers will do too. It has no verdicts, and a cell that it lacks gets a dash.
     """
     if missing := [name for name in (value, x, y, col, row) if name is not None and name not in table]:
         raise ValueError(f"the table has no column {missing[0]!r}; it has {', '.join(map(str, table.columns))}")
     idle: list[Hashable] = []
+    if {"backend", "against"} <= set(table):
+        table = _with_pairs_apart(table, [each for each in (x, y, col, row) if each])
     if "verdict" in table:
         for panels_by in filter(None, (row, col)):
             levels = _idle_levels(table, panels_by)
@@ -58,16 +62,32 @@ def heatmap(
         _label_axes(axes, xs, ys, x if i == len(rows) - 1 else "", y if j == 0 else "")
         if col and i == 0:
             heading = str(cols[j]) if col == "backend" else f"{col} = {cols[j]}"
-            axes.set_title(as_text(textwrap.fill(heading, max(int(cell * len(xs) * 14), 24))), size=8.5, pad=3)
+            axes.set_title(_wrapped(heading, max(int(cell * len(xs) * 14), 24)), size=8.5, pad=3)
         if row and j == len(cols) - 1:
             style = {"rotation": -90, "ha": "left", "va": "center", "ma": "center", "size": 8.5, "weight": "bold"}
-            axes.text(len(xs) + 0.08, len(ys) / 2, as_text(textwrap.fill(str(rows[i]), max(3 * len(ys), 10))), **style)
+            axes.text(len(xs) + 0.08, len(ys) / 2, _wrapped(str(rows[i]), max(3 * len(ys), 10)), **style)
 
     colour_bar(figure, list(panels.flat), painter.colours, painter.label, painter.ratio, painter.budgets)
     if key := painter.key(idle):
         figure.legend(handles=key, loc="outside lower center", ncols=3, frameon=False, fontsize=8)
     figure.suptitle(as_text(textwrap.fill(title, int(width * 11))), size=11, weight="bold")
     return figure
+
+
+def _with_pairs_apart(table: pd.DataFrame, places: list[str]) -> pd.DataFrame:
+    """The table such that no cell or label passes off the gap between two backends as the error of one."""
+    is_pair = table.against != "reference"
+    if is_pair.groupby([table[each] for each in places], dropna=False).nunique().gt(1).any():
+        return table[~is_pair]
+    if "against" in places:
+        return table
+    return table.assign(backend=table.backend.mask(is_pair, table.backend.astype(str) + " against " + table.against))
+
+
+def _wrapped(label: str, width: int) -> str:
+    """A long name such as "file.py:function" breaks at its colon."""
+    words = label.replace(".py:", ".py: ") if len(label) > width else label
+    return as_text(textwrap.fill(words, width, break_on_hyphens=False))
 
 
 def _levels(table: pd.DataFrame, column: str | None) -> list[Hashable]:

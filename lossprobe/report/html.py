@@ -12,6 +12,7 @@ from markupsafe import Markup, escape
 
 Tone = Literal["right", "caution", "wrong", "unknown"]  # it gives a finding its colour
 ANSWER = "application/vnd.lossprobe.answer+json"  # the type of the notebook output that holds a page's answer
+RESULT = "application/vnd.lossprobe.result+json"  # beside that, what `lossprobe compare` prints and exits with
 FOLDED = "lossprobe.folded"  # in an output's metadata: the label that it folds away under
 
 

@@ -13,6 +13,7 @@ from ..core.privacy import scrub
 from .html import ANSWER, FOLDED, fill
 
 PAGE_LIMIT = 5_000_000
+_PROGRESS = re.compile(r"\r(?!\n)[^\r\n]*|^lossprobe: .*\n", re.MULTILINE)  # a bar, or a line of `announce`
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 Notebook = dict[str, Any]  # as JSON
 Cell = dict[str, Any]
@@ -21,7 +22,7 @@ Block = tuple[str, str | tuple[str, str, str]]  # its kind, and its text or a pi
 
 
 def cleaned(notebook: Notebook, folder: Path = Path()) -> Notebook:
-    """A copy without widgets, progress bars, papermill's records or anything that names the user."""
+    """A copy without widgets, progress, papermill's records or anything that names the user."""
 
     def private(value: Any, key: str = "") -> Any:
         if isinstance(value, dict):
@@ -41,7 +42,7 @@ def cleaned(notebook: Notebook, folder: Path = Path()) -> Notebook:
         cell["source"] = re.sub(r'(?m)^(CARRIED = )".{200,}"', r'\1""', cell["source"])
         for output in cell.get("outputs", ()):
             if "text" in output:
-                output["text"] = re.sub(r"\r(?!\n)[^\r\n]*", "", output["text"])
+                output["text"] = _PROGRESS.sub("", output["text"])
         if "outputs" in cell:
             cell["outputs"] = [
                 o for o in cell["outputs"] if _WIDGET not in o.get("data", {}) and o.get("text", "x").strip()
@@ -71,9 +72,10 @@ def title_of(notebook: Notebook, default: str) -> str:
     return found[1] if (found := re.search(r"^# (.+)", text, re.MULTILINE)) else default
 
 
-def error_of(notebook: Notebook) -> str:
-    """The name of the first exception that a cell raised, or ""."""
-    return next((output["ename"] for output in _outputs(notebook) if output["output_type"] == "error"), "")
+def raised_in(notebook: Notebook) -> tuple[str, str]:
+    """The name and the message of the first exception that a cell raised; both are "" if none did."""
+    errors = (output for output in _outputs(notebook) if output["output_type"] == "error")
+    return next(((error["ename"], error["evalue"]) for error in errors), ("", ""))
 
 
 def failure_of(notebook: Notebook) -> str:

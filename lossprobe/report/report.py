@@ -11,6 +11,8 @@ from ..backend.resolve import Given
 from ..checking.outcome import CheckVerdict
 from ..checking.record import Finding, Record
 from ..core.privacy import scrub
+from ..core.supports import Supports
+from ..core.traits import Recipe
 from . import combinations, notes, printed
 from .headline import headline
 from .sharing import without_batch
@@ -22,7 +24,7 @@ if TYPE_CHECKING:
     from .html import Tone
 
 FORMAT = 1
-_TONES: dict[CheckVerdict, "Tone"] = {
+TONES: dict[CheckVerdict, "Tone"] = {
     CheckVerdict.OK: "right",
     CheckVerdict.FAILED: "wrong",
     CheckVerdict.CHECK_YOUR_CALL: "caution",
@@ -43,6 +45,11 @@ class Report:
         self.strict: bool = record.strict
         self.seed: int = record.seed
         self.findings: tuple[Finding, ...] = record.findings
+
+    @property
+    def verdict(self) -> CheckVerdict:
+        """The words that the headline starts with: "OK", "FAILED", "CHECK YOUR CALL", "LIMITED" or "NOT CHECKED"."""
+        return self._record.verdict
 
     @property
     def ok(self) -> bool:
@@ -77,12 +84,7 @@ class Report:
 
     @property
     def _outcome(self) -> "Tone":
-        return _TONES[self._record.verdict]
-
-    @property
-    def _exit_status(self) -> int:
-        """1 if the user or the kernel has something to mend, and 2 if some valid input got no verdict."""
-        return 0 if self.ok else 1 if self._record.verdict in (CheckVerdict.FAILED, CheckVerdict.CHECK_YOUR_CALL) else 2
+        return TONES[self._record.verdict]
 
     @property
     def details(self) -> str:
@@ -119,6 +121,18 @@ class Report:
             self._record.subject.facts | system | {"device": self.device, "dtype": self.dtype, "seed": str(self.seed)}
         )
 
+    def nearest_supported(self, **wanted: Any) -> dict[str, Any]:
+        """The sizes and settings nearest to these that the kernel takes, by the names that `supports` has for them.
+
+        They keep to what was declared and to what is built into the kernel, and go together, as k and experts must.
+        """
+        record, sizes = self._record, self._record.checks.smallest
+        built_in = record.discovery.built_in if record.discovery else Supports()
+        recipe = Recipe(sizes, settings={name: wanted[name] for name in wanted if name not in sizes})
+        recipe = recipe.at({name: wanted[name] for name in wanted if name in sizes})
+        inside = record.checks.inside(recipe, record.declared.without(record.given.allowed) | built_in)
+        return {**inside.sizes, **inside.settings}
+
     def recheck(self, kernel: Given) -> "Report":
         """Run every probe that failed, and your own cases, on new code. The arguments are those of this check.
 
@@ -144,7 +158,8 @@ class Report:
         """
         from .bug import save
 
-        return save(self.for_sharing(), Path(folder).expanduser())
+        save(self.for_sharing(), folder := Path(folder).expanduser())
+        return folder
 
     def __str__(self) -> str:
         return printed.in_brief(self)

@@ -1,0 +1,174 @@
+"""Several kernels' reports and their sweep, in words: who is right, who is wrong, and why."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from ..checking.outcome import CheckVerdict, walk
+from ..checking.probes import Role
+from ..checking.record import Record
+from ..core.trial import first_line
+from ..core.verdict import FAILURES, RIGHT
+from ..core.words import joined
+from .calling import domain_words
+from .headline import caveats, counting_findings, leading_finding, sentences
+from .report import FORMAT, Report
+from .wording import smallest_case
+
+_STATES = {
+    CheckVerdict.OK: "right",
+    CheckVerdict.CHECK_YOUR_CALL: "right",
+    CheckVerdict.LIMITED: "right wherever there is an answer",
+    CheckVerdict.NOT_CHECKED: "not fully checked",
+    CheckVerdict.FAILED: "wrong",
+}
+_COLOURS = (
+    "Each cell is the largest error, divided by the budget: what rounding alone can do to that input. Blue is "
+    "rounding, and orange is more."
+)
+
+
+@dataclass(frozen=True)
+class _Kernel:
+    """One of the kernels that are compared."""
+
+    name: str  # its label, as code
+    records: Sequence[Record]  # of its checks, the most serious first
+    rows: pd.DataFrame  # of the sweep, against the exact answer
+
+    @property
+    def failed_rows(self) -> pd.DataFrame:
+        return self.rows[self.rows.verdict.isin(FAILURES)]
+
+    @property
+    def verdict(self) -> CheckVerdict:
+        """A failure in the sweep counts even if no check repeats it."""
+        return CheckVerdict.FAILED if len(self.failed_rows) else self.records[0].verdict
+
+    @property
+    def reason(self) -> str:
+        """For a verdict other than OK."""
+        record = self.records[0]
+        if self.verdict is not record.verdict:
+            return f"It failed in the sweep, and not again in a check: {first_line(self.failed_rows.detail.iloc[0])}."
+        finding = leading_finding(record)
+        return finding.summary if finding else sentences(record)[0].partition(": ")[2]
+
+
+def conclusion(reports: Mapping[str, Sequence[Report]], table: pd.DataFrame) -> tuple[CheckVerdict, str, list[str]]:
+    """The worst kernel's verdict, the headline, and the points below it. They hold no number of the user's batch."""
+    kernels = []
+    for label, its_reports in reports.items():
+        records = [report.for_sharing()._record for report in its_reports]
+        rows = table[(table.backend == label) & (table.against == "reference")]
+        kernels.append(_Kernel(f"`{label}`", sorted(records, key=lambda each: -each.verdict.severity), rows))
+    kernels.sort(key=lambda kernel: kernel.verdict.severity)
+    verdict = kernels[-1].verdict
+    if verdict is CheckVerdict.OK:
+        return verdict, f"OK: {_agreement(kernels)}", list(_points(kernels, verdict))
+    reasons = {kernel.name: kernel.reason for kernel in kernels if kernel.verdict is verdict}
+    why = {*reasons.values()}
+    said = why.pop() if len(why) == 1 else " ".join(f"{name}: {reason}" for name, reason in reasons.items())
+    return verdict, f"{verdict}: {_who(kernels)}. {said}", list(_points(kernels, verdict))
+
+
+def as_dict(verdict: CheckVerdict, headline: str, reports: Mapping[str, Sequence[Report]]) -> dict[str, object]:
+    """Plain data, as `lossprobe compare --json` prints it."""
+    return {
+        "format": FORMAT,
+        "ok": verdict is CheckVerdict.OK,
+        "checked": verdict is not CheckVerdict.NOT_CHECKED,
+        "headline": headline,
+        "reports": {label: [each.for_sharing().to_dict() for each in its] for label, its in reports.items()},
+    }
+
+
+def _who(kernels: Sequence[_Kernel]) -> str:
+    """As in "`a` and `b` are right, and `c` is wrong"."""
+    names: dict[str, list[str]] = {}
+    for kernel in kernels:
+        names.setdefault(_STATES[kernel.verdict], []).append(kernel.name)
+    return ", and ".join(f"{joined(each)} {'are' if each[1:] else 'is'} {state}" for state, each in names.items())
+
+
+def _agreement(kernels: Sequence[_Kernel]) -> str:
+    """How kernels that are all right still differ."""
+    who = _who(kernels) + (" in a quick check" if kernels[0].records[0].quick else "")
+    if differences := _differences(kernels):
+        return f"{who}, and differ by convention. {' '.join(differences)}"
+    return f"{who}, and differ only by rounding."
+
+
+def _differences(kernels: Sequence[_Kernel]) -> list[str]:
+    """A sentence for each kernel that has a convention which another lacks."""
+    records = [kernel.records[0] for kernel in kernels]
+    conventions = [dict.fromkeys(_conventions(record, records)) for record in records]
+    own = [[clause for clause in its if not all(clause in other for other in conventions)] for its in conventions]
+    return [f"{kernel.name} {joined(clauses)}." for kernel, clauses in zip(kernels, own) if clauses]
+
+
+def _conventions(record: Record, everyone: Sequence[Record]) -> Iterator[str]:
+    """The legitimate ways in which a kernel's numbers may differ from another's, each as a clause."""
+    right = [each for each in walk(record.outcomes) if each.right and each.role is not Role.HAZARD]
+    yield from (cause.convention for outcome in right for cause in outcome.conventions)
+    if len({_form(each) for each in everyone} - {""}) > 1 and _form(record):
+        yield f"gives its gradient in {record.checks.forms[_form(record)]}"
+    if record.given:
+        yield f"is set up for {domain_words(record.subject, record.given)}"
+    if found := record.discovery:
+        if found.misread:
+            yield f"must be given {joined(found.misread)}"
+        others = [other.discovery.built_in.fixed for other in everyone if other.discovery]
+        agreed = [
+            name for name, value in found.built_in.fixed.items() if all(of.get(name, value) == value for of in others)
+        ]
+        if disputed := found.built_in.without(agreed):
+            yield f"has {domain_words(record.subject, disputed)} built in"
+
+
+def _form(record: Record) -> str:
+    """Of its gradient on the basic probes, if the operation has several."""
+    forms = (each.form for each in record.outcomes if each.role is Role.BASIC and each.right)
+    return next((form for form in forms if form in record.checks.forms), "")
+
+
+def _points(kernels: Sequence[_Kernel], verdict: CheckVerdict) -> Iterator[str]:
+    """What the picture shows, and then the kernels one by one, the worst first."""
+    worst_first = sorted(kernels, key=lambda kernel: -kernel.verdict.severity)
+    yield " ".join([_COLOURS, *filter(None, map(_in_the_sweep, worst_first))])
+    for kernel in worst_first:
+        if kernel.verdict not in (verdict, CheckVerdict.OK):
+            yield f"{kernel.name}: {kernel.reason}"
+        yield from _faults(kernel)
+        for record in kernel.records:
+            if any(case.given.private for case in record.cases):
+                yield f"{kernel.name} on your batch: {sentences(record)[0]}"
+        of_probes = next((record for record in kernel.records if not record.cases), kernel.records[0])
+        remedy = sentences(of_probes)[1:-1] if of_probes.verdict is CheckVerdict.LIMITED else caveats(of_probes)
+        if said := " ".join(remedy):
+            yield f"{kernel.name}: {said}"
+    if verdict is not CheckVerdict.OK and (differences := _differences(kernels)):
+        yield f"They also differ by convention, which is no fault. {' '.join(differences)}"
+
+
+def _in_the_sweep(kernel: _Kernel) -> str:
+    judged = kernel.rows.verdict.isin([*RIGHT, *FAILURES]).sum()
+    if len(kernel.failed_rows):
+        return f"{kernel.name} fails on {len(kernel.failed_rows):,} of {judged:,} inputs."
+    if not judged:
+        return f"{kernel.name} was judged on none of these inputs."
+    if kernel.verdict is CheckVerdict.FAILED:
+        return f"These inputs miss the fault of {kernel.name}, which its check found."
+    return ""
+
+
+def _faults(kernel: _Kernel) -> Iterator[str]:
+    """The numbers and the cause of the fault that the headline names, and a line for each of the others."""
+    leading = leading_finding(kernel.records[0])
+    if leading:
+        numbers = f"{smallest_case(leading)} {' '.join(leading.evidence[:1])}"
+        yield f"The cause in {kernel.name} is {leading.cause}. {leading.cause.advice} {numbers}"
+    findings = [finding for record in kernel.records for finding in counting_findings(record)]
+    for summary in dict.fromkeys(each.summary for each in findings if not leading or each.summary != leading.summary):
+        yield f"Another finding on {kernel.name}: {summary}"
