@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from IPython import get_ipython
@@ -70,8 +70,8 @@ _run = _Run()
 
 def start(name: str) -> None:
     """Check the parameters, say what hardware there is, and keep a place for the answer."""
+    namespace = _namespace()
     warm_up()  # the children's torch is imported while this process imports its own
-    namespace = get_ipython().user_ns
     cells = namespace["In"][:-1]
     declared = shipped.assignments(next((cell for cell in cells[::-1] if "@title Parameters" in cell[:40]), ""))
     injected = shipped.assignments(cells[-1]) if cells[-1].startswith("# Parameters\n") else {}
@@ -85,6 +85,16 @@ def start(name: str) -> None:
     display({"text/html": waiting, "text/plain": "", ANSWER: {}}, raw=True, display_id="lossprobe-answer")
     if _run.notice and ("google.colab" in sys.modules or _driver_sees_a_gpu()):
         say(_run.notice)
+
+
+def _namespace() -> dict[str, Any]:
+    """The notebook's variables."""
+    if get_ipython() is None:
+        raise RuntimeError(
+            "a page is made from a notebook, and this is a script. For a page on two kernels, run "
+            "`lossprobe compare OP A B`; for a sentence on a table, print lp.page.summary(table)"
+        )
+    return get_ipython().user_ns
 
 
 def _driver_sees_a_gpu() -> bool:
@@ -222,7 +232,7 @@ def _show_answer(
 
 def _values() -> dict[str, object]:
     """The parameters as they are now, since a later cell may have set one."""
-    namespace = get_ipython().user_ns
+    namespace = _namespace()
     return {name: namespace[name] for name in _run.parameters if name in namespace}
 
 

@@ -1,6 +1,6 @@
 """Run carried notebooks in an empty folder, on a replica of Colab's packages, and see that no version changes.
 
-    check_colab.py [NOTEBOOK ...]    with Python 3.13, after `make colab`; by default the first and the last
+    check_colab.py [NOTEBOOK ...]    with Python 3.13, after `make colab`; by default 00, 01 and 07
 
 This is not Colab: it has Colab's versions of 2026-08, but no GPU, no form fields and no `google.colab`.
 """
@@ -47,7 +47,7 @@ def main(names: list[str]) -> None:
         stamp.write_text(VERSIONS)
     before = installed()
     with tempfile.TemporaryDirectory() as home:
-        for name in names or ["01_ctc_backends", "07_explore"]:
+        for name in names or ["00_compare", "01_ctc_backends", "07_explore"]:
             (folder := Path(home, name)).mkdir()
             shutil.copy(ROOT / "outputs" / "colab" / f"{name}.ipynb", folder)
             environment = os.environ | {

@@ -74,6 +74,7 @@ def main(scratch: Path) -> None:
     run(scripts / "lossprobe", "report", "08_libraries", *grid)
     pages = json.loads(Path("outputs/index.json").read_text())
     assert len(pages) == len(list(ROOT.glob("notebooks/*.ipynb"))), pages
+    assert pages["00_compare"]["headline"].partition(") ")[2] in (ROOT / "README.md").read_text(), pages["00_compare"]
     assert "did not run" not in pages["03_ctc_k2"]["headline"] or not k2.exists(), pages["03_ctc_k2"]
     assert not pages["08_libraries"]["headline"].startswith("Nothing"), pages["08_libraries"]
     check_example(scripts)

@@ -20,7 +20,7 @@ def test_a_segfault_above_a_size_is_located(light):
 
 
 def test_a_real_deadlock_fails_whatever_diagnosis_can_afford(light, monkeypatch):
-    monkeypatch.setattr("lossprobe.steps._CALLS", 0)
+    monkeypatch.setattr("lossprobe.steps._CALLS", 3)
     planted = light(lambda x, *rest: time.sleep(600) if len(x) > 64 else route(x, *rest))
     report = lp.check("topk", planted, cases=[lp.topk.generate(65, 8, 2)], timeout=1)
     assert report.headline.startswith("FAILED: The kernel hangs") and report.findings[0].verdict == "crash"

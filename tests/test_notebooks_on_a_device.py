@@ -23,6 +23,7 @@ backend.chosen_device = lambda asked: "toy" if asked == "auto" else str(asked or
 """
 LIKE_CUDNN = f"{TESTS}/stand_ins.py:like_cudnn"
 SETTINGS = {
+    "00_compare": {"op": "topk", "kernels": f"{TESTS}/kernels.py:topk,torch-cuda", "quick": "true"},
     "01_ctc_backends": {"backends": "torch-cpu,torch-cuda,torch-cudnn"},
     "02_ctc_edge_cases": {"backends": f"torch-cuda,torch-cudnn,{LIKE_CUDNN}"},
     "03_ctc_k2": {"device": "toy"},

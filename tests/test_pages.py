@@ -131,6 +131,18 @@ def test_the_export_in_colab(replies, out, tmp_path, monkeypatch, capsys):
     assert "Seed 7" in Path("mine.html").read_text() if replies else "--render mine.ipynb" in capsys.readouterr().out
 
 
+def test_a_page_in_a_script_says_what_to_use_instead():
+    table = lp.compare(lp.topk.generate(), "torch-cpu", isolate=False)
+    with pytest.raises(RuntimeError, match="lossprobe compare"):
+        page.answer("A headline.", [], table)
+
+
+def test_progress_stays_out_of_a_page():
+    text = "lossprobe: wrong on your batch: loss[0] is 12.5\n\rprobes: 5%\r  \rlossprobe: checking\nthe user's own"
+    cell = {"cell_type": "code", "source": "", "outputs": [{"output_type": "stream", "text": text}]}
+    assert rendering.cleaned({"cells": [cell]})["cells"][0]["outputs"][0]["text"].strip() == "the user's own"
+
+
 def test_a_misspelt_parameter_is_an_error(tmp_path, capsys):
     assert cli.main(["report", "01_ctc_backends", "-p", "sed", "1", "--out", str(tmp_path)]) == 2
     assert "unknown parameter 'sed'" in capsys.readouterr().err and not list(tmp_path.iterdir())
@@ -218,7 +230,7 @@ def test_one_bad_element_survives_in_a_large_picture():
 
 def test_the_shipped_notebooks_are_clean_and_open_alike():
     notebooks = [nbformat.read(path, 4) for path in shipped.notebooks().values()]
-    assert len(notebooks) == 8 and len({notebook.cells[1].source for notebook in notebooks}) == 1
+    assert len(notebooks) == 9 and len({notebook.cells[1].source for notebook in notebooks}) == 1
     for notebook in notebooks:
         nbformat.validate(notebook)
         assert not any(cell.get("outputs") for cell in notebook.cells)

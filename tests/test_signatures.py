@@ -43,14 +43,14 @@ FORMS = ("time-first", "batch-first"), ("log-probs", "logits"), ("padded", "conc
 
 
 @pytest.mark.parametrize("form", list(itertools.product(*FORMS)), ids=str)
-def test_every_usual_ctc_signature_is_worked_out_and_its_line_serves_compare(form):
+def test_every_usual_ctc_signature_is_worked_out_by_check_and_by_compare(form):
     layout, scores, targets, integers, blank = form
     report = quick("ctc", kernel := strict_ctc(*form))
     assert report.headline.startswith("OK")
     assert f"{scores}, {layout}, {targets} targets, {integers} integers" in report.headline
     assert f"the blank {'last' if blank else 'first'} built in" in report.headline
     case = lp.ctc.generate(ragged=True, blank=blank % 10)
-    assert lp.compare(case, pasted(report, kernel), isolate=False).verdict[0] == "match"
+    assert lp.compare(case, [kernel, pasted(report, kernel)], isolate=False).verdict.tolist() == ["match"] * 2
 
 
 def on_log_probs(log_probs, targets, frames, labels, blank):
@@ -244,6 +244,63 @@ def test_wrong_under_every_guess_accuses_nobody_until_the_signature_is_stated():
     report = quick("ctc", planted)
     assert not report.checked and "wrong under every usual signature" in report.headline
     assert quick("ctc", pasted(report, planted)).headline.startswith("FAILED")
+
+
+@pytest.mark.parametrize(
+    "slip",
+    [
+        lambda x, frames: (x.log_softmax(2), frames - 1),
+        lambda x, frames: (x.log_softmax(1), frames),
+        lambda x, frames: (x.softmax(2).log_softmax(2), frames),
+    ],
+)
+def test_a_large_slip_in_another_signature_fails_if_the_scores_parameter_says_what_they_are(slip):
+    def planted(logits, y, frames, counts):
+        log_probs, frames = slip(logits, frames)
+        return kernels.ctc(log_probs.transpose(0, 1), y, frames, counts, 0)
+
+    report = quick("ctc", planted)
+    assert report.verdict == "FAILED" and "batch-first" in report.headline and "comes nearest" in report.headline
+    assert lp.run(lp.ctc.generate(), planted, isolate=False).verdict == "wrong"
+
+
+def test_a_kernel_that_may_want_probabilities_is_not_accused():
+    def kernel(probs, y, frames, counts):
+        return kernels.ctc(probs.abs().log().transpose(0, 1), y, frames, counts, 0)
+
+    assert quick("ctc", kernel).verdict == "NOT CHECKED"
+    trial = lp.run(lp.ctc.generate(), kernel, isolate=False)
+    assert trial.verdict == "not-run" and "wrong under every usual signature" in trial.detail
+
+
+def test_a_sweep_says_what_it_worked_out_and_leaves_out_what_a_built_in_setting_rules_out():
+    cases = [lp.ctc.generate(classes=classes, blank=blank) for classes, blank in ((10, 9), (10, 0), (30, 29), (30, 9))]
+    table = lp.compare(cases, strict_ctc("batch-first", "logits", "padded", "int32", -1), isolate=False)
+    assert table.verdict.tolist() == ["match", "not-run"] * 2
+    assert "layout='batch-first'" in table.detail[0] and table.detail[1] == "it has blank = -1 built in"
+
+
+def test_a_sweep_finds_a_built_in_setting_that_only_its_case_shows():
+    def kernel(x, y, frames, counts):
+        return kernels.ctc(x, y, frames, counts, 28)
+
+    assert lp.run(lp.ctc.generate(classes=40, blank=28), kernel, isolate=False).verdict == "match"
+
+
+def test_a_sweep_reads_other_outputs():
+    keras = lambda *arguments: kernels.ctc(*arguments)[:, None]  # noqa: E731
+    assert lp.run(lp.ctc.generate(), keras, isolate=False).verdict == "match"
+    ids_first = lambda gating, k: gating.softmax(1).topk(k)[::-1]  # noqa: E731
+    assert lp.run(lp.topk.generate(), ids_first, isolate=False).verdict == "match"
+
+
+def test_a_sweep_excuses_no_kernel_against_the_name_of_its_parameter():
+    def planted(logits, targets, frames, labels, blank):  # it lacks its softmax
+        loss, grad = on_log_probs(logits.transpose(0, 1), targets, frames, labels, blank)
+        return loss, grad.transpose(0, 1)
+
+    trial = lp.run(lp.rnnt.generate(2, 5, 4, 2), planted, isolate=False)
+    assert trial.verdict == "wrong" and "against its parameters' names" in trial.detail
 
 
 def test_what_adapt_states_is_not_second_guessed():

@@ -31,6 +31,30 @@ def test_pairs_show_the_gap_that_a_convention_explains():
     assert pairs.loss_error.iloc[0] > 1000 and pairs.loss_ratio.iloc[1] < 1 and pairs.grad_ratio.iloc[1] < 1
 
 
+def test_a_heatmap_keeps_pairs_out_of_a_backends_panel():
+    def drawn(rows, **places):
+        figure = lp.plots.heatmap(rows, "loss_ratio", x="seed", y="classes", **places)
+        return [[text.get_text().replace("\n", " ") for text in axes.texts] for axes in figure.axes[:-1]]
+
+    backends = {"a": kernels.ctc, "b": lambda *given: 2 * kernels.ctc(*given)}  # the second is planted
+    table = lp.compare(CASES[3], backends, pairs=True, isolate=False)
+    exact, pairs = table[table.against == "reference"], table[table.against != "reference"]
+    assert drawn(table, row="backend") == drawn(exact, row="backend") and float(drawn(table, row="backend")[0][0]) < 1
+    ((gap, label),) = drawn(pairs, row="backend")
+    assert float(gap) > 1000 and label == "a against b"
+    assert drawn(table, row="backend", col="against")[1] == [gap, "a"]
+
+
+def test_supports_leaves_out_cases_and_a_gradient():
+    def kernel(*given):  # its gradient is planted
+        return kernels.scale_gradient(kernels.ctc(*given), 2)
+
+    cases = [lp.ctc.generate(classes=classes) for classes in (10, 11)]
+    table = lp.compare(cases, kernel, supports={"classes": 10, "gradient": False}, isolate=False)
+    assert table.verdict.tolist() == ["match", "not-run"] and table.obstacle[1] == "outside"
+    assert lp.compare(cases, kernel, isolate=False).verdict.tolist() == ["wrong"] * 2
+
+
 def test_cases_are_made_one_at_a_time_and_let_go():
     made = []
 

@@ -19,7 +19,7 @@ from ..core.trial import Trial
 from ..operations import checks_of
 from ..running.errors import is_device_error
 from .given import given_domain, hidden_tensors
-from .guesses import Guess, contradiction, guesses, is_understood, kept_settings
+from .guesses import Guess, contradiction, guesses, is_understood, kept_settings, names_its_scores
 from .search import Search
 from .subject import Subject
 
@@ -133,13 +133,19 @@ def _never_answered(search: Search) -> Discovery:
 
 
 def _conclusion(search: Search, declared: Supports, own: Sequence[Case]) -> Discovery:
-    """To be right on some input, or near on most, is evidence. Without any, only a certain guess can accuse."""
+    """To be right on some input, or near on most, is evidence for a guess.
+
+    Without any, a kernel is accused only under a certain guess, or under the nearest one by which it answers every
+    input, if its parameter's name says what the scores are. Otherwise it may want something that is never tried.
+    """
     if search.best:
         return _adopt(search, _in_the_users_form(search, search.best, own), declared)
     nearest_first = sorted((each for each in search.tried if each.measured), key=lambda each: each.distance)
     died = [each for each in search.tried[:1] if each.trials and each.trials[-1].result.fatal]
     certain = [each for each in (*nearest_first, *search.answering, *died) if each.certain]
-    if adoptable := [each for each in nearest_first if each.is_near] or certain:
+    complete = [each for each in nearest_first if len(each.measured) == len(search.recipes)]
+    named = [each for each in complete if names_its_scores(search.subject, each.signature)]
+    if adoptable := [each for each in nearest_first if each.is_near] or certain or named:
         return _adopt(search, adoptable[0], declared)
     problem = SignatureProblem.FITS_NONE if search.answering else SignatureProblem.RAISES
     return _discovery(search, (nearest_first or search.answering or search.tried)[0], problem)

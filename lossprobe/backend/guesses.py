@@ -16,7 +16,7 @@ from ..core.adapt import (
     signature_of,
     without_variants,
 )
-from ..core.case import Field, Kind
+from ..core.case import Field, Kind, plain_name
 from ..core.signature import Signature
 from ..core.supports import Supports
 from ..core.trial import Trial
@@ -146,6 +146,13 @@ def contradiction(subject: Subject, signature: Signature) -> tuple[str, dict[str
         if name not in signature.arguments or (name in named and passed != name and name not in signature.by_name):
             return slot.name, {"arguments": by_names}
     return None
+
+
+def names_its_scores(subject: Subject, signature: Signature) -> bool:
+    """Whether the parameter that gets the scores has a name such as `logits` or `log_probs`, and not such as `x`."""
+    field = subject.op.case.declared()[0].name
+    name = plain_name(named_parameters(subject.op, signature, subject.parameters).get(field, ""))
+    return "logit" in name or plain_name(field) in name or "scores" in subject.op.choices.named_by(name)
 
 
 def may_mean_something_else(subject: Subject, signature: Signature) -> list[str]:

@@ -96,6 +96,9 @@ class Search:
 
     def _try(self, guess: Guess) -> Guess:
         guess = self.with_trials(guess, must_be_flawless=self.best is not None)
+        is_untouched = guess.measured and all(np.isnan(trial.outputs[0]).all() for trial in guess.measured)
+        if guess.signature.buffers and guess.departures and is_untouched:  # so those were no output parameters
+            guess = replace(guess, trials=())
         if guess.right_count:
             guess = replace(guess, trials=(*guess.trials, *self._at_other_settings(guess)))
             if self.best is None or self._beats(guess, self.best):

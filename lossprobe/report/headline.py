@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ..backend.guesses import is_understood
 from ..checking.outcome import CheckVerdict, Outcome, failures, stopped, unjudged, walk
 from ..checking.probes import Role
 from ..checking.record import Finding, Record
@@ -157,6 +158,8 @@ def caveats(record: Record) -> Iterator[str]:
         yield f"It seems to leak memory: on {probes} it ran out, and then answered in a fresh process."
     if was_worked_out(record):
         yield called(record)
+        if record.discovery and not any(map(is_understood, record.discovery.trials)):
+            yield "It is right under no usual signature, and that one comes nearest."
     yield from variants_assumed(record)
     yield from dict.fromkeys(own.change for own in record.own if own.change)
     recast = {own.case.dtype: own.dtype for own in record.own if own.case.typed and own.case.dtype != own.dtype}
