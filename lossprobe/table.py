@@ -46,7 +46,7 @@ def pair_row(first: tuple[Subject, Trial], second: tuple[Subject, Trial]) -> Row
     parts = {}
     for name in mine.parts.keys() & theirs.parts.keys():
         if mine.parts[name].observed.shape == theirs.parts[name].observed.shape:
-            alike = mine.conventions.keys() == theirs.conventions.keys()
+            alike = mine.conventions == theirs.conventions
             parts[name] = _gap(mine.parts[name], theirs.parts[name], alike)
     culprit, worse = max(first, second, key=lambda each: list(Verdict).index(each[1].verdict))
     return {

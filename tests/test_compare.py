@@ -22,7 +22,7 @@ from torch.nn.functional import ctc_loss
 def planted(logits, labels, frame_counts, label_counts):  # the labels are kept in one byte each
     return ctc_loss(logits.log_softmax(2).transpose(0, 1), labels.byte().int(), frame_counts, label_counts, 0, "none")
 
-mean = torch.nn.CTCLoss()
+mean, total = torch.nn.CTCLoss(), torch.nn.CTCLoss(reduction="sum")
 
 def route(gating, k, renormalize):
     weights, ids = gating.softmax(1).topk(k)
@@ -92,13 +92,23 @@ def test_two_signatures_and_a_slip_give_a_page_that_stands_alone(folder, capfd, 
         assert (done.returncode, "AssertionError" in done.stderr) == (status, bool(status))
 
 
-def test_right_kernels_differ_by_rounding_or_by_a_named_convention(capsys):
+def test_right_kernels_differ_by_rounding_or_by_a_named_convention(folder, capsys):
     assert compare("topk", "mine.py:fills", "mine.py:route", "torch-cpu", "--quick") == 0
     assert "are right in a quick check, and differ only by rounding." in capsys.readouterr().out
-    assert compare("ctc", "mine.py:mean", "torch-cpu", "--quick", "--json") == 0
+    assert compare("ctc", "mine.py:mean", "mine.py:total", "--quick", "--json") == 0
     printed = json.loads(capsys.readouterr().out)
-    assert printed["ok"] and list(printed["reports"]) == ["mine.py:mean", "torch-cpu"]
-    assert "differ by convention. `mine.py:mean` sums or averages its losses" in printed["headline"]
+    assert printed["ok"] and list(printed["reports"]) == ["mine.py:mean", "mine.py:total"]
+    assert "differ by convention. `mine.py:mean` gives one loss (divided by the target length" in printed["headline"]
+    assert "`mine.py:total` gives one loss (summed over the batch)." in printed["headline"]
+    assert pd.read_csv(folder / "out" / "00_compare.csv").query("against != 'reference'").loss_ratio.min() > 1
+
+
+def test_two_versions_of_one_file_keep_their_folders(folder, capsys):
+    for version, source in (("old", KERNELS), ("new", KERNELS.replace("softmax(1)", "softmax(0)"))):  # planted
+        (folder / version).mkdir()
+        (folder / version / "router.py").write_text(source)
+    assert compare("topk", "old/router.py:route", "new/router.py:route", "--quick") == 1
+    assert "`old/router.py:route` is right, and `new/router.py:route` is wrong" in capsys.readouterr().out
 
 
 def test_a_limit_gives_status_2_until_it_is_declared(folder, capsys):
@@ -128,7 +138,8 @@ def test_your_batch_is_judged_and_stays_out_of_the_page(folder, capsys):
     assert compare("topk", "mine.py:planted_on_the_batch", "torch-cpu", "--quick", "--case", "batch.pt") == 1
     printed = capsys.readouterr().out
     assert (
-        "`mine.py:planted_on_the_batch` on your batch: FAILED" in printed and "`torch-cpu` on your batch: OK" in printed
+        "`mine.py:planted_on_the_batch` is wrong on your batch" in printed
+        and "`torch-cpu` is right on your batch" in printed
     )
     page = page_in(folder)
     text = re.sub(r"base64,[^\"]+", "", page) + "".join(map(str, attachments(page).values()))

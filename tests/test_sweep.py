@@ -31,6 +31,12 @@ def test_pairs_show_the_gap_that_a_convention_explains():
     assert pairs.loss_error.iloc[0] > 1000 and pairs.loss_ratio.iloc[1] < 1 and pairs.grad_ratio.iloc[1] < 1
 
 
+def test_a_sum_and_a_mean_are_both_right_and_far_apart():
+    backends = [lambda *given: kernels.ctc(*given).sum(), lambda *given: kernels.ctc(*given).mean()]
+    table = lp.compare(CASES[3], backends, pairs=True, isolate=False)
+    assert set(table.verdict) == {"convention"} and table.loss_ratio[2] > 1000
+
+
 def test_a_heatmap_keeps_pairs_out_of_a_backends_panel():
     def drawn(rows, **places):
         figure = lp.plots.heatmap(rows, "loss_ratio", x="seed", y="classes", **places)

@@ -298,7 +298,7 @@ def conventions(caller: Caller, outcomes: Sequence[Outcome], faults: Sequence[Fa
         return {}
     showing = [each for each in walk(outcomes) if each.verdict is Verdict.CONVENTION and each.role is not Role.HAZARD]
     found: dict[Cause, Trial] = {}
-    for outcome in sorted(showing, key=_tells_reductions_apart, reverse=True):
+    for outcome in sorted(showing, key=tells_reductions_apart, reverse=True):
         for cause in [each for each in outcome.conventions if each not in found]:
             start, said = outcome.trial(caller.terms), outcome.conventions[cause]
             start = replace(start, call=replace(start.call, repeats=1))
@@ -310,8 +310,8 @@ def conventions(caller: Caller, outcomes: Sequence[Outcome], faults: Sequence[Fa
     return found
 
 
-def _tells_reductions_apart(outcome: Outcome) -> tuple[bool, ...]:
-    """Only a ragged batch does."""
+def tells_reductions_apart(outcome: Outcome) -> tuple[bool, ...]:
+    """A key that is highest for the best probe to name a reduction by. Only a ragged batch tells them all apart."""
     assert outcome.call
     case = outcome.call.case
     return not outcome.call.risky, case.ragged, case.batch_size > 1, not case.given.private

@@ -5,16 +5,17 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from ..checking.outcome import CheckVerdict, walk
+from ..checking.faults import tells_reductions_apart
+from ..checking.outcome import CheckVerdict, Outcome, walk
 from ..checking.probes import Role
 from ..checking.record import Record
 from ..core.trial import first_line
-from ..core.verdict import FAILURES, RIGHT
+from ..core.verdict import FAILURES, RIGHT, Cause, Verdict
 from ..core.words import joined
 from .calling import domain_words
 from .headline import caveats, counting_findings, leading_finding, sentences
 from .report import FORMAT, Report
-from .wording import smallest_case
+from .wording import advice, smallest_case
 
 _STATES = {
     CheckVerdict.OK: "right",
@@ -69,7 +70,12 @@ def conclusion(reports: Mapping[str, Sequence[Report]], table: pd.DataFrame) -> 
         return verdict, f"OK: {_agreement(kernels)}", list(_points(kernels, verdict))
     reasons = {kernel.name: kernel.reason for kernel in kernels if kernel.verdict is verdict}
     why = {*reasons.values()}
-    said = why.pop() if len(why) == 1 else " ".join(f"{name}: {reason}" for name, reason in reasons.items())
+    is_clear_whose = verdict is not CheckVerdict.CHECK_YOUR_CALL or len(reasons) == len(kernels)
+    said = (
+        why.pop()
+        if len(why) == 1 and is_clear_whose
+        else " ".join(f"{name}: {reason}" for name, reason in reasons.items())
+    )
     return verdict, f"{verdict}: {_who(kernels)}. {said}", list(_points(kernels, verdict))
 
 
@@ -111,7 +117,9 @@ def _differences(kernels: Sequence[_Kernel]) -> list[str]:
 def _conventions(record: Record, everyone: Sequence[Record]) -> Iterator[str]:
     """The legitimate ways in which a kernel's numbers may differ from another's, each as a clause."""
     right = [each for each in walk(record.outcomes) if each.right and each.role is not Role.HAZARD]
-    yield from (cause.convention for outcome in right for cause in outcome.conventions)
+    if reduced := [each for each in right if Cause.REDUCTION in each.conventions]:
+        yield _reduction(max(reduced, key=tells_reductions_apart))
+    yield from (cause.convention for outcome in right for cause in outcome.conventions if cause is not Cause.REDUCTION)
     if len({_form(each) for each in everyone} - {""}) > 1 and _form(record):
         yield f"gives its gradient in {record.checks.forms[_form(record)]}"
     if record.given:
@@ -127,8 +135,18 @@ def _conventions(record: Record, everyone: Sequence[Record]) -> Iterator[str]:
             yield f"has {domain_words(record.subject, disputed)} built in"
 
 
+def _reduction(outcome: Outcome) -> str:
+    """As in "gives one loss (summed over the batch)"."""
+    assert outcome.result
+    how = outcome.conventions[Cause.REDUCTION].removeprefix("the loss is ")
+    return f"gives one loss ({how})" if outcome.result.outputs[0].size == 1 else f"gives each loss {how}"
+
+
 def _form(record: Record) -> str:
-    """Of its gradient on the basic probes, if the operation has several."""
+    """Of its gradient on the basic probes, if the operation has several. Behind a softmax they are all one."""
+    subject = record.subject
+    if any(choice.convention for choice in subject.op.choices.chosen(subject.signature.choices)):
+        return ""
     forms = (each.form for each in record.outcomes if each.role is Role.BASIC and each.right)
     return next((form for form in forms if form in record.checks.forms), "")
 
@@ -143,13 +161,22 @@ def _points(kernels: Sequence[_Kernel], verdict: CheckVerdict) -> Iterator[str]:
         yield from _faults(kernel)
         for record in kernel.records:
             if any(case.given.private for case in record.cases):
-                yield f"{kernel.name} on your batch: {sentences(record)[0]}"
+                yield _on_the_batch(kernel, record)
         of_probes = next((record for record in kernel.records if not record.cases), kernel.records[0])
         remedy = sentences(of_probes)[1:-1] if of_probes.verdict is CheckVerdict.LIMITED else caveats(of_probes)
         if said := " ".join(remedy):
             yield f"{kernel.name}: {said}"
     if verdict is not CheckVerdict.OK and (differences := _differences(kernels)):
         yield f"They also differ by convention, which is no fault. {' '.join(differences)}"
+
+
+def _on_the_batch(kernel: _Kernel, record: Record) -> str:
+    """How the user's batch itself came out, and what is amiss with it."""
+    states = {Verdict.WRONG: "is wrong", Verdict.CRASH: "crashes", **dict.fromkeys(RIGHT, "is right")}
+    state = states.get(record.own[0].outcome.final.verdict) if record.own else None
+    if state is None:
+        return f"{kernel.name} got no verdict on your batch. {sentences(record)[0]}"
+    return " ".join([f"{kernel.name} {state} on your batch.", *advice(record)])
 
 
 def _in_the_sweep(kernel: _Kernel) -> str:
@@ -164,11 +191,16 @@ def _in_the_sweep(kernel: _Kernel) -> str:
 
 
 def _faults(kernel: _Kernel) -> Iterator[str]:
-    """The numbers and the cause of the fault that the headline names, and a line for each of the others."""
+    """The numbers and the cause of the fault that the headline names, and a line for each of the others.
+
+    A later check, as on the user's batch, mostly meets the same faults again, so it adds only a new cause.
+    """
     leading = leading_finding(kernel.records[0])
     if leading:
         numbers = f"{smallest_case(leading)} {' '.join(leading.evidence[:1])}"
         yield f"The cause in {kernel.name} is {leading.cause}. {leading.cause.advice} {numbers}"
-    findings = [finding for record in kernel.records for finding in counting_findings(record)]
-    for summary in dict.fromkeys(each.summary for each in findings if not leading or each.summary != leading.summary):
-        yield f"Another finding on {kernel.name}: {summary}"
+    others = [each for each in counting_findings(kernel.records[0]) if each is not leading]
+    named = {Cause.UNEXPLAINED, *(each.cause for each in counting_findings(kernel.records[0]))}
+    others += [each for record in kernel.records[1:] for each in counting_findings(record) if each.cause not in named]
+    for finding in others:
+        yield f"Another finding on {kernel.name}: {finding.summary}"
