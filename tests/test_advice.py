@@ -190,4 +190,5 @@ def test_two_functions_on_one_input_get_a_sentence():
     assert said(a=right, b=in_float64) == "`a` and `b` are right: they differ only by rounding."
     assert said(a=lambda *given: right(*given) + 1, b=right).startswith("`b` is right; `a` is wrong: loss[")
     assert "only by a convention. For `b`: the loss is" in said(a=right, b=torch.nn.functional.ctc_loss)
-    assert "Not judged: `b` (not-run" in said(a=right, b=torch.nn.CTCLoss())
+    assert "Not judged: `b` (not-run" in said(a=right, b=lambda a, b, c, d, e, config: None)
+    assert "its signature was worked out" in said(a=right, b=torch.nn.CTCLoss())

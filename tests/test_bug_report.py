@@ -30,6 +30,7 @@ def planted_crash(x, k, renormalize):
 """
 
 
+@pytest.mark.whole
 def test_a_script_runs_on_its_own_and_fails_until_the_fault_is_fixed(tmp_path):
     (tmp_path / "mine.py").write_text(SOURCE)
     (tmp_path / "fault").touch()
@@ -133,6 +134,7 @@ def test_an_interrupted_save_leaves_the_earlier_report_whole(hostile, tmp_path, 
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
+@pytest.mark.whole
 def test_a_report_is_about_one_fault_and_spends_one_line_on_the_hazards(tmp_path):
     def planted(x, *rest):  # no gradient for an empty target; and unlike torch, it minds NaN in the padding
         loss = kernels.ctc(x, *rest)
@@ -148,6 +150,7 @@ def test_a_report_is_about_one_fault_and_spends_one_line_on_the_hazards(tmp_path
     assert "- wrong: range" not in issue and "- wrong: non-finite-input" in issue
 
 
+@pytest.mark.whole
 def test_a_passing_report_fits_on_a_screen_and_the_rest_is_there_on_request():
     report = lp.check("ctc", "torch-cpu")
     assert sum(1 + len(line) // 100 for line in str(report).splitlines()) <= 24

@@ -8,6 +8,7 @@ import threading
 import time
 
 import kernels
+import pytest
 from numpy_kernels import route
 
 import lossprobe as lp
@@ -42,6 +43,7 @@ def building_first(lock):
     return kernel
 
 
+@pytest.mark.whole
 def test_stop_during_a_build_leaves_no_lock(tmp_path):
     lock = builder(tmp_path)
     kernel = f"lambda *_: __import__('cpp_extension_stand_in').load({str(lock)!r}, 600)"
@@ -73,6 +75,7 @@ def test_an_abandoned_lock_is_named_and_a_live_one_is_waited_for(tmp_path, monke
     assert lp.run(lp.topk.generate(), release_once_waited_for).verdict == "match"
 
 
+@pytest.mark.whole
 def test_a_compilation_that_never_ends_is_no_crash_and_is_waited_for_once(tmp_path, monkeypatch, light):
     (tmp_path / "endless.py").write_text("import time; print(file=open('tries', 'a'), flush=True); time.sleep(600)")
     monkeypatch.chdir(tmp_path)

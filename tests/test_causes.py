@@ -224,6 +224,7 @@ def test_a_losss_two_conditions(change, cause, words):
     fails_until_mended(report, planted, kernels.ctc)
 
 
+@pytest.mark.whole
 def test_the_users_own_batch_gets_both_conditions_too():
     batch = lp.ctc.generate(48, 30, 12, 5, "peaked:6", ragged=True)
     report = whole("ctc", partial(with_gradient_changed, waves_keep_their_padding), cases=batch)

@@ -19,6 +19,7 @@ def test_a_segfault_above_a_size_is_located(light):
     assert "SIGABRT" in finding.evidence[0]
 
 
+@pytest.mark.whole
 def test_a_real_deadlock_fails_whatever_diagnosis_can_afford(light, monkeypatch):
     monkeypatch.setattr("lossprobe.steps._CALLS", 3)
     planted = light(lambda x, *rest: time.sleep(600) if len(x) > 64 else route(x, *rest))
@@ -26,6 +27,7 @@ def test_a_real_deadlock_fails_whatever_diagnosis_can_afford(light, monkeypatch)
     assert report.headline.startswith("FAILED: The kernel hangs") and report.findings[0].verdict == "crash"
 
 
+@pytest.mark.whole
 def test_a_crash_that_a_fresh_process_does_not_repeat_is_no_all_clear(light):
     calls = []
 
@@ -37,6 +39,7 @@ def test_a_crash_that_a_fresh_process_does_not_repeat_is_no_all_clear(light):
     assert (finding.verdict, finding.cause) == ("crash", "non-deterministic")
 
 
+@pytest.mark.whole
 def test_state_kept_between_calls_is_seen_by_a_fresh_process(light):
     seen = {}
     report = lp.check("topk", light(lambda x, k, flag: seen.setdefault((x.shape, k, flag), route(x, k, flag))))
@@ -60,6 +63,7 @@ def test_a_misbehaving_kernel_gets_a_clear_report(kernel, checked, words):
     assert len(report.findings) == checked
 
 
+@pytest.mark.whole
 def test_assert_correct_raises_with_the_report():
     assert lp.assert_correct("topk", kernels.topk, isolate=False).covered["sizes: k"].endswith("k = 65")
     with pytest.raises(AssertionError, match="renormalization"):

@@ -70,6 +70,7 @@ def test_a_kernel_for_another_gpu_is_not_checked_and_one_that_cannot_launch_at_a
 
 
 @pytest.mark.toy
+@pytest.mark.whole
 def test_any_error_that_leaves_the_device_broken_is_a_crash_and_costs_one_row():
     cases = [lp.topk.generate(experts=count, k=2) for count in (8, 17, 8)]
     table = lp.compare(cases, stand_ins.breaks_the_device, device="toy")
@@ -197,6 +198,7 @@ def test_a_gradient_that_is_unwritten_in_the_padding_is_named_for_that_and_hides
     assert any("never written" in line for finding in report.findings for line in finding.evidence)
 
 
+@pytest.mark.whole
 def test_the_newer_precision_settings_do_not_stop_torchs_backends():
     code = (
         "import torch, lossprobe as lp\n"
@@ -216,6 +218,7 @@ def test_a_cudnn_that_cannot_tell_its_version_disables_no_backend(monkeypatch):
     assert not problem and facts["cuDNN"] == "unusable: version incompatibility"
 
 
+@pytest.mark.whole
 def test_optax_runs_where_jax_may_start_only_its_cpu(needs):
     needs("ctc", "optax")
     release("optax")  # an earlier child may have outlived its server

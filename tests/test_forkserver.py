@@ -37,6 +37,7 @@ def framework(numpy_only, tmp_path, monkeypatch):
     (site / "keras.py").unlink()
 
 
+@pytest.mark.whole
 def test_children_share_a_server_and_nothing_else(told):
     def marked():
         import numpy
@@ -51,6 +52,7 @@ def test_children_share_a_server_and_nothing_else(told):
     assert {server.process.pid for server in processes._SERVERS.values()} == servers
 
 
+@pytest.mark.whole
 def test_the_tests_of_a_suite_share_a_server(told, monkeypatch):
     told(str)
     servers = set(processes._SERVERS)
@@ -59,6 +61,7 @@ def test_the_tests_of_a_suite_share_a_server(told, monkeypatch):
     assert set(processes._SERVERS) == servers
 
 
+@pytest.mark.whole
 def test_a_child_has_todays_variables_and_folder(told, monkeypatch, tmp_path):
     assert told(lambda: os.environ.get("FLAVOUR")) == "None"
     monkeypatch.setenv("FLAVOUR", "new")
@@ -121,6 +124,7 @@ def test_forking_can_be_turned_off(framework, light, tmp_path, monkeypatch):
     assert len(imports_in_a_sweep(light, tmp_path)) == 5
 
 
+@pytest.mark.whole
 def test_a_server_that_has_died_is_replaced(told):
     assert told(lambda: "here") == "here"
     for server in processes._SERVERS.values():

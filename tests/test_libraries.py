@@ -221,6 +221,7 @@ def test_the_libraries_behind_a_kernel(installed):
     assert versions_behind(kernels.topk) == versions_behind(torch.nn.CTCLoss()) == {}
 
 
+@pytest.mark.whole
 def test_a_bug_report_gives_the_version_that_it_accuses(installed, tmp_path):
     (tmp_path / "wrapper.py").write_text(
         f"import sys; sys.path += [{str(installed)!r}, {str(ROOT / 'examples' / 'libraries')!r}]\n"

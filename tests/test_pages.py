@@ -86,6 +86,7 @@ def test_pictures_in_markdown_go_into_the_page(tmp_path):
     assert re.findall('<img[^>]* src="data:image/png;base64,(.*?)"', text) == ["b25l", "dHdv", ""]
 
 
+@pytest.mark.whole
 def test_the_page_puts_the_answer_first_and_is_self_contained(out):
     text = (out / "mine.html").read_text()
     assert (
@@ -97,6 +98,7 @@ def test_the_page_puts_the_answer_first_and_is_self_contained(out):
     assert re.findall(r'(?:src|href)="(\w+)', text) == ["data", "index", "data", "data"]
 
 
+@pytest.mark.whole
 def test_the_outputs_name_nobody_and_hold_no_formula(out):
     assert all(f"{Path.home()}/" not in path.read_text() for path in out.iterdir())
     assert pd.read_csv(out / "mine.csv").backend.tolist() == ["'=cmd()", "<i>b</i>"]
@@ -117,6 +119,7 @@ def test_a_notebook_as_colab_saves_it_renders(out, tmp_path):
 
 
 @pytest.mark.parametrize("replies", [True, False])
+@pytest.mark.whole
 def test_the_export_in_colab(replies, out, tmp_path, monkeypatch, capsys):
     """Against a stand-in for Colab's two calls."""
     reply, downloads = {"ipynb": json.loads((out / "mine.ipynb").read_text())} if replies else None, []

@@ -83,6 +83,7 @@ def test_warprnnt_numba_is_right_as_it_was_set_up(options, conventions):
     assert {finding.cause for finding in report.findings} == {*conventions, "non-finite-input"}
 
 
+@pytest.mark.whole
 def test_a_built_in_fastemit_is_named_with_the_line_that_checks_it():
     def kernel(*arguments):
         loss, grad = every_option(*arguments, fastemit_lambda=0.004)

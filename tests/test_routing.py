@@ -116,6 +116,7 @@ def test_honest_routers_raise_no_alarm_on_ties_and_near_ties(distribution, dtype
             assert trial.right and "grad" in trial.parts, (variant, kernel.__name__, trial.detail)
 
 
+@pytest.mark.whole
 def test_with_exact_ties_just_the_possible_answers_are_accepted():
     """Against every choice of groups, and of experts inside them."""
     rng = np.random.default_rng(0)

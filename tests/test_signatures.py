@@ -68,6 +68,7 @@ def on_log_probs(log_probs, targets, frames, labels, blank):
     return loss.detach().float(), torch.autograd.grad(loss.sum(), x)[0].transpose(0, 1).float()
 
 
+@pytest.mark.whole
 def test_a_transducer_on_log_probs_is_judged_through_the_softmax_and_so_is_its_script():
     report = bench.quick("rnnt", on_log_probs)
     assert report.ok and "log-probs, time-first" in report.headline
@@ -254,6 +255,7 @@ def test_wrong_under_every_guess_accuses_nobody_until_the_signature_is_stated():
         lambda x, frames: (x.softmax(2).log_softmax(2), frames),
     ],
 )
+@pytest.mark.whole
 def test_a_large_slip_in_another_signature_fails_if_the_scores_parameter_says_what_they_are(slip):
     def planted(logits, y, frames, counts):
         log_probs, frames = slip(logits, frames)
@@ -319,6 +321,7 @@ def test_an_adapted_kernel_can_be_called_directly():
     assert adapted(*map(torch.tensor, case.arguments.values())).tolist() == pytest.approx(lp.reference(case).loss)
 
 
+@pytest.mark.whole
 def test_an_adapted_kernel_in_a_file_runs_in_a_child_and_its_script_calls_the_function_itself(tmp_path, capsys):
     (tmp_path / "theirs.py").write_text(
         "import torch, lossprobe as lp\n"
@@ -411,6 +414,7 @@ def test_a_packed_kernel_can_be_adapted_too():
     assert lp.run(lp.rnnt.generate(ragged=True), lp.rnnt.packed(inner), isolate=False).verdict == "match"
 
 
+@pytest.mark.whole
 def test_advice_needs_no_kernel_that_can_be_called():
     report = quick("ctc", lambda *_: {}["typo"], cases=[lp.ctc.generate(1, 2, 5, 4)])
     assert not report.checked and "too few frames" in report.advice[0]

@@ -103,6 +103,7 @@ def test_time_is_kept_for_the_cause(monkeypatch):
     assert report.findings[0].cause == "renormalization" and "partial" in first_sentence(report) and now[0] <= 200
 
 
+@pytest.mark.whole
 def test_a_failure_shows_at_once_and_ctrl_c_gives_the_report(tmp_path):
     (tmp_path / "slow.py").write_text(
         "import time\n"
@@ -128,6 +129,7 @@ def wrong_beyond(experts):
     return lambda x, k, renormalize: kernels.topk(x * (1 + (x.shape[1] > experts)), k, renormalize)  # planted
 
 
+@pytest.mark.whole
 def test_a_recheck_runs_all_that_failed_and_sees_half_a_fix():
     report = lp.check("topk", wrong_beyond(256), isolate=False, supports={"rows": range(1, 40), "k": [1, 2]})
     failed = report.probes.query("verdict == 'wrong'").probe
@@ -139,6 +141,7 @@ def test_a_recheck_runs_all_that_failed_and_sees_half_a_fix():
     assert not half.recheck(wrong_beyond(1024)).ok
 
 
+@pytest.mark.whole
 def test_a_recheck_keeps_the_users_batch_and_repeats_a_check_that_found_nothing():
     report = lp.check("topk", wrong_beyond(32), cases=lp.topk.generate(), isolate=False)
     assert not report.recheck(wrong_beyond(48)).ok and report.recheck(kernels.topk).ok

@@ -107,6 +107,7 @@ def same_as_serial(executor, light):
     assert set(remote.verdict) == {"match", "wrong"}
 
 
+@pytest.mark.whole
 def test_threads_give_the_serial_table_and_generated_cases_travel_as_recipes(light):
     sizes = []
 
@@ -128,6 +129,7 @@ def test_a_dask_cluster_gives_the_serial_table(light):
         same_as_serial(client.get_executor(), light)
 
 
+@pytest.mark.whole
 def test_compiled_code_is_cached_from_an_install_that_cannot_be_written(tmp_path):
     shutil.copytree(ROOT / "lossprobe", tmp_path / "lossprobe", ignore=shutil.ignore_patterns("__pycache__"))
     for folder in [path.parent for path in tmp_path.rglob("__init__.py")]:

@@ -52,7 +52,7 @@ def test_any_tie_break_order_and_output_dtype_match(distribution, renormalize, d
         lambda w, i: (w.flip(1), i),
         lambda w, i: (w * 1.0001, i),
         lambda w, i: (w * (w > 1e-4), i),
-        lambda w, i: (i, w),
+        lambda w, i: (i.flip(1), w),
         lambda w, i: (w[:, 1:], i[:, 1:]),
     ],
 )

@@ -304,6 +304,7 @@ def test_a_gradient_is_judged_under_a_signature_that_was_worked_out():
     assert bench.causes(check(planted)) == ["gradient-scale"]
 
 
+@pytest.mark.whole
 def test_a_fault_of_the_training_path_alone_gets_a_script(tmp_path):
     def planted(gating, k, renormalize):
         weights, ids = torch_topk(gating, k, renormalize)

@@ -54,6 +54,7 @@ def test_a_view_reaches_the_kernel_however_it_was_given(make, tmp_path):
     assert list(table.verdict) == ["wrong", "match"] and "on a contiguous copy, the verdict is match" in table.detail[0]
 
 
+@pytest.mark.whole
 def test_a_check_names_the_strides_of_a_batch_and_its_script_has_them(tmp_path):
     case = lp.topk.Case(VIEW, 1)
     assert lp.reference(case).ids.tolist() == [[1], [1]]
@@ -270,6 +271,7 @@ def private(tmp_path):
     return lp.ctc.Case(seeded(37, 2, 7200).log_softmax(2), [[4242, 7171, 5353], [6464, 1, 0]], [37, 29], [3, 2])
 
 
+@pytest.mark.whole
 def test_a_fault_that_only_the_users_batch_shows_is_saved_beside_the_zip(private, tmp_path):
     report = lp.check("ctc", f"{tmp_path}/mine.py:on_a_rare_label", cases=private)
     folder = report.save(tmp_path / "report")
@@ -319,6 +321,7 @@ def test_the_integer_types_of_the_probes_are_not_said_to_be_those_of_your_batch(
     assert "int32 integers in the probes" in report and "the kernel got int64 integers" in report
 
 
+@pytest.mark.whole
 def test_text_options_reach_no_file_and_the_script_reads_them_from_variables(tmp_path):
     (tmp_path / "mine.py").write_text(KERNELS)
     options = {"token": "hf_text_secret", "headers": {"key_secret": b"hf_bytes_secret"}, "scale_by": 1}

@@ -34,7 +34,8 @@ def judge_case(subject: Subject, call: Call, exact: Exact | None = None) -> Tria
     """
     trial = _as_set_up(subject, call, exact)
     is_open = subject.signature_note is None and not (subject.backend.library or subject.problem)
-    if is_open and (trial.failed or trial.obstacle in (Obstacle.REFUSED, Obstacle.UNAVAILABLE)):
+    does_not_bind = trial.obstacle is Obstacle.UNAVAILABLE and not trial.result.error
+    if is_open and (trial.failed or trial.obstacle is Obstacle.REFUSED or does_not_bind):
         called_as = subject.signature
         _work_out_signature(subject, trial.call.case)
         if subject.signature != called_as or subject.built_in.strays(trial.call.case):
@@ -53,7 +54,8 @@ def _work_out_signature(subject: Subject, case: Case) -> None:
     with contextlib.suppress(ValueError):  # the operation has no probes, or none fits `supports`
         for own in ([], [case]):
             found = discover(subject, own, dtypes, terms, seed=0)
-            if (is_right := any(map(is_understood, found.trials))) and not found.problem:
+            is_right = any(map(is_understood, found.trials))
+            if not found.problem and (is_right or not found.built_in):
                 break
         if found.problem not in (None, SignatureProblem.OTHER_VARIANT):  # here the case says which variant is meant
             subject.signature_note = _NOT_ADOPTED.get(found.problem, "")
