@@ -1,4 +1,4 @@
-"""How long does a whole check take beside release 425d4c1, and how much memory does it take?
+"""How long does a whole check take beside release 425d4c1, and how much memory does it take? How long does a page?
 
     python -m benchmarks.checks
 
@@ -14,6 +14,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 
@@ -25,6 +26,11 @@ from .speed import peak, processor, show
 RELEASE = "425d4c1"
 ROOT = Path(__file__).parents[1]
 KERNELS = {"ctc": "torch_native", "rnnt": "torchaudio_rnnt", "topk": "torch_topk"}  # in each kernels.py
+COMPARED = {
+    "ctc": ("planted_port", "torch-cpu"),
+    "rnnt": ("planted_rnnt", "torchaudio-cpu"),
+    "topk": ("planted_topk", "torch-cpu"),
+}
 ROUNDS = 3
 Seconds = dict[str, float]
 
@@ -84,6 +90,21 @@ def beside_the_release() -> None:
         show(f"the release / today, the {which} check in a process", ratio, ">= 1.5", ratio >= 1.5)
 
 
+def pages() -> None:
+    """`lossprobe compare` on a planted kernel and a built-in one, beside `lossprobe check` of the built-in one."""
+
+    def seconds(*words: str) -> float:
+        started = time.perf_counter()
+        done = subprocess.run([sys.executable, "-m", "lossprobe", *words], cwd=ROOT, capture_output=True, text=True)
+        assert done.stdout.startswith(("OK", "FAILED")), done.stderr
+        return time.perf_counter() - started
+
+    for op, (planted, built_in) in COMPARED.items():
+        with tempfile.TemporaryDirectory() as out:
+            page = seconds("compare", op, f"examples/planted.py:{planted}", built_in, "--out", out)
+        print(f"{op}: a page in {page:.0f} s, which is {page / seconds('check', op, built_in):.1f} checks")
+
+
 def memory() -> None:
     """Over the batch's own size, and in this process alone."""
     lp.check("rnnt", torchaudio_rnnt, "cpu", cases=lp.rnnt.generate())
@@ -105,4 +126,5 @@ if __name__ == "__main__":
     os.environ["LOSSPROBE_PROGRESS"] = "0"
     print(processor())
     beside_the_release()
+    pages()
     memory()

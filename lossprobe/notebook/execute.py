@@ -102,7 +102,8 @@ def execute(path: Path, values: Mapping[str, object], out: Path, with_progress: 
     """
     import papermill
 
-    logging.getLogger("papermill").setLevel(logging.CRITICAL)
+    for noisy in ("papermill", "asyncio"):  # after Ctrl-C, the second logs the death of the notebook's kernel
+        logging.getLogger(noisy).setLevel(logging.CRITICAL)
     shown: dict[str, object] = {"progress_bar": {"desc": path.stem, "leave": False, "disable": None}}
     progress = "0"
     if with_progress and os.environ.get("LOSSPROBE_PROGRESS") != "0":
