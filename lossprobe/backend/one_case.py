@@ -1,7 +1,6 @@
 """One case on one kernel, as `compare` and `run` judge it."""
 
 import contextlib
-from dataclasses import replace
 from functools import reduce
 
 from ..core.adapt import keywords_of
@@ -85,10 +84,7 @@ def _as_set_up(subject: Subject, call: Call, exact: Exact | None) -> Trial:
         if change and case.values is not call.case.values:
             remarks.append("it was given the log-softmax of the logits")
 
-    repeats = 8 if case.may_damage else 1  # a kernel may then read stray memory, which can look right once
-    trial = _in_a_form_it_takes(
-        subject, replace(call, case=case, repeats=repeats), exact if case is call.case else None
-    )
+    trial = _in_a_form_it_takes(subject, call.on(case), exact if case is call.case else None)
     if trial.failed and case.may_damage:
         subject.runner.restart()
     passed = [*subject.signature.fields, *subject.variants(case)]

@@ -154,6 +154,8 @@ class Subject:
             return Trial.not_run(call, Obstacle.UNAVAILABLE, f"it has no {lacking[0]}")
         if call.label is not None and not self.runner.isolated:
             return Trial.not_run(call, Obstacle.SKIPPED, "invalid labels never run in the caller's own process")
+        if call.case.may_damage and call.dirt is None:  # a kernel may then read stray memory, which can look right once
+            call = replace(call, repeats=max(call.repeats, 2 * len(DIRT)))
         judged: Result | None = None
         for repeat in range(call.repeats):
             result = self._result(self.request(call, repeat, profile), timeout or self.timeout, retry)
