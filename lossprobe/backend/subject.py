@@ -92,6 +92,11 @@ class Subject:
         """Whether it is held to a softmax of its own. To apply one to `log_probs`, as cuDNN does, promises nothing."""
         return self.input_kind == (self.named_choices | self.stated).get("scores", "logits") == "logits"
 
+    @property
+    def normalises(self) -> bool:
+        """Whether its signature has a softmax that the documented one lacks. Behind it, all gradient forms are one."""
+        return any(choice.convention for choice in self.op.choices.chosen(self.signature.choices))
+
     def takes(self, keyword: str) -> bool:
         """An option, or a variant under any of its names."""
         may_take = self.parameters.more_by_name or self.signature.keyword(keyword) in self.keywords

@@ -143,9 +143,8 @@ def _reduction(outcome: Outcome) -> str:
 
 
 def _form(record: Record) -> str:
-    """Of its gradient on the basic probes, if the operation has several. Behind a softmax they are all one."""
-    subject = record.subject
-    if any(choice.convention for choice in subject.op.choices.chosen(subject.signature.choices)):
+    """Of its gradient on the basic probes, if the operation has several."""
+    if record.subject.normalises:
         return ""
     forms = (each.form for each in record.outcomes if each.role is Role.BASIC and each.right)
     return next((form for form in forms if form in record.checks.forms), "")

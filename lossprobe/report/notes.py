@@ -44,9 +44,8 @@ def notes(record: Record) -> Iterator[str]:
     yield from calling_notes(record)
     if subject.ignored and not subject.problem:
         yield f"The kernel does not take {joined(subject.ignored)}, so it was judged without."
-    normalises = any(choice.convention for choice in subject.op.choices.chosen(subject.signature.choices))
     for form, words in record.checks.forms.items():
-        if not normalises and any(outcome.form == form for outcome in outcomes if outcome.role is Role.BASIC):
+        if not subject.normalises and any(outcome.form == form for outcome in outcomes if outcome.role is Role.BASIC):
             yield f"Its gradient was accepted in {words}."
     for outcome in [each for each in outcomes if each.stray and not each.leaked][:3]:
         yield f'On "{outcome.probe.name}", once and not again, {first_line(outcome.stray)}.'
