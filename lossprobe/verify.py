@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import numbers
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -63,7 +62,7 @@ def check(
     from .backend.setup import set_up
     from .core.arrays import dtype_name
     from .core.case import require_case
-    from .core.parse_supports import read_supports
+    from .core.parse_supports import gradient_in, model_in, read_supports
     from .core.traits import Recipe
     from .operations import checks_of, operation
     from .steps import Plan, run_check
@@ -77,6 +76,9 @@ def check(
     own = [] if cases is None else list(map(require_case, cases if isinstance(cases, Iterable) else [cases]))
     if others := [case.op for case in own if case.operation is not chosen]:
         raise ValueError(f"a {others[0]} case cannot check a {op} kernel")
+    # As it was read, since a value may be an iterator, and a recheck sets the kernel up again.
+    stated = {"gradient": gradient_in(supports), "model": model_in(chosen, supports) or None}
+    as_read = {**declared.allowed, **{name: value for name, value in stated.items() if value is not None}}
     plan = Plan(
         op=chosen,
         setting_up=partial(
@@ -85,7 +87,7 @@ def check(
             options=dict(options or {}),
             isolate=isolate,
             timeout=timeout,
-            supports=copy.deepcopy(supports),
+            supports=as_read,
         ),
         device=device,
         dtype=dtype_name(dtype) if dtype else None,

@@ -276,3 +276,9 @@ def test_the_scoring_goes_by_the_kernels_own_name_for_it():
         return (router("sigmoid") if scoring_func == "sigmoid" else kernels.topk)(gating, k, renormalize)
 
     assert check("topk", kernel, supports={"scoring": ["softmax", "sigmoid"]}).ok
+
+
+def test_its_values_may_be_any_iterable():
+    supports = {"k": (2**power for power in range(2)), "experts": {8: "a model"}.keys()}
+    report = lp.check("topk", "torch-cpu", cases=[], supports=supports, isolate=False)
+    assert report.nearest_supported(k=4, experts=64)["k"] == 2 and report.recheck("torch-cpu").ok
