@@ -35,6 +35,12 @@ def small(gating, k, renormalize):
     assert gating.shape[1] <= 32
     return route(gating, k, renormalize)
 
+def tires(gating, k, renormalize, calls=[]):  # planted: only a sweep brings it that often to one size
+    if (*gating.shape, k) == (37, 60, 2):
+        calls.append(None)
+        assert len(calls) != 11
+    return route(gating, k, renormalize)
+
 def planted_at_77(gating, k, renormalize):
     return route(gating.flip(1) if gating.shape[1] == 77 else gating, k, renormalize)
 
@@ -117,6 +123,11 @@ def test_a_limit_gives_status_2_until_it_is_declared(folder, capsys):
     assert printed.startswith("LIMITED: `torch-cpu` is right, and `mine.py:small`") and "supports=" in printed
     assert compare("topk", "mine.py:small", "torch-cpu", "--quick", "--supports", "experts=2..32") == 0
     assert set(pd.read_csv(folder / "out" / "00_compare.csv").experts) == {8, 32}
+
+
+def test_an_input_that_gets_no_answer_only_in_the_sweep_is_no_all_clear(capsys):
+    assert compare("topk", "mine.py:tires", "torch-cpu", "--quick") == 2
+    assert "It gave no answer in the sweep, and not again in a check" in capsys.readouterr().out
 
 
 def test_a_fault_counts_whether_only_the_sweep_or_only_the_check_finds_it(folder):

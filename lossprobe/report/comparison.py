@@ -10,7 +10,7 @@ from ..checking.outcome import CheckVerdict, Outcome, walk
 from ..checking.probes import Role
 from ..checking.record import Record
 from ..core.trial import first_line
-from ..core.verdict import FAILURES, RIGHT, Cause, Verdict
+from ..core.verdict import FAILURES, RIGHT, Cause, Obstacle, Verdict
 from ..core.words import joined
 from .calling import domain_words
 from .headline import caveats, counting_findings, leading_finding, sentences
@@ -43,16 +43,26 @@ class _Kernel:
         return self.rows[self.rows.verdict.isin(FAILURES)]
 
     @property
+    def unanswered_rows(self) -> pd.DataFrame:
+        return self.rows[self.rows.obstacle.isin([Obstacle.REFUSED, Obstacle.OUT_OF_MEMORY])]
+
+    @property
     def verdict(self) -> CheckVerdict:
-        """A failure in the sweep counts even if no check repeats it."""
-        return CheckVerdict.FAILED if len(self.failed_rows) else self.records[0].verdict
+        """A failure in the sweep, or an input that got no answer there, counts even if no check repeats it."""
+        if len(self.failed_rows):
+            return CheckVerdict.FAILED
+        checked = self.records[0].verdict
+        return CheckVerdict.LIMITED if checked is CheckVerdict.OK and len(self.unanswered_rows) else checked
 
     @property
     def reason(self) -> str:
         """For a verdict other than OK."""
         record = self.records[0]
         if self.verdict is not record.verdict:
-            return f"It failed in the sweep, and not again in a check: {first_line(self.failed_rows.detail.iloc[0])}."
+            what, rows = (
+                ("failed", self.failed_rows) if len(self.failed_rows) else ("gave no answer", self.unanswered_rows)
+            )
+            return f"It {what} in the sweep, and not again in a check: {first_line(rows.detail.iloc[0])}."
         finding = leading_finding(record)
         return finding.summary if finding else sentences(record)[0].partition(": ")[2]
 
