@@ -10,7 +10,7 @@ from disguises import CURED, DISGUISES
 
 import lossprobe as lp
 from benchmarks.zoo import HONEST, PLANTED, VARIANTS
-from benchmarks.zoo.entry import attach, inside
+from benchmarks.zoo.entry import SCHEDULER, attach, inside
 
 pytestmark = pytest.mark.whole
 RELEASED = json.loads((Path(__file__).parent / "data" / "release" / "zoo.json").read_text())
@@ -55,8 +55,9 @@ CAUSES = {"planted-ctc-stale-skip-flags": "repeated-labels"}
 ENTRIES = [pytest.param(each, id=each.name) for each in (*PLANTED, *HONEST)]
 
 
-def checked(entry, kernel):
+def checked(entry, kernel, race_seed=0):
     """These kernels check their labels and lengths, so that even the hazards need no real child."""
+    SCHEDULER.seed(race_seed)
     supports = LARGE.get(entry.name, entry.supports)
     return bench.simulated(entry.op, kernel, strict=entry.hazard, supports=supports, quick=entry.name not in LARGE)
 
@@ -89,3 +90,10 @@ def test_a_kernel_keeps_its_verdict_and_causes_and_its_script_fails_until_it_is_
         with pytest.raises(AssertionError, match="observed|overwritten|accepted"):
             bench.run_script(report, finding, entry.kernel, tmp_path)
         bench.run_script(report, finding, mended(entry, finding), tmp_path)
+
+
+@pytest.mark.parametrize("entry", [each for each in PLANTED if each.cause == "non-deterministic"], ids=lambda e: e.name)
+def test_a_race_is_not_taken_for_another_signature(entry):
+    for race_seed in range(12):
+        report = checked(entry, entry.kernel, race_seed)
+        assert bench.causes(report) == ["non-deterministic"] and report._record.discovery.first_guess

@@ -1,15 +1,16 @@
 """A labelled kernel, and the few helpers that the operations share."""
 
+import random
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 Kernel = Callable[..., Any]
 Pair = tuple[Tensor, Tensor]
+SCHEDULER = random.Random()  # decides the planted races. Only a test seeds it
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def ignore_strides(x: Tensor) -> Tensor:
 
 def loses_race(probability: float) -> bool:
     """Stand in for thread scheduling, which no seed controls."""
-    return bool(np.random.default_rng().random() < probability)
+    return SCHEDULER.random() < probability
 
 
 class _StoredGradient(torch.autograd.Function):

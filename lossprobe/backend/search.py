@@ -15,10 +15,11 @@ from ..core.traits import Recipe
 from ..core.trial import Trial
 from ..core.verdict import Symptom
 from ..operations import checks_of
-from .guesses import Guess, may_mean_something_else
+from .guesses import Guess, is_understood, may_mean_something_else
 from .subject import Subject
 
 _MOST_DEATHS = 4  # each costs a process
+_REPEATS = 4  # of a wrong call, to see whether the failure comes and goes
 
 
 @dataclass
@@ -47,6 +48,9 @@ class Search:
             guess = self._try(guess)
             for other in self._other_returns(guess):
                 self._try(other)
+            if guess in (self.tried[0], self.best) and self._is_right_at_times(guess):
+                self.best = guess
+                return
             is_settled = self.best and self.best.right_count == len(self.best.trials)
             hung = any(trial.result.status is Status.TIMED_OUT for trial in guess.trials)
             if is_settled or hung or self.deaths >= _MOST_DEATHS:
@@ -83,6 +87,15 @@ class Search:
         keywords = {**guess.keywords, **keywords}
         signature = signature_of(self.subject.op, keywords, self.subject.parameters)
         return replace(guess, keywords=keywords, signature=signature)
+
+    def _is_right_at_times(self, guess: Guess) -> bool:
+        """Whether a call that gave wrong numbers is right when it is repeated. A wrong signature is wrong every time.
+
+        Without this test, a kernel with a race would be taken to have the first signature under which it is lucky.
+        """
+        subject = replace(self.subject, signature=guess.signature)
+        calls = [trial.call for trial in guess.wrong_trials if trial.parts][:1] * _REPEATS
+        return any(is_understood(subject.run(call, terms=self.terms, retry=False)) for call in calls)
 
     def _is_pointless(self, guess: Guess) -> bool:
         """Stop trying integer dtypes after the first match, and fewer arguments after an answer with all of them."""
