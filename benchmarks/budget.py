@@ -54,7 +54,7 @@ def routers_of_models() -> pd.DataFrame:
     cases = [
         partial(lp.topk.generate, 64, distribution=kind, dtype=dtype, **settings | bias)
         for dtype in ("float32", "float16", "bfloat16")
-        for settings in lp.topk.MODELS.values()
+        for settings in (*lp.topk.MODELS.values(), lp.topk.MODELS["Grok-1"] | {"softcap": 30.0})
         for kind in ("randn", "randn:10", "ties", "peaked", "negative:8")
         for bias in (biases if settings.get("bias") else [{}])
     ]

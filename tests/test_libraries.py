@@ -100,7 +100,7 @@ def test_a_script_sets_the_framework_that_keras_was_on(monkeypatch):
     )
 
 
-@pytest.mark.parametrize("model", [name for name in lp.topk.MODELS if name != "Grok-1"])
+@pytest.mark.parametrize("model", lp.topk.MODELS)
 def test_transformers_finds_a_class_for_any_models_settings(model, transformers):
     case = lp.topk.generate(8, **lp.topk.MODELS[model])
     assert lp.run(case, "transformers", isolate=False).verdict == "match"

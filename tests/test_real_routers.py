@@ -8,7 +8,7 @@ from lossprobe.shipped import ROOT
 
 MEGATRON = f"{ROOT}/examples/libraries/from_megatron.py:router"
 MODELS = lp.topk.MODELS
-NOT_IN_MEGATRON = "Grok-1", "DeepSeek-V2", "DeepSeek-V4", "ERNIE 4.5", "LongCat-Flash"
+NOT_IN_MEGATRON = "DeepSeek-V2", "DeepSeek-V4", "ERNIE 4.5", "LongCat-Flash"
 
 
 def cases(model):
@@ -35,15 +35,15 @@ def assert_right(table, chooses_in_half=False):
 @pytest.mark.parametrize("model", [name for name in MODELS if name != "Grok-1"])
 def test_transformers(model, transformers):
     table = lp.compare(cases(model), "transformers", options={"model": model}, isolate=False)
-    assert_right(table, chooses_in_half=model == "DeepSeek-V4")
+    assert_right(table, chooses_in_half=model.startswith("DeepSeek-V4"))
 
 
-@pytest.mark.parametrize("model", [name for name in MODELS if name not in NOT_IN_MEGATRON])
+@pytest.mark.parametrize("model", [name for name in MODELS if not name.startswith(NOT_IN_MEGATRON)])
 def test_megatron(model):
     pytest.importorskip("megatron")
     assert_right(
         lp.compare(cases(model), MEGATRON, isolate=False),
-        chooses_in_half=model not in ("Mixtral", "gpt-oss", "Qwen3-Next"),
+        chooses_in_half=not model.startswith(("Mixtral", "gpt-oss", "Qwen3")),
     )
 
 
@@ -54,7 +54,7 @@ def test_megatron_scores_a_group_by_k_over_the_kept_groups():
     assert lp.run(case.changed(group_top=2), MEGATRON, isolate=False).verdict == "match"
 
 
-@pytest.mark.parametrize("model", ["DeepSeek-V2", "DeepSeek-V3", "DeepSeek-V4", "ERNIE 4.5", "Llama 4 Scout"])
+@pytest.mark.parametrize("model", ["DeepSeek-V2", "DeepSeek-V3", "DeepSeek-V4-Pro", "ERNIE 4.5 21B", "Llama 4 Scout"])
 def test_a_check_clears_them(model, transformers):
     report = bench.quick("topk", "transformers", supports=model, options={"model": model})
     assert report.headline.startswith("OK") and not bench.faults(report)

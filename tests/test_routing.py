@@ -225,7 +225,7 @@ def test_a_gradient_that_is_a_thousandth_too_large_is_wrong():
         weights, ids = torch_topk(*arguments, **variants)
         return weights + 1e-3 * (weights - weights.detach()), ids
 
-    for model in lp.topk.MODELS.values():
+    for model in (*lp.topk.MODELS.values(), {"softcap": 30.0}):
         assert run(lp.topk.generate(**model), planted).detail.startswith("grad["), model
 
 

@@ -14,7 +14,8 @@ from benchmarks.zoo.rnnt_options import every_option
 from lossprobe import cli
 from lossprobe.topk.kernels import torch_topk
 
-V3 = lp.topk.MODELS["DeepSeek-V3"]
+MODELS = lp.topk.MODELS | {"capped": {"softcap": 30.0}}
+V3 = MODELS["DeepSeek-V3"]
 
 
 check = partial(bench.quick, "topk")
@@ -41,11 +42,9 @@ def test_a_variant_of_the_zoo_gets_its_cause_and_a_script_that_fails_until_it_is
 
 
 @pytest.mark.whole
-@pytest.mark.parametrize(
-    "model", [name for name in lp.topk.MODELS if len(lp.topk.generate(**lp.topk.MODELS[name]).variants)]
-)
+@pytest.mark.parametrize("model", [name for name in MODELS if len(lp.topk.generate(**MODELS[name]).variants)])
 def test_an_undeclared_model_is_recognised_and_the_line_checks_it(model):
-    settings = lp.topk.generate(**lp.topk.MODELS[model]).variant_settings
+    settings = lp.topk.generate(**MODELS[model]).variant_settings
     built_in = {name: value for name, value in settings.items() if name != "bias"}
 
     def with_bias(gating, k, renormalize, bias):
@@ -337,3 +336,21 @@ def test_the_command_takes_a_model(words, capsys):
 def test_an_unknown_model_is_answered_with_the_known_ones():
     with pytest.raises(ValueError, match="unknown model 'DeepSeek'; those of topk are Mixtral"):
         lp.check("topk", "torch-cpu", supports="DeepSeek")
+
+
+def test_grok_1_is_a_plain_softmax_top_k():
+    assert bench.quick("topk", lambda gating: gating.float().softmax(1).topk(2), supports="Grok-1").ok
+
+
+@pytest.mark.parametrize(
+    ("family", "sizes"),
+    [
+        ("gpt-oss", {"gpt-oss-20b": (32, 4, 1), "gpt-oss-120b": (128, 4, 1)}),
+        ("DeepSeek-V4", {"DeepSeek-V4-Flash": (256, 6, 1.5), "DeepSeek-V4-Pro": (384, 6, 2.5)}),
+        ("ernie 4.5", {"ERNIE 4.5 21B": (64, 6, 1), "ERNIE 4.5 300B": (64, 8, 1)}),
+    ],
+)
+def test_a_model_of_two_sizes_has_to_be_named_with_its_size(family, sizes):
+    assert {name: (MODELS[name]["experts"], MODELS[name]["k"], MODELS[name].get("scale", 1)) for name in sizes} == sizes
+    with pytest.raises(ValueError, match=" or ".join(sizes)):
+        lp.check("topk", torch_topk, supports=family)

@@ -14,7 +14,8 @@ from .entry import Entry, Pair, register
 
 ENTRIES: list[Entry] = []
 entry = partial(register, ENTRIES, "topk")
-V2, V3, V4 = (MODELS[f"DeepSeek-V{number}"] for number in (2, 3, 4))
+V2, V3, V4 = (MODELS[f"DeepSeek-V{name}"] for name in ("2", "3", "4-Flash"))
+CAPPED = MODELS["Grok-1"] | {"softcap": 30.0}  # as some ports of it are
 ANY_SIZE = {name: V3[name] for name in ("scoring", "bias", "groups", "top_groups", "scale")}
 BIASED = {"scoring": "sigmoid", "bias": True}
 
@@ -120,7 +121,7 @@ def leaks_on_the_fast_path(gating: Tensor, k: int, renormalize: bool, bias: Tens
     return _weigh(scores + bias if fast else scores, scores + bias, k, renormalize, scale=1)
 
 
-@entry("bias-in-weights", supports=MODELS["ERNIE 4.5"])
+@entry("bias-in-weights", supports=MODELS["ERNIE 4.5 21B"])
 def bias_before_softmax(gating: Tensor, k: int, renormalize: bool, bias: Tensor) -> Pair:
     """Planted: the bias is added to the logits."""
     scores = (gating + bias).softmax(1)
@@ -179,7 +180,7 @@ def scale_before_renormalising(gating: Tensor, k: int, renormalize: bool, bias: 
     return _weigh(2.5 * scores, _in_best_groups(scores + bias), k, renormalize, scale=1)
 
 
-@entry("other-variant", supports=MODELS["Grok-1"])
+@entry("other-variant", supports=CAPPED)
 def cap_left_out(gating: Tensor, k: int, renormalize: bool) -> Pair:
     """Planted: there is no soft cap."""
     return _weigh(gating.softmax(1), gating, k, renormalize, scale=1)
@@ -206,7 +207,7 @@ def backward_without_scale(gating: Tensor, k: int, renormalize: bool, bias: Tens
     return weights.detach() + (weights - weights.detach()) / 2.5, ids
 
 
-@entry("missing-term", supports=MODELS["Grok-1"])
+@entry("missing-term", supports=CAPPED)
 def backward_without_cap(gating: Tensor, k: int, renormalize: bool) -> Pair:
     """Planted: backward passes straight through the soft cap."""
     capped = 30 * (gating.detach() / 30).tanh() + (gating - gating.detach())

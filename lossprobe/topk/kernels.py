@@ -79,14 +79,13 @@ def transformers_router(
         "DeepSeek-V3": ("deepseek_v3", "DeepseekV3TopkRouter", "sigmoid", "renormalised raw biased grouped scaled"),
         "Kimi K2": ("deepseek_v3", "DeepseekV3TopkRouter", "sigmoid", "renormalised raw biased grouped scaled"),
         "GLM-4.5": ("glm4_moe", "Glm4MoeTopkRouter", "sigmoid", "renormalised raw biased grouped scaled"),
-        "GLM-4.5-Air": ("glm4_moe", "Glm4MoeTopkRouter", "sigmoid", "renormalised raw biased grouped scaled"),
         "MiniMax-M2": ("minimax_m2", "MiniMaxM2TopKRouter", "sigmoid", "renormalised biased"),
         "Llama 4 Scout": ("llama4", "Llama4Router", "sigmoid", "raw"),
         "DeepSeek-V4": ("deepseek_v4", "DeepseekV4TopKRouter", "sqrtsoftplus", "renormalised biased scaled"),
     }
     if gating.dtype == torch.float64:
         raise TypeError("transformers' routers score in float32 whatever they are given, so give them float32")
-    model = next((name for name in routers if name.lower() == model.lower()), model)
+    model = next((name for name in routers if model.lower().startswith(name.lower())), model)  # of any size
     if model and model not in routers:
         raise ImportError(f"transformers has no router for {model}; it has {', '.join(routers)}")
     asked = {"renormalised" if renormalize else "raw": True, "biased": bias is not None}
