@@ -2,10 +2,23 @@
 
 import ast
 import json
+import shlex
+import shutil
+import sys
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parent
 ROOT = _PACKAGE / "_shipped" if (_PACKAGE / "_shipped").is_dir() else _PACKAGE.parent
+IMPORTED_FROM = _PACKAGE.parent  # what belongs on the path of another process, unless the package is installed
+IS_INSTALLED = IMPORTED_FROM.name.endswith("-packages")
+
+
+def command() -> str:
+    """What a user types in a shell to run `lossprobe`, also where that is not on PATH."""
+    if shutil.which("lossprobe"):
+        return "lossprobe"
+    path = "" if IS_INSTALLED else f"PYTHONPATH={shlex.quote(str(IMPORTED_FROM))} "
+    return f"{path}{shlex.quote(sys.executable)} -m lossprobe"
 
 
 def notebooks() -> dict[str, Path]:

@@ -3,7 +3,11 @@
 import gc
 import re
 import shlex
+import subprocess
+import sys
+import types
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +17,7 @@ from torch.utils.checkpoint import checkpoint
 
 import lossprobe as lp
 from lossprobe import cli
+from lossprobe.watching import taps
 from lossprobe.watching.watcher import KEPT
 
 LOGITS = torch.randn(6, 2, 5, generator=torch.Generator().manual_seed(0))
@@ -183,3 +188,71 @@ def test_inside_a_tiny_wav2vec2_and_the_printed_command_works(autocast, tmp_path
     assert "call 3 " in printed and "Sample 1 has too few frames: 5, where its 6 labels need 7" in printed
     assert cli.main(shlex.split(re.search("lossprobe (check .*)", printed)[1])) == 1
     assert capsys.readouterr().out.startswith("CHECK YOUR CALL: Sample 1 has too few frames")
+
+
+@pytest.mark.parametrize("label", [0, 5])
+@pytest.mark.parametrize("concatenated", [False, True])
+def test_an_invalid_label_is_caught_while_the_loss_is_finite(label, concatenated, tmp_path, capsys):
+    """The scores are a view, so that the label 5 reads memory that is there, and finite."""
+    log_probs = torch.zeros(6, 2, 8).log_softmax(2)[..., :5]
+    targets = torch.tensor([1, 2, 3, label, 4] if concatenated else [[1, 2, 0], [3, label, 4]])
+    with lp.watch(tmp_path) as watcher:
+        try:
+            assert ctc_loss(log_probs, targets, (6, 6), (2, 3)).isfinite()
+        except RuntimeError:
+            pytest.skip("this torch refuses that label itself")
+    assert re.search("(?s)a label is invalid.*sample 1.*-100", capsys.readouterr().out, re.IGNORECASE)
+    assert torch.load(watcher.saved[0])["targets"].equal(targets)
+
+
+def test_it_says_when_it_saw_nothing(tmp_path, capsys):
+    with lp.watch(tmp_path):
+        torch.nn.functional.mse_loss(LOGITS, LOGITS)
+    assert re.search("no call of a loss was seen.*ctc_loss.*rnnt_loss", capsys.readouterr().out)
+
+
+def test_only_a_saved_batch_counts_towards_the_limit(tmp_path, capsys):
+    (folder := tmp_path / "in the way").touch()
+    with lp.watch(folder) as watcher:
+        for _ in range(2 * KEPT):
+            step(frames=(6, 3))
+        folder.unlink()
+        step(frames=(6, 3))
+    assert len(watcher.saved) == 1 and capsys.readouterr().out.count("could not be saved") == KEPT
+
+
+@pytest.mark.parametrize(
+    ("device", "node", "kernel"),
+    [
+        ("cuda:1", "CtcLossBackward0", "torch-cuda --device cuda:1"),
+        ("cuda:0", "CudnnCtcLossBackward1", "torch-cudnn --device cuda:0"),
+        ("cuda:0", "MiopenCtcLossBackward0", "torch.nn.functional:ctc_loss --device cuda:0"),
+        ("mps:0", "CtcLossBackward0", "torch.nn.functional:ctc_loss --device mps:0"),
+    ],
+)
+def test_the_command_names_the_kernel_of_the_autograd_node(device, node, kernel, tmp_path, capsys, monkeypatch):
+    """With stand-ins for the device and the node."""
+    monkeypatch.setattr(taps.Seen, "device", torch.device(device))
+    monkeypatch.setattr(taps, "ctc_node", lambda loss: types.SimpleNamespace(name=lambda: node))
+    with lp.watch(tmp_path):
+        step(frames=(6, 3))
+    assert f"check ctc {kernel} --case" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_call_without_a_graph_is_named_too(mode, tmp_path, capsys):
+    with lp.watch(tmp_path) as watcher, mode():
+        ctc_loss(LOGITS.log_softmax(2), TARGETS.clone(), (6, 3), (2, 3))
+    assert "check ctc torch-cpu --case" in capsys.readouterr().out and watcher.calls == 1
+
+
+@pytest.mark.toy
+@pytest.mark.whole
+def test_on_a_device_a_healthy_call_is_waited_for_once(tmp_path):
+    done = subprocess.run(
+        [sys.executable, "watch_on_toy.py", tmp_path], cwd=Path(__file__).parent, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert re.search(
+        "(?s)call 4 .*its gradient is not.*ctc_loss --device toy:0.*call 5 .*zero_infinity hides", done.stdout
+    )

@@ -3,22 +3,32 @@
 import collections
 import contextlib
 import itertools
+import math
 import os
+import re
 import shlex
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from types import TracebackType
+from typing import Any
 
 import torch
 
+from .. import shipped
 from ..core.case import Case, Params
 from ..operations import checks_of, operation
 from ..storage.batch import Batch
 from ..storage.own_format import save
-from .taps import Seen, Trouble, tapped
+from .inspector import Inspector, Trouble
+from .taps import WATCHED, Reader, Seen, ctc_node_name, tapped
 
 KEPT = 3  # batches for each kind of trouble, so that early harmless ones leave room for the one that ends the run
+_PADDING = (
+    "The loss and its gradient are then meaningless. A usual cause is padding that is counted as labels, as when it is "
+    "not set to -100 for a model of transformers."
+)
+_FUNCTIONS = {"ctc": "torch.nn.functional:ctc_loss", "rnnt": "torchaudio.functional:rnnt_loss"}
 
 
 class Watcher:
@@ -28,24 +38,32 @@ class Watcher:
         self.saved: list[Path] = []
         self.calls = 0
         self._folder = folder
-        self._troubles: collections.Counter[Trouble] = collections.Counter()
+        self._bad: collections.Counter[Trouble] = collections.Counter()
+        self._kept: collections.Counter[Trouble] = collections.Counter()
         self._complained = False
+        self._inspector = Inspector(self._report, self._guarded)
         self._stack = contextlib.ExitStack()
 
     def __enter__(self) -> "Watcher":
-        self._stack.enter_context(tapped(self))
+        self._stack.enter_context(tapped(self._called))
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
         self._stack.close()
-        if (bad := self._troubles.total()) > len(self.saved):
+        self._guarded(self._inspector.finish)
+        if not self.calls:
+            _say(
+                f"no call of a loss was seen, so nothing was checked. It watches {WATCHED}, in this process and "
+                "outside TorchScript. For another loss, save a bad batch with torch.save, and give it to lp.load."
+            )
+        elif (bad := self._bad.total()) > len(self.saved):
             _say(f"{bad:,} of {self.calls:,} calls were bad, and {len(self.saved)} of their batches were saved.")
 
-    def count(self) -> int:
+    def _called(self, read: Reader, arguments: tuple[Any, ...], keywords: dict[str, Any], result: Any) -> None:
         self.calls += 1
-        return self.calls
+        self._guarded(lambda: self._inspector.inspect(read(self.calls, arguments, keywords, result), result))
 
-    def guarded(self, look: Callable[[], None]) -> None:
+    def _guarded(self, look: Callable[[], None]) -> None:
         """Nothing that goes wrong here may end a training run."""
         try:
             look()
@@ -54,20 +72,27 @@ class Watcher:
                 self._complained = True
                 _say(f"call {self.calls} could not be watched ({type(error).__name__}: {error}). Training goes on.")
 
-    def report(self, seen: Seen, trouble: Trouble, loss: float) -> None:
-        self._troubles[trouble] += 1
-        if self._troubles[trouble] > KEPT:
+    def _report(self, seen: Seen, trouble: Trouble) -> None:
+        """Only a batch that was saved counts towards the limit. The first few that were not are told of too."""
+        self._bad[trouble] += 1
+        if self._kept[trouble] >= KEPT:
             return
         case, sentences = _read(seen)
         try:
             self.saved.append(path := self._save(seen, case))
-            fate = f"The batch is in {path}.{_how_to_check(seen, path) if case else ''}"
-        except OSError as error:
+        except (OSError, RuntimeError) as error:  # torch.save raises the second on a full disk
+            if self._bad[trouble] > KEPT:
+                return
             fate = f"The batch could not be saved: {error}"
-        if case:
-            sentences = _advice(case)
-        what = trouble.value.format(f"{loss:.4g}")
-        _say("\n  ".join([f"call {seen.number} of {seen.library}'s {seen.op} loss: {what}.", *sentences, fate]))
+        else:
+            self._kept[trouble] += 1
+            fate = f"The batch is in {path}.{_how_to_check(seen, path) if case else ''}"
+        losses = seen.loss.flatten().tolist()
+        worst = next((each for each in losses if not math.isfinite(each)), min(losses))
+        heading = f"call {seen.number} of {seen.library}'s {seen.op} loss: {trouble.value.format(f'{worst:.4g}')}."
+        if trouble is Trouble.LABELS:
+            sentences.append(_PADDING)
+        _say("\n  ".join([heading, *(_advice(case) if case else sentences), fate]))
 
     def _save(self, seen: Seen, case: Case | None) -> Path:
         """Under a name that no earlier run and no other rank has taken."""
@@ -92,8 +117,8 @@ class Watcher:
 def watch(folder: str | os.PathLike[str]) -> Watcher:
     """Inside `with watch(folder):`, save and explain the first bad batches of torch's CTC and torchaudio's RNN-T loss.
 
-    A batch is bad if its loss or gradient is not finite, its loss is negative, or `zero_infinity` hides a sample that
-    has no alignment. No result changes, and nothing is raised.
+    A batch is bad if its loss or gradient is not finite, its loss is negative, a label is invalid, or `zero_infinity`
+    hides a sample that has no alignment. No result changes, and nothing is raised.
     """
     return Watcher(Path(folder).expanduser().absolute())
 
@@ -118,10 +143,14 @@ def _advice(case: Case) -> list[str]:
 
 
 def _how_to_check(seen: Seen, path: Path) -> str:
-    """The built-in backend is the kernel that ran."""
-    device = next(iter(seen.arguments.values())).device
-    backend = f"{seen.library}-cuda --device {device}" if device.type == "cuda" else f"{seen.library}-cpu"
-    return f" To check the kernel on it: lossprobe check {seen.op} {backend} --case {shlex.quote(str(path))}"
+    """With the built-in backend of the kernel that ran, or else with the library's own function on that device."""
+    op = operation(seen.op)
+    route = next((kind for pattern, kind in op.routes.items() if re.fullmatch(pattern, ctc_node_name(seen))), "")
+    ran = seen.library, seen.device.type, route
+    kernel = next((each.name for each in op.backends() if (each.library, each.device, each.route) == ran), "")
+    device = "" if seen.device.type == "cpu" else f" --device {seen.device}"
+    arguments = f"{seen.op} {kernel or _FUNCTIONS[seen.op]}{device} --case {shlex.quote(str(path))}"
+    return f" To check the kernel on it: {shipped.command()} check {arguments}"
 
 
 def _say(text: str) -> None:
