@@ -165,19 +165,18 @@ def _failed_before(earlier: Record) -> list[Probe]:
 def _screen(plan: Plan, record: Record, caller: Caller, probes: Sequence[Probe]) -> Record:
     """Step 3. If the check is stopped, what it did not reach is listed as not run."""
     assert record.discovery
-    screen = Screen(caller)
+    found, screen, left = record.discovery, Screen(caller), []
     try:
         screen.run_all(probes, record.dtype)
-        first_calls = list(_first_calls(record.discovery, screen.outcomes))
-        own = screen_own(screen, record.cases, plan.dtype, record.discovery.built_in)
+        record = replace(record, own=tuple(screen_own(screen, record.cases, plan.dtype, found.built_in)))
     except KeyboardInterrupt as interrupt:
         stop = clock.Stop.of(interrupt)
-        caller.stop = stop if stop is clock.Stop.INTERRUPT else None  # what is left of the time goes to the causes
+        caller.stop = None if stop is clock.Stop.TIME else stop  # what is left of the time goes to the causes
         rest = [Probe("your cases", "the rest of them and their twins", Call(case)) for case in record.cases[:1]]
         reason = f"the check ended, as {stop.value}"
         left = [Outcome(probe, Verdict.NOT_RUN, reason, Obstacle.STOPPED) for probe in (*screen.waiting, *rest)]
-        return replace(record, outcomes=(*screen.outcomes, *left), stop=stop)
-    return replace(record, outcomes=(*screen.outcomes, *first_calls), own=tuple(own))
+        record = replace(record, stop=stop)
+    return replace(record, outcomes=(*screen.outcomes, *_first_calls(found, screen.outcomes), *left))
 
 
 def _first_calls(found: Discovery, others: list[Outcome]) -> Iterator[Outcome]:
@@ -186,7 +185,7 @@ def _first_calls(found: Discovery, others: list[Outcome]) -> Iterator[Outcome]:
     That is a backward pass that always raises, or a failure of the very first call. A timeout or SIGKILL that no
     probe repeats may be the machine's doing.
     """
-    unseen = found.first_guess and not failures(others, strict=False)
+    unseen = found.first_guess and not failures([each for each in others if each.role is not Role.OWN], strict=False)
     for number, trial in enumerate(found.trials, 1):
         failed = trial.failed and trial.result.status not in (Status.TIMED_OUT, Status.KILLED)
         if (unseen and failed) or (found.backward_raises and trial.parts and not trial.failed):

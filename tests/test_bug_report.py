@@ -194,3 +194,15 @@ def test_check_needs_no_jupyter_and_help_loads_nothing_heavy(tmp_path):
     jupyter = ["IPython", "ipykernel", "ipywidgets", "nbconvert", "nbformat", "papermill"]
     assert run(jupyter, "check", "topk", "torch-cpu", "--out", tmp_path) == 0
     assert run([*jupyter, "matplotlib", "seaborn", "torch", "numba", "pandas"], "--help") == 0
+
+
+def test_a_reproducer_has_the_settings_that_the_fault_needs(tmp_path, monkeypatch):
+    def planted(gating, k, renormalize):
+        weights, ids = kernels.topk(gating, k, renormalize)
+        return weights + (0 if torch.backends.cudnn.enabled else 0.01), ids
+
+    monkeypatch.setattr(torch.backends.cudnn, "enabled", False)
+    report = bench.quick("topk", planted)
+    torch.backends.cudnn.enabled = True
+    with pytest.raises(AssertionError, match="observed"):
+        bench.run_script(report, report.findings[0], planted, tmp_path)

@@ -83,3 +83,31 @@ def test_a_compilation_that_never_ends_is_no_crash_and_is_waited_for_once(tmp_pa
     table = lp.compare([lp.topk.generate()] * 3, light(lambda *given: __import__("endless") and route(*given)))
     assert set(table.verdict) == {"not-run"} and table.detail.str.contains("still compiling").all()
     assert (tmp_path / "tries").read_text() == "\n"
+
+
+ON_ANOTHER_THREAD = """
+import concurrent.futures, subprocess, sys, time
+
+def compile_kernel():
+    time.sleep(4)
+
+def in_a_thread():
+    concurrent.futures.ThreadPoolExecutor().submit(compile_kernel).result()
+
+def in_a_process():
+    subprocess.run([sys.executable, "-c", "import time\\nwhile time.process_time() < 4: pass"])
+
+def in_an_idle_process():
+    subprocess.run(["sleep", "600"])
+"""
+
+
+@pytest.mark.whole
+@pytest.mark.parametrize("how", ["in_a_thread", "in_a_process", "in_an_idle_process"])
+def test_building_is_no_hang_wherever_it_happens(how, tmp_path, monkeypatch, light):
+    (tmp_path / "unheard_of.py").write_text(ON_ANOTHER_THREAD)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(worker, "FIRST_CALL", 0)
+    kernel = light(lambda *given: getattr(__import__("unheard_of"), how)() or route(*given))
+    trial = lp.run(lp.topk.generate(), kernel, timeout=2)
+    assert "hung" in trial.detail if "idle" in how else trial.verdict == "match"

@@ -9,41 +9,32 @@ import zipfile
 import pytest
 
 import lossprobe as lp
-from lossprobe.shipped import notebooks
+from lossprobe.shipped import ROOT, notebooks
+from lossprobe.topk.kernels import torch_topk
 
 pytestmark = pytest.mark.whole
 ROUTER = """
-import os, time
+import time
 
 def route(gating, k, renormalize):
-    while k == 3 and len(gating) == 16 and not os.path.exists(__file__ + ".go"):  # as slow as the test likes
-        time.sleep(0.05)
+    if k == 3 and len(gating) == 16:
+        time.sleep(600)
     weights, ids = gating.softmax(1).topk(k)
-    return weights * FACTOR, ids
+    return (weights / weights.sum(1, keepdim=True) if renormalize else weights) * FACTOR, ids
 
 FACTOR = 1.02  # planted
 """
 
 
-def draw(explorer, wait=True, **sizes):
+def draw(explorer, **sizes):
     for box in explorer._sizes.children:
         box.value = sizes.get(box.description, box.value)
-    explorer._guarded(explorer._draw)
-    if wait:
-        explorer.wait()
+    explorer._draw_button.click()
 
 
 def pick(explorer, label):
     explorer._cell.label = next(text for text, _ in explorer._cell.options if text.startswith(label))
-    explorer.wait()
     return explorer._cause.value
-
-
-def until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 @pytest.fixture
@@ -55,9 +46,14 @@ def router(tmp_path):
 @pytest.mark.parametrize("op", ["ctc", "rnnt", "topk"])
 def test_it_draws_remembers_and_shows_mistakes(op, tmp_path):
     explorer = lp.explore(op=op, folder=tmp_path)
-    assert len(explorer.table) == 9 and explorer._map.value[1:4] == b"PNG"
+    flags = 2 if op == "topk" else 1
+    assert len(explorer.table) == 9 * flags and explorer._map.value[1:4] == b"PNG"
     box = explorer._sizes.children[0]
-    for text, message in ((box.value + ", 9", "12 cells, 9 of them"), ("<x>", "&lt;x&gt;"), ("1,500", "one number or")):
+    for text, message in (
+        (box.value + ", 9", f"{12 * flags} cells, {9 * flags} of them"),
+        ("<x>", "&lt;x&gt;"),
+        ("1,500", "one number or"),
+    ):
         draw(explorer, **{box.description: text})
         assert message in explorer._status.value
     assert ": match." in pick(explorer, explorer.table.backend[0])
@@ -72,7 +68,8 @@ def test_a_cell_that_cannot_run_says_why_at_once_and_stops_nothing(tmp_path):
     assert "GiB" in pick(explorer, "torch-cpu, target_length 1000") and not explorer._errors.value
     explorer._op.value = "topk"
     draw(explorer, experts="4, 8", k="2, 8")
-    assert list(explorer.table.verdict) == ["match", "not-run", "match", "match"] and "experts" in explorer._gaps.value
+    assert list(explorer.table.verdict[::2]) == ["match", "not-run", "match", "match"]
+    assert "experts" in explorer._gaps.value
 
 
 @pytest.mark.parametrize("op", [lp.ctc, lp.rnnt])
@@ -88,43 +85,39 @@ def test_a_kernel_that_is_not_there_is_not_run():
 
 def test_a_mended_file_is_seen_and_the_bug_report_names_its_cell(router, tmp_path):
     assert "wrong" in pick(router, "mine, experts 64, k 2")
-    router._save()
-    router.wait()
-    folder = tmp_path / "topk_mine_experts_64_k_2_rows_16"
+    router._save_button.click()
+    folder = tmp_path / "topk_mine_experts_64_k_2_rows_16_renormalize_False"
     assert "generate(rows=16, experts=64, k=2" in (folder / "issue.md").read_text()
     assert 'download="report.zip"' in router._saved.value and (folder / ".gitignore").read_text() == "*\n"
     (tmp_path / "mine.py").write_text(ROUTER.replace("1.02", "1"))
-    assert "press Draw" in pick(router, "mine, experts 8, k 2")
+    assert "press Draw" in pick(router, "mine, experts 8, k 2") and not router._saved.value
     draw(router)
     assert set(router.table.verdict) == {"match"} and not router._cause.value
 
 
-def test_a_long_draw_shows_progress_and_can_be_cancelled_or_replaced(router):
+def test_a_draw_that_runs_out_of_time_shows_what_is_done_and_frees_the_buttons(router):
     pick(router, "mine")
-    draw(router, wait=False, experts="8", k="1, 3")
-    until(lambda: (router._bar.value, router._bar.max) == (2, 4))
-    assert (
-        router._cell.disabled and len(router._cell.options) == 1 and not (router._cause.value or router._errors.value)
-    )
-    router._cancel.click()
-    router.wait()
-    assert (
-        list(router.table.verdict) == ["match", "not-run", "wrong", "not-run"] and "Cancelled" in router._status.value
-    )
-
-    draw(router, wait=False)
-    until(lambda: "2 of 4 cells are done" in router._status.value)
-    draw(router, k="2")
-    assert list(router.table.k) == [2, 2] and router._cancel.disabled
-
-
-def test_a_slow_cell_never_shows_under_the_next(router, tmp_path):
-    (go := tmp_path / "mine.py.go").touch()
+    router._seconds.value = 20
     draw(router, experts="8", k="1, 3")
-    go.unlink()
-    router._cell.index = 4
-    assert pick(router, "torch-cpu, k 1").startswith("<code>torch-cpu, k 1</code>: match")
-    assert "mine" not in router._cause.value
+    assert list(router.table.query("backend == 'mine'").verdict) == ["wrong", "wrong", "not-run", "not-run"]
+    assert "its time was up" in router._status.value and not (router._cause.value or router._errors.value)
+    assert router._map.value and not (router._draw_button.disabled or router._cell.disabled)
+
+
+def test_a_router_is_drawn_with_and_without_renormalising():
+    explorer = lp.explore({"topk": {"planted": f"{ROOT}/examples/planted.py:planted_topk"}}, op="topk")
+    assert set(explorer.table.query("verdict == 'wrong'").renormalize) == {True}
+
+
+def test_a_wrong_cell_is_framed_whichever_output_is_shown():
+    def planted(gating, k, renormalize):
+        weights, ids = torch_topk(gating, k, renormalize)
+        return 2 * weights - weights.detach(), ids
+
+    explorer = lp.explore({"topk": {"planted": planted}}, op="topk")
+    framed = [patch for axes in explorer.figure.axes for patch in axes.patches if patch.get_linewidth() > 1]
+    assert explorer._part.value == "weight" and set(explorer.table.weight_verdict) == {"match"}
+    assert len(framed) == (explorer.table.verdict == "wrong").sum() > 0
 
 
 @pytest.fixture
@@ -184,5 +177,6 @@ def test_in_jupyterlab_with_chromium(lab, tmp_path):
             tab.get_by_role("link", name="report.zip").click()
         assert "issue.md" in zipfile.ZipFile(download.value.path()).namelist()
         assert tab.locator("img.widget-image:visible").count() == 2
+        assert tab.locator(".jp-OutputArea details.live:not([open])").count() == 1  # the copy for the page
         tab.screenshot(path=tmp_path / "explorer.png")
     assert "size-threshold" in next(tmp_path.glob("outputs/ctc_planted_fault_target_length_20_*/issue.md")).read_text()

@@ -19,6 +19,7 @@ from ..core.privacy import scrub
 from ..operations import operation, operation_names
 from ..running.child import Loaded
 from ..running.runner import InChild, Runner, refuse_inside_child
+from ..running.settings import changed_settings
 from ..running.shipping import pack, pack_by_file
 from .resolve import resolve_all
 from .subject import Subject
@@ -49,6 +50,7 @@ def set_up(
     )
     subject.declared, subject.gradient = read_supports(op, supports), gradient_in(supports)
     subject.model = model_in(op, supports)
+    subject.settings = () if backend.library or backend.python else tuple(changed_settings())
     if isolate is False and not backend.python:
         return subject
     if backend.library:
@@ -56,7 +58,7 @@ def set_up(
     else:
         refuse_inside_child()
         try:
-            pickled = pack(backend.kernel, foreign=bool(backend.python))
+            pickled = pack(backend.kernel, bool(backend.python), subject.settings)
         except Exception as error:
             return _in_this_process(subject, f"{type(error).__name__}: {error}")
     is_shared = bool(backend.library) and not isolate
@@ -79,6 +81,8 @@ def start(subject: Subject) -> Subject:
     lacks_gpu = backend.python and problem  # another environment may have no torch for it
     if subject.device_is_open and (home := "cpu" if lacks_gpu else loaded.parameters.device):
         return start(replace(subject, device=home, device_is_open=False))
+    if subject.settings:
+        facts = facts | {"torch's settings": "; ".join(subject.settings)}
     stated = {**(loaded.stated or {}), **backend.stated}
     subject = replace(
         subject,

@@ -47,6 +47,7 @@ class Subject:
     warmup: int
     runner: Runner
     signature: Signature  # as documented or stated, until another is worked out
+    settings: tuple[str, ...] = ()  # of torch, that the user has changed. A built-in backend makes its own
     notice: str = ""  # why it runs in this process, if a child was asked for
     problem: str = "it had not been loaded yet"  # why it cannot run at all
     facts: dict[str, str] = field(default_factory=dict)  # versions and hardware

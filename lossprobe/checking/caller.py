@@ -11,7 +11,7 @@ from ..core.arrays import TooLarge, require_memory
 from ..core.call import Call
 from ..core.case import Case, reaches
 from ..core.checks import Checks
-from ..core.clock import Stop
+from ..core.clock import DeviceIsLost, Stop
 from ..core.judge import Terms
 from ..core.result import Status
 from ..core.supports import Outside, Supports
@@ -73,6 +73,8 @@ class Caller:
         retry: after a death or a hang, try again in a fresh child.
         """
         subject, limit = self.subject, self._time_limit(call, is_experiment)
+        if subject.runner.has_died:
+            raise DeviceIsLost
         has_no_graph = call.usage is Usage.NO_GRADIENT and bool(subject.backend.route)  # to show its route by
         profile = (self.profile or has_no_graph) and bool(subject.op.routes)
         try:

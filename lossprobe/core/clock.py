@@ -2,18 +2,20 @@
 
 import contextlib
 import math
-import threading
 import time
 from collections.abc import Iterator
 from contextvars import ContextVar
 from enum import Enum
 
 _DEADLINE = ContextVar("deadline", default=math.inf)
-_CANCELLED: ContextVar[threading.Event | None] = ContextVar("cancelled", default=None)
 
 
 class TimeIsUp(KeyboardInterrupt):
     """Raised by `check`."""
+
+
+class DeviceIsLost(KeyboardInterrupt):
+    """Ends a check whose kernel has ruined the device of this very process."""
 
 
 @contextlib.contextmanager
@@ -26,16 +28,6 @@ def limit(seconds: float | None) -> Iterator[None]:
         _DEADLINE.reset(token)
 
 
-@contextlib.contextmanager
-def until(cancelled: threading.Event) -> Iterator[None]:
-    """Within the block, `check` raises once another thread has set this. Ctrl-C itself reaches only the main one."""
-    token = _CANCELLED.set(cancelled)
-    try:
-        yield
-    finally:
-        _CANCELLED.reset(token)
-
-
 def seconds_left() -> float:
     """inf if there is no limit."""
     return _DEADLINE.get() - time.monotonic()
@@ -43,8 +35,6 @@ def seconds_left() -> float:
 
 def check() -> None:
     """Whatever waits, or is about to call a kernel, calls this."""
-    if (cancelled := _CANCELLED.get()) and cancelled.is_set():
-        raise KeyboardInterrupt
     if seconds_left() <= 0:
         raise TimeIsUp
 
@@ -54,7 +44,8 @@ class Stop(Enum):
 
     TIME = "its time was up"
     INTERRUPT = "it was interrupted"
+    DEVICE = "a crash ruined the device (restart Python)"
 
     @staticmethod
     def of(interrupt: KeyboardInterrupt) -> "Stop":
-        return Stop.TIME if isinstance(interrupt, TimeIsUp) else Stop.INTERRUPT
+        return {TimeIsUp: Stop.TIME, DeviceIsLost: Stop.DEVICE}.get(type(interrupt), Stop.INTERRUPT)

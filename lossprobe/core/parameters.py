@@ -101,13 +101,15 @@ def mismatch(kernel: Kernel, signature: Signature, keywords: list[str]) -> str:
 
 
 def _signature(kernel: Kernel, follow_wrapped: bool = False) -> inspect.Signature:
-    """A registered torch op has its parameters in the schema of its default overload."""
+    """TorchScript has its parameters in a schema, and a registered op in that of its default overload."""
     overload = getattr(kernel, "_opoverload", getattr(kernel, "default", kernel))
-    if not hasattr(overload, "_schema"):
-        return inspect.signature(getattr(kernel, "forward", kernel), follow_wrapped=follow_wrapped)
+    function = getattr(kernel, "forward", kernel)
+    schema: Any = getattr(overload, "_schema", getattr(function, "schema", None))
+    if not hasattr(schema, "arguments"):
+        return inspect.signature(function, follow_wrapped=follow_wrapped)
     kinds = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY
     listed = []
-    for each in overload._schema.arguments:
+    for each in schema.arguments[hasattr(function, "owner") :]:  # a method of TorchScript lists `self`
         default = each.default_value if each.has_default_value() else inspect.Parameter.empty
         listed.append(inspect.Parameter(each.name, kinds[each.kwarg_only], default=default))
     return inspect.Signature(listed)

@@ -68,7 +68,7 @@ class Grid:
 
     op: Operation
     backends: Sequence[str]
-    sizes: Mapping[str, Sequence[int]]  # the first two are the axes of its picture
+    sizes: Mapping[str, Sequence[int]]  # and flags, such as `renormalize`. The first two are the axes
     settings: Mapping[str, object]
 
     def __post_init__(self) -> None:
@@ -92,11 +92,16 @@ class Grid:
         return table.assign(case=table.groupby(list(self.sizes), sort=False).ngroup())
 
     def figure(self, table: pd.DataFrame, part: str) -> Figure:
-        """A panel for each backend, and a row of panels for each value of the sizes that are no axis."""
+        """A panel for each backend, and a row of panels for each value of the sizes that are no axis.
+
+        A cell is marked as wrong also if that is for another output than `part`.
+        """
+        failed = table.verdict.isin([Verdict.WRONG, Verdict.CRASH])
+        table = table.assign(**{f"{part}_verdict": table[f"{part}_verdict"].mask(failed, table.verdict)})
         x, y, *others = self.sizes
         varying = [name for name in others if len(self.sizes[name]) > 1]
         table = table.assign(sizes=[cell.place(varying) for cell in self.cells])
-        title = "{} on {distribution} input in {dtype}: is the {} within its budget?"
+        title = "{} on {distribution} input in {dtype}: the error of the {}, and the cells that are wrong in any output"
         title = title.format(self.op.title, part, **self.settings)
         return heatmap(table, f"{part}_ratio", x, y, col="backend", row="sizes" if varying else None, title=title)
 

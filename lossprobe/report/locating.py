@@ -15,7 +15,7 @@ from .. import shipped
 from ..core.backend import Backend
 from ..core.kernel import Kernel, Named, module_name
 from ..core.privacy import from_home, scrub
-from ..running.shipping import extension_file
+from ..running.reducers import extension_file
 from .source import function_source
 
 

@@ -65,6 +65,7 @@ def script(record: Record, finding: Finding, case_file: str, folder: Path = Path
         inputs=[
             *_dirt(call.case, subject.device),
             *_inputs(subject, call.case, case_file, trains),
+            *map(scrub, subject.settings),
         ],
         call=writer.call(passed | ({mutated: Code("given")} if mutated else {})),
         before=other if call.usage is Usage.AFTER_ANOTHER else "",

@@ -14,23 +14,25 @@ import time
 import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from types import CodeType
 from typing import Any
 
 from ..core.kernel import Kernel, Named
 from ..core.parameters import Parameters, parameters_of
+from ..core.result import Result
 from ..core.signature import Adapted
 from .build_locks import give_up_on_abandoned_locks
 from .devices import describe, find_torch
-from .invoke import invoke
+from .invoke import Request, invoke
 from .libraries import versions_behind
 from .messages import receive, send
+from .settings import keep_compiling
 from .shipping import PickledKernel, unpack
 
 COMPILING, REPLY = b".", b"!"
-_COMPILERS = re.compile(
-    r"cpp_extension|importlib\._bootstrap|numba.core.compiler|triton.(compiler|runtime.autotuner)"
-    r"|torch._inductor.(compile_fx|codecache)|torch._dynamo.convert_frame|jax._src.compiler"
-)
+# Words in the name of a frame's file or function which say that it compiles, tunes or imports, whatever the library.
+_COMPILER_FILE = re.compile(r"(compiler|autotuner)\.py$|cpp_extension|importlib\._bootstrap")
+_COMPILER_FUNCTION = re.compile(r"(^|_)(compile|autotune)(?!_wrapper)(_|$)")
 _FRAMEWORKS = "jax", "tensorflow", "keras"  # that take seconds to import, as torch does
 _FIRST_ENVIRONMENT = dict(os.environ)
 
@@ -84,13 +86,17 @@ def _die_with_parent(lifeline: int) -> None:
 
 
 def _report_compilation(channel: socket.socket, speaking: threading.Lock) -> None:
-    """Tell the parent to stop its clock while the main thread is inside a compiler or an import."""
+    """Tell the parent to stop its clock while any thread is inside a compiler or an import."""
     while True:
         time.sleep(0.25)
         with speaking:
-            frame = sys._current_frames()[threading.main_thread().ident or 0]
-            if any(_COMPILERS.search(f.f_code.co_filename) for f, _ in traceback.walk_stack(frame)):
+            stacks = [stack for thread, stack in sys._current_frames().items() if thread != threading.get_ident()]
+            if any(_is_compiling(frame.f_code) for stack in stacks for frame, _ in traceback.walk_stack(stack)):
                 channel.sendall(COMPILING)
+
+
+def _is_compiling(code: CodeType) -> bool:
+    return bool(_COMPILER_FILE.search(code.co_filename) or _COMPILER_FUNCTION.search(code.co_name))
 
 
 def import_torch() -> None:
@@ -121,11 +127,11 @@ def main(channel_fd: str, lifeline: str) -> None:
         kernels[key], loaded = opened(pickled)
         return loaded
 
-    verbs: dict[str, Kernel] = {
-        "describe": describe,
-        "load": load,
-        "call": lambda key, request: invoke(kernels[key], request),
-    }
+    def call(key: int, request: Request) -> Result:
+        keep_compiling()
+        return invoke(kernels[key], request)
+
+    verbs: dict[str, Kernel] = {"describe": describe, "load": load, "call": call}
     speaking.acquire()
     threading.Thread(target=_report_compilation, args=(channel, speaking), daemon=True).start()
     with contextlib.suppress(Exception):  # `describe` reports a failure

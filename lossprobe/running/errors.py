@@ -90,7 +90,7 @@ def ending(error: BaseException, device: str) -> tuple[Status, str]:
     """How a call that raised this ended, and the message to show."""
     message = _spelt(error)
     status = _status(error, message)
-    if status is not Status.DIED and (damage := _damage(device)):
+    if status is not Status.DIED and (damage := damage_to(device)):
         return Status.DIED, f"{message}; after that, the device no longer works ({damage})"
     if status is Status.OUT_OF_MEMORY:
         return status, f"out of memory: {message}"
@@ -146,7 +146,7 @@ def _blameless(message: str) -> bool:
     return any(pattern.search(message) for pattern in (_OUT_OF_MEMORY, _OTHER_GPU, _NO_GPU))
 
 
-def _damage(device: str) -> str:
+def damage_to(device: str) -> str:
     """Why the device no longer works, or "". It is tried twice, since a launch that failed is reported just once."""
     for _ in range(2):
         try:

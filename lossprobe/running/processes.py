@@ -12,6 +12,8 @@ import sys
 import threading
 from multiprocessing.reduction import sendfds
 
+import psutil
+
 from .child import Preload
 from .forkserver import BOOT, NUMBER
 
@@ -66,6 +68,13 @@ class Process:
             else:
                 (self._returncode,) = NUMBER.unpack(said)
         return self._returncode
+
+    def helpers_seconds(self) -> float:
+        """The CPU time of the live processes that it has started, such as nvcc or ninja."""
+        with contextlib.suppress(psutil.Error):
+            helpers = psutil.Process(self._pid).children(recursive=True) if self._pid else []
+            return sum(sum(each.cpu_times()[:4]) for each in helpers)
+        return 0
 
     def signal(self, number: int) -> None:
         """Send a signal to it, and to whatever it started."""

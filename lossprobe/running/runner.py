@@ -1,12 +1,13 @@
 """Where a kernel runs: in this process, or in a child."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from ..core.result import Result
+from ..core.result import Result, Status
 from .child import Loaded, opened
 from .devices import describe
+from .errors import damage_to
 from .invoke import Request, invoke
 from .shipping import PickledKernel
 from .worker import INSIDE_CHILD, Variables, Worker, pooled, release
@@ -17,6 +18,7 @@ class Runner:
     """A kernel that is called in this process. That sees the caller's own state, but has no time limit."""
 
     kernel: Any  # a function, or its name
+    has_died: bool = field(default=False, kw_only=True)
     isolated = False  # whether a crash, a hang or damage to memory costs only a child
 
     def describe(self, library: str, device: str) -> tuple[dict[str, str], str]:
@@ -29,8 +31,12 @@ class Runner:
         return loaded
 
     def call(self, request: Request, timeout: float) -> Result:
-        """Call the kernel once."""
-        return invoke(self.kernel, request)
+        """Call the kernel once, unless an earlier call has ruined the device. That would tell nothing of this one."""
+        if self.has_died or damage_to(request.device):
+            return Result(Status.UNAVAILABLE, "an earlier call left this process's device unusable; restart Python")
+        result = invoke(self.kernel, request)
+        self.has_died = result.status is Status.DIED and not self.isolated
+        return result
 
     def restart(self) -> None:
         """Give the next call a process that has made none, if that can be done."""

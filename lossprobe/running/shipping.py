@@ -1,4 +1,4 @@
-"""Getting a kernel into a child: by file and name, or by cloudpickle, which is taught compiled and Triton kernels."""
+"""Getting a kernel into a child: by file and name, or by cloudpickle with the ops and settings that it needs."""
 
 from __future__ import annotations
 
@@ -8,15 +8,19 @@ import importlib.util
 import inspect
 import io
 import linecache
-import marshal
 import os
 import pickle
+import pkgutil
+import re
 import sys
 import types
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..core.kernel import Kernel, load_file
+from ..core.kernel import Kernel
+from .custom_ops import ops_among, reduce_op, registration
+from .reducers import attribute, reduce
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,8 @@ class PickledKernel:
     python: tuple[int, ...] | None = None  # the version whose bytecode it holds
     modules: dict[str, str] = field(default_factory=dict)  # where the parent found what the child may not
     libraries: tuple[str, ...] = ()  # loaded into torch.ops
+    cells: dict[str, list[str]] = field(default_factory=dict)  # their source, for tracebacks, Triton and TorchScript
+    settings: tuple[str, ...] = ()  # of torch
     folder: str = ""
     path: tuple[str, ...] = ()
 
@@ -36,69 +42,61 @@ class PickledKernel:
         return hash(self.payload)
 
 
-def extension_file(name: str) -> str:
-    """The shared library of a loaded extension module. `cpp_extension.load` may keep it out of sys.modules."""
-    maps = Path("/proc/self/maps")
-    files = [getattr(sys.modules.get(name), "__file__", None) or ""]
-    files += [line.split(None, 5)[-1] for line in maps.read_text().splitlines()] if maps.exists() else []
-    return next((file for file in files if Path(file).name == f"{name}.so"), "")
-
-
-def _attribute(module: str, file: str, name: str) -> Kernel:
-    return getattr(load_file(module, file), name)
-
-
-def _triton(function: types.FunctionType, lines: list[str]) -> Kernel:
-    """Triton reads a kernel's source, which for a notebook cell exists only in the parent's line cache."""
-    name = function.__code__.co_filename
-    linecache.cache[name] = (sum(map(len, lines)), None, lines, name)
-    return importlib.import_module("triton").jit(function)
-
-
-def _reduce_special(thing: object) -> tuple[object, ...] | None:
-    """How to rebuild code, an extension, one of its functions or a Triton kernel. None for anything else."""
-    if isinstance(thing, types.CodeType):  # cloudpickle drops the file's name, which a traceback needs
-        return marshal.loads, (marshal.dumps(thing),)
-    if isinstance(thing, types.ModuleType) and getattr(thing, "__file__", None):
-        if Path(str(thing.__file__)).name == f"{thing.__name__}.so":
-            return load_file, (thing.__name__, thing.__file__)
-    elif isinstance(thing, types.BuiltinFunctionType) and not isinstance(thing.__self__, types.ModuleType):
-        if file := extension_file(thing.__module__):
-            return _attribute, (thing.__module__, file, thing.__name__)
-    elif type(thing).__module__.startswith("triton.") and inspect.isfunction(function := getattr(thing, "fn", None)):
-        module = sys.modules.get(function.__module__)
-        if function.__module__ != "__main__" and getattr(module, function.__name__, None) is thing:
-            return getattr, (module, function.__name__)
-        if type(thing).__name__ in ("JITFunction", "InterpretedFunction"):
-            return _triton, (function, linecache.getlines(function.__code__.co_filename))
-    return None
-
-
 def pack_by_file(function: Kernel) -> PickledKernel:
     """One of our self-contained functions, since the package around it needs libraries that the child may lack."""
     return PickledKernel(pickle.dumps((inspect.getfile(function), function.__name__), 4))
 
 
-def pack(kernel: Kernel, foreign: bool) -> PickledKernel:
-    """A user's kernel. `foreign` says that the child is another environment, with packages of its own."""
-    import cloudpickle
-
-    class Pickler(cloudpickle.Pickler):
-        def reducer_override(self, thing: object) -> object:
-            return _reduce_special(thing) or super().reducer_override(thing)
-
-    buffer = io.BytesIO()
-    Pickler(buffer, 4).dump(kernel)
-    payload = buffer.getvalue()
+def pack(kernel: Kernel, foreign: bool, settings: tuple[str, ...] = ()) -> PickledKernel:
+    """A user's kernel. `foreign` says that the child is another environment, with packages and ops of its own."""
+    ops: dict[str, object] = {}
+    while True:  # what registers one op may name another
+        payload, words, cells = _pickled([*reversed(ops.values()), kernel])
+        if foreign or not (further := [op for op in ops_among(words) if op not in ops]):
+            break
+        ops.update({op: registration(op) for op in further})
     torch = None if foreign else sys.modules.get("torch")
     return PickledKernel(
         payload,
         python=sys.version_info[:2] if b"_make_function" in payload else None,
         modules=_imported_modules(foreign),
         libraries=tuple(torch.ops.loaded_libraries) if torch else (),
+        cells=cells,
+        settings=settings,
         folder=os.getcwd(),
         path=(os.getcwd(),) if foreign else (*sys.path, os.getcwd()),
     )
+
+
+def _pickled(things: list[object]) -> tuple[bytes, set[str], dict[str, list[str]]]:
+    """The pickle; the words by which its contents may name an op; and the cells that its code was written in."""
+    import cloudpickle
+
+    texts: list[object] = []
+    cells: dict[str, list[str]] = {}
+
+    class Pickler(cloudpickle.Pickler):
+        def reducer_override(self, thing: object) -> object:
+            if isinstance(thing, types.CodeType):
+                texts.extend(_names_in(thing))
+                if not os.path.isfile(thing.co_filename):
+                    cells[thing.co_filename] = linecache.getlines(thing.co_filename)
+            reduced = reduce_op(thing) or reduce(thing)
+            if reduced and reduced[0] is pkgutil.resolve_name:
+                texts.extend(reduced[1])
+            elif type(thing).__name__ in ("ScriptFunction", "RecursiveScriptModule"):
+                texts.append(getattr(thing, "inlined_graph", ""))
+            return reduced or super().reducer_override(thing)
+
+    buffer = io.BytesIO()
+    Pickler(buffer, 4).dump(things)
+    return buffer.getvalue(), set(re.findall(r"\w+", " ".join(map(str, texts)))), cells
+
+
+def _names_in(code: types.CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        yield from _names_in(constant) if isinstance(constant, types.CodeType) else [str(constant)]
 
 
 def _imported_modules(foreign: bool) -> dict[str, str]:
@@ -125,7 +123,7 @@ class _Finder:
 
 
 def unpack(pickled: PickledKernel) -> Kernel:
-    """The kernel, in the child. This changes the folder and the import path to the parent's."""
+    """The kernel, in the child. This changes the folder, the import path and torch's settings to the parent's."""
     if pickled.python and tuple(pickled.python) != sys.version_info[:2]:
         raise ImportError("it holds the bytecode of another Python version; give it as file.py:function")
     if pickled.folder:
@@ -134,8 +132,12 @@ def unpack(pickled: PickledKernel) -> Kernel:
         sys.meta_path.append(_Finder(pickled.modules))
     for library in pickled.libraries:
         importlib.import_module("torch").ops.load_library(library)
-    kernel = pickle.loads(pickled.payload)
-    if isinstance(kernel, tuple):
-        file, name = Path(kernel[0]), kernel[1]
-        return _attribute(f"lossprobe_{file.parent.name}_{file.stem}", str(file), name)
-    return kernel
+    for name, lines in pickled.cells.items():
+        linecache.cache[name] = (sum(map(len, lines)), None, lines, name)
+    if pickled.settings:
+        exec("\n".join(["import torch", *pickled.settings]), {})
+    loaded = pickle.loads(pickled.payload)
+    if isinstance(loaded, tuple):
+        file, name = Path(loaded[0]), loaded[1]
+        return attribute(f"lossprobe_{file.parent.name}_{file.stem}", str(file), name)
+    return loaded[-1]

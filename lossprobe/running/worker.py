@@ -26,6 +26,7 @@ START_UP = 300.0  # seconds to import a library or load a kernel
 COMPILATION = 1800.0  # the most that a call may spend in a compiler
 UNWINDING = 3.0  # seconds for a child that is interrupted in a compiler to release its locks
 FIRST_CALL = 15.0  # extra seconds for lazy initialisation, until a first call has shown what it needs
+_BUSY = 0.025  # CPU seconds in a tenth of a second, which a process that only waits does not use
 
 Variables = tuple[tuple[str, str], ...]  # of a child's environment
 _SPARING = {
@@ -105,9 +106,13 @@ class _Child:
             self.unwinding = UNWINDING / 10
 
     def reply(self, limit: float, grace: float) -> Any:
-        """To what it was last told, or `Died`. The clock starts again whenever the child says that it is compiling."""
+        """To what it was last told, or `Died`.
+
+        The clock starts again whenever the child says that it is compiling, or a process that it started is at work.
+        """
         with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
             started = since = time.monotonic()
+            helped: float | None = None
             while self.alive:
                 clock.check()
                 if since > started + COMPILATION:
@@ -124,6 +129,10 @@ class _Child:
                     if not mark:
                         break
                     since, self.unwinding = time.monotonic(), UNWINDING
+                else:
+                    before, helped = helped, self.process.helpers_seconds()
+                    if before is not None and helped > before + _BUSY:
+                        since, self.unwinding = time.monotonic(), UNWINDING
         code = self.process.wait(10) or 0
         how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
         self.reader.join(1)
