@@ -438,3 +438,23 @@ def test_a_wrong_reduced_loss_is_held_to_the_reduction_that_it_has_elsewhere():
 
     report = bench.quick("ctc", planted)
     bench.run_script(report, bench.faults(report)[0], torch.nn.CTCLoss())
+
+
+@pytest.mark.parametrize(
+    ("op", "kernel", "meant"),
+    [
+        ("ctc", lambda gating, k, renormalize: gating.softmax(1).topk(k), "topk"),
+        ("rnnt", lambda router_logits, top_k: router_logits.softmax(1).topk(top_k), "topk"),
+        ("topk", lambda log_probs, targets, input_lengths, target_lengths: log_probs[:, :, 0], "ctc"),
+    ],
+)
+def test_a_kernel_of_another_operation_is_told_to_set_op(op, kernel, meant):
+    assert f'set `op` to "{meant}"' in bench.quick(op, kernel).headline
+
+
+def test_a_typo_in_the_body_is_shown_with_its_line():
+    def typo(gating, k, renormalize):
+        return gating.sofmax(1).topk(k)
+
+    headline = bench.quick("topk", typo).headline
+    assert "`return gating.sofmax(1).topk(k)`" in headline and "usual signature" not in headline

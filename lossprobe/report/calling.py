@@ -10,13 +10,15 @@ from ..backend.guesses import contradiction
 from ..backend.subject import Subject
 from ..checking.outcome import walk
 from ..checking.record import Record
-from ..core.adapt import INTEGER_TYPES, keywords_of, named_parameters, signature_of
+from ..core.adapt import INTEGER_TYPES, fields_of, keywords_of, named_parameters, signature_of
 from ..core.case import Case, Kind
 from ..core.supports import Supports
 from ..core.traits import Recipe
 from ..core.trial import Trial, first_line
 from ..core.verdict import Cause
 from ..core.words import joined
+from ..operations import operation, operation_names
+from .unanswered import raised_at
 from .wording import setting_words, supports_line
 
 
@@ -150,13 +152,31 @@ def unknown_sentence(record: Record) -> str:
             f"{name} keeps a {ours} of its own, in `{theirs}`, so its right answers cannot be worked out. Wrap it "
             f"in a function that takes `{ours}` and stores that there, and name its model or settings in `supports`."
         )
+    if other := _likelier_operation(record.subject):
+        return (
+            f"{name} was checked as {record.subject.op.name}, but its parameters are those of {other}. "
+            f'If that is what it computes, set `op` to "{other}".'
+        )
     detail = first_line(found.trials[0].detail) if found.trials else "no input fits its settings"
     if found.problem is SignatureProblem.FITS_NONE:
         return (
             f"{name} answers, but is wrong under every usual signature, so it may be faulty or misunderstood. "
             f"Under the nearest, {detail}."
         )
+    if where := raised_at(found.trials[0].result if found.trials else None):
+        return f"{name} gave no answer, on device {device}: {detail}. {where}"
     return f"{name} could not be called with any usual signature, on device {device}. With the likeliest: {detail}."
+
+
+def _likelier_operation(subject: Subject) -> str:
+    """Another operation whose inputs more of the kernel's parameters are named after, or ""."""
+
+    def matches(op: str) -> int:
+        fields = fields_of(operation(op))
+        return sum(any(field.is_called(each.name) for field in fields) for each in subject.parameters.listed)
+
+    likeliest = max(operation_names(), key=matches)
+    return likeliest if matches(likeliest) > matches(subject.op.name) else ""
 
 
 def _both_readings(record: Record) -> str:
@@ -196,12 +216,13 @@ def _help(record: Record, found: Discovery) -> Iterator[str]:
         yield f"It was passed {_passed(record.subject, found.trials[0])}."
         if traceback := found.trials[0].result.traceback:
             yield traceback
+    yield f"It was checked as {record.subject.op.name}. If it computes something else, set `op`."
     other = "cuda" if record.subject.device == "cpu" else "cpu"
     yield (
         f"Its tensors were on device {record.subject.device}. If it runs only on another, name that, as in "
         f'device="{other}" or --device {other}.'
     )
-    yield f"Edit this line to say how it wants to be called, and check its result instead: {adapt_line(record)}"
+    yield f"If it wants to be called in another way, edit this line, and check its result instead: {adapt_line(record)}"
     yield "If it needs further arguments, or lengths in another form, wrap it in a function that supplies them."
     plain = _plain_case(record)
     fixed = {record.checks.width: plain.sizes[record.checks.width]}

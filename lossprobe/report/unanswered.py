@@ -10,6 +10,7 @@ from ..checking.own import OWN_DTYPE
 from ..checking.probes import Role
 from ..checking.record import Record
 from ..core.arrays import USUAL_DTYPE
+from ..core.result import Result
 from ..core.supports import Supports
 from ..core.traits import OWN_STRIDES, Trait
 from ..core.trial import first_line
@@ -52,13 +53,19 @@ def _sentence(record: Record, limit: Limit) -> str:
     return f"{said}."
 
 
+def raised_at(result: Result | None) -> str:
+    """The kernel's line that raised an error, or "". It is read here, where the source of any cell is known."""
+    if not (result and result.line):
+        return ""
+    file, number = result.line
+    linecache.checkcache(file)
+    code = linecache.getline(file, number).strip()
+    return f"That is raised in {Path(file).name}, line {number}" + (f": `{code[:160]}`." if code else ".")
+
+
 def _raised_at(outcome: Outcome) -> Iterator[str]:
-    """The source is read here, since a child does not have that of a notebook's cell."""
-    if outcome.result and outcome.result.line:
-        file, number = outcome.result.line
-        linecache.checkcache(file)
-        code = linecache.getline(file, number).strip()
-        yield f"That is raised in {Path(file).name}, line {number}" + (f": `{code[:160]}`." if code else ".")
+    if said := raised_at(outcome.result):
+        yield said
     elif outcome.result and outcome.result.error and outcome.no_gradient:
         yield "That is raised in its backward pass."
 
