@@ -23,7 +23,7 @@ from .core.progress import announce as progress
 from .core.values import read_value
 from .notebook.command import command, is_typable
 from .report import html, tables
-from .report.colab import download_page as download
+from .report.colab import download_page
 from .report.html import ANSWER, FOLDED, RESULT, Tone, now
 from .report.tables import conventions, finding, outcome, ran, roll_call, summary
 from .running.devices import describe
@@ -63,13 +63,14 @@ class _Run:
     name: str = ""
     parameters: tuple[str, ...] = ()
     notice: str = ""
+    attachments: tuple[Path, ...] = ()  # the zip files that the answer links to
 
 
 _run = _Run()
 
 
 def start(name: str) -> None:
-    """Check the parameters, say what hardware there is, and keep a place for the answer."""
+    """Check the parameters, and say what hardware there is."""
     namespace = _namespace()
     warm_up()  # the children's torch is imported while this process imports its own
     cells = namespace["In"][:-1]
@@ -81,8 +82,8 @@ def start(name: str) -> None:
         if isinstance(value, str) and isinstance(declared.get(key), int | float | list):
             namespace[key] = read_value(f"the parameter {key}", value, declared[key])
     _run.name, _run.notice, _run.parameters = name, gpu_notice(), (*(declared | injected),)
-    waiting = "<p><em>The answer appears here when the last cell has run.</em></p>"
-    display({"text/html": waiting, "text/plain": "", ANSWER: {}}, raw=True, display_id="lossprobe-answer")
+    where = "<p><em>The answer is at the end of the notebook, and at the top of its page.</em></p>"
+    display({"text/html": where, "text/plain": "", ANSWER: {}}, raw=True)
     if _run.notice and ("google.colab" in sys.modules or _driver_sees_a_gpu()):
         say(_run.notice)
 
@@ -159,17 +160,19 @@ def answer(
     outcome: "Tone | Report | None" = None,
     ran: pd.DataFrame | None = None,
     links: Mapping[str, Path] | None = None,
+    folded: str = "",
 ) -> None:
-    """Show the answer, here and in the place that `start` kept. It carries the table, which becomes the CSV file.
+    """Show the answer, which a page moves to its top. It carries the table, which becomes the CSV file.
 
     figure: the one picture that shows the headline.
     outcome: "right", "caution", "wrong" or "unknown", which is its colour, or a report to take that from.
         By default the table's verdicts decide.
     ran: rows of `compare`, to say which backends did not run and how the others did.
     links: files under `output_folder()`, by the text to show.
+    folded: a label, under which it folds away in the live notebook.
     """
     tone = outcome if isinstance(outcome, str | None) else outcome._outcome
-    _show_answer(headline, points, table, figure, tone, ran, links or {})
+    _show_answer(headline, points, table, figure, tone, ran, links or {}, folded=folded)
 
 
 def answer_comparison(
@@ -211,6 +214,7 @@ def _show_answer(
     ran: pd.DataFrame | None,
     links: Mapping[str, Path],
     result: Mapping[str, object] | None = None,
+    folded: str = "",
 ) -> None:
     """The work of both kinds of answer. That of a comparison has a `result`, and its table to download."""
     absent, present = ([], []) if ran is None else (tables.absentees(ran), [*tables.tallies(ran), *tables.gaps(ran)])
@@ -225,8 +229,10 @@ def _show_answer(
     parts = {"points": points, "roll_call": list(map(scrub, present)), "facts": _facts(), **entry, **picture}
     files = {f"{_run.name}.csv": csv.encode()} if result else {}
     markup = html.fill("answer.html", files=files, **parts, **_remaking())
+    if folded:
+        markup = f'<details class="live"><summary>{escape(folded)}</summary>{markup}</details>'
     data = {"text/html": markup, "text/plain": "\n".join([headline, *points])}
-    display({**data, ANSWER: {}}, raw=True, display_id="lossprobe-answer", update=True)
+    _run.attachments = tuple(path for path in links.values() if Path(path).suffix == ".zip")
     display({**data, ANSWER: {**entry, "csv": csv}, **({RESULT: result} if result else {})}, raw=True)
 
 
@@ -253,6 +259,11 @@ def _remaking() -> dict[str, object]:
     values, name = _values(), _run.name if _run.name in shipped.notebooks() else f"{_run.name}.ipynb"
     untypable = [key for key, value in values.items() if not is_typable(value)]
     return {"command": "" if untypable else command(name, values), "untypable": untypable}
+
+
+def download(name: str) -> None:
+    """In Colab, download the notebook as one page, and the zip files that its answer links to."""
+    download_page(name, _run.attachments)
 
 
 def example(name: str) -> Path:

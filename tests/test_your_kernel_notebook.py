@@ -1,6 +1,7 @@
 """Notebook 06, edited as it tells its reader to."""
 
 import json
+import re
 
 import nbformat
 import pandas as pd
@@ -50,3 +51,15 @@ def test_edited_parameters_are_in_the_command(with_batch, tmp_path):
     assert "-p op topk" in answer and "1..4" in answer
     assert ("…/batch.npz" if with_batch else "-p strict True") in answer
     assert not [path for path in (tmp_path / "out").rglob("*.*") if b"John Smith" in path.read_bytes()]
+
+
+def test_the_verdicts_cell_checks_the_kernel_as_it_is_now_and_is_the_only_one_with_a_verdict(tmp_path):
+    notebook = nbformat.read(shipped.notebooks()["06_your_kernel"], 4)
+    notebook.cells[2].source += f"\nop, kernel = 'topk', 'torch-cpu'\n{SMALL}"
+    (verdict,) = [each for each in notebook.cells if "page.answer(" in each.source]
+    notebook.cells += map(nbformat.v4.new_code_cell, (PLANTED, verdict.source))
+    nbformat.write(notebook, tmp_path / "mine.ipynb")
+    assert cli.main(["report", str(tmp_path / "mine.ipynb"), "--out", str(tmp_path / "out")]) == 0
+    cells = json.loads((tmp_path / "out" / "mine.ipynb").read_text())["cells"]
+    said = [set(re.findall(r"\b(OK|FAILED):", json.dumps(cell.get("outputs")))) for cell in cells]
+    assert [each for each in said if each] == [{"OK"}, {"FAILED"}]

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+from .. import shipped
 from ..backend.subject import Subject
 from ..core.privacy import scrub, without_options
 from ..core.trial import Trial
@@ -22,6 +23,10 @@ CONFIRMED = "a reproducer: it was run, and fails"
 
 def confirm(subject: Subject, trial: Trial, path: Path, variables: Mapping[str, str] | None = None) -> str:
     """What the script is, in words. It is a reproducer only if it fails, and in the way that the trial did."""
+    environment = {**os.environ, **(variables or {}), INSIDE_CHILD: "1"}
+    if not shipped.IS_INSTALLED:  # the kernel's file may import lossprobe
+        folders = environment.get("PYTHONPATH"), str(shipped.IMPORTED_FROM)
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
     try:
         done = subprocess.run(
             [subject.backend.python or sys.executable, str(path.resolve())],
@@ -29,7 +34,7 @@ def confirm(subject: Subject, trial: Trial, path: Path, variables: Mapping[str, 
             capture_output=True,
             text=True,
             errors="replace",
-            env={**os.environ, **(variables or {}), INSIDE_CHILD: "1"},
+            env=environment,
             timeout=subject.timeout + 180,
         )
     except subprocess.TimeoutExpired:

@@ -140,7 +140,8 @@ def _blocks(notebook: Notebook, scale: float | None, with_links: bool) -> Iterat
     if failure := failure_of(notebook):
         yield "error", f"This run failed: {failure}"
     elif answer := answer_of(notebook):
-        yield "answer", answer["text/html"] if with_links else re.sub(r'<p class="links">.*', "", answer["text/html"])
+        markup = re.sub(r'(?s)^<details class="live">.*?</summary>(.*)</details>$', r"\1", answer["text/html"])
+        yield "answer", markup if with_links else re.sub(r'<p class="links">.*', "", markup)
 
     code: list[str] = []
     for cell in cells:
