@@ -352,5 +352,5 @@ def test_grok_1_is_a_plain_softmax_top_k():
 )
 def test_a_model_of_two_sizes_has_to_be_named_with_its_size(family, sizes):
     assert {name: (MODELS[name]["experts"], MODELS[name]["k"], MODELS[name].get("scale", 1)) for name in sizes} == sizes
-    with pytest.raises(ValueError, match=" or ".join(sizes)):
+    with pytest.raises(ValueError, match=", ".join(sizes)):
         lp.check("topk", torch_topk, supports=family)

@@ -67,8 +67,6 @@ def _spelt_right(op: Operation, name: object) -> str:
     for known in op.models:
         if bare(known) == bare(name):
             return known
-    if len(sizes := [known for known in op.models if bare(known).startswith(bare(name))]) > 1:
-        raise ValueError(f"{name!r} may be {' or '.join(sizes)}, which route differently; name one of them")
     raise ValueError(f"unknown model {name!r}; those of {op.name} are {', '.join(op.models) or 'none'}")
 
 
