@@ -32,6 +32,23 @@ import torch
 library = torch.library.Library("from_file", "FRAGMENT")
 library.define("scores(Tensor x) -> Tensor")
 library.impl("scores", lambda x: x.softmax(1), "CompositeImplicitAutograd")
+
+library.define("no_backward(Tensor x) -> Tensor")
+library.impl("no_backward", lambda x: x.softmax(1), "CPU")
+
+@torch.library.custom_op("from_file::portable", mutates_args=())
+def portable(x: torch.Tensor) -> torch.Tensor:
+    return x.softmax(1)
+
+FLAG, TABLE = 3, {"factor": 3}
+
+class Router(torch.nn.Module):
+    def forward(self, gating, k, renormalize):
+        weights, ids = gating.softmax(1).topk(k)
+        return weights * self.factor(), ids
+
+    def factor(self):
+        return FLAG * TABLE["factor"]
 """
 CUSTOM_OP = """
 @torch.library.custom_op("cell::scores", mutates_args=())
@@ -95,6 +112,16 @@ def implementation(x):
     return x.softmax(1) * FACTOR
 """
     + WRAPPER.format("torch.ops.by_hand.scores_FACTOR_DIGITS(gating).topk(k)", 1),
+    "a kernel for an imported op": "import registrar\n"
+    "registrar.portable.register_kernel('cpu')(lambda x: x.softmax(1) * FACTOR)"
+    + WRAPPER.format("torch.ops.from_file.portable(gating.detach()).topk(k)", 1),
+    "an op by getattr": "import registrar\nNAME = 'scores'"
+    + WRAPPER.format("getattr(torch.ops.from_file, NAME)(gating).topk(k)", "FACTOR"),
+    "a module's flags": "import registrar\nregistrar.FLAG = 1\nregistrar.TABLE['factor'] = FACTOR\n"
+    "kernel = registrar.Router()",
+    "a patched class": "import registrar\n"
+    + BOTH
+    + "class Other(registrar.Router): pass\nsetattr(registrar.Router, 'forward', staticmethod(both))\nkernel = Other()",
     "script": BOTH + "kernel = torch.jit.script(both)",
     "script, in the call": BOTH + WRAPPER.format("torch.jit.script(both)(gating, k, renormalize)", 1),
     "compile": ONLY_COMPILED + "kernel = torch.compile(Router().forward, backend='aot_eager', fullgraph=True)",
@@ -136,6 +163,38 @@ def test_a_cell_reaches_a_child_and_so_does_its_edit(kind, run):
     for factor, expected in ((1.0, "match"), (1.5, "wrong")):  # the second is planted
         run(f"FACTOR = {factor}\n" + CELLS[kind].replace("FACTOR_DIGITS", str(int(10 * factor))))
         assert run("print(verdict(kernel))") == expected
+
+
+def test_a_cells_backward_for_an_imported_op_is_checked(run):
+    planted = "lambda context, grad: grad"
+    run(f"import registrar\ntorch.library.register_autograd('from_file::no_backward', {planted})")
+    run(WRAPPER.format("torch.ops.from_file.no_backward(gating).topk(k)", 1))
+    assert run("print(verdict(kernel))") == "wrong"
+
+
+@pytest.mark.parametrize(
+    ("name", "rest"),
+    [
+        ("rebound", "library.impl('rebound', softmax, 'CPU')\nsoftmax = None"),
+        ("unnamed", "NAME = 'unnamed'\nlibrary.impl(NAME, softmax, 'CPU')"),
+    ],
+)
+def test_an_op_that_cannot_be_made_again_runs_in_place_with_a_notice(name, rest, run):
+    run(f"library = torch.library.Library('{name}', 'DEF')\nlibrary.define('{name}(Tensor x) -> Tensor')")
+    run(
+        f"softmax = lambda x: x.softmax(1)\n{rest}"
+        + WRAPPER.format(f"torch.ops.{name}.{name}(gating.detach()).topk(k)", 1)
+    )
+    assert "runs in this process" in run("try: verdict(kernel)\nexcept UserWarning as notice: print(notice)")
+
+
+def test_another_default_device_costs_no_gradient(run):
+    run("def planted(*given):\n    weights, ids = plain(*given)\n    return 2 * weights - weights.detach(), ids")
+    try:
+        assert run("torch.set_default_device('meta')\nprint(verdict(planted))") == "wrong"
+        assert run("print(lp.check('ctc', torch.nn.CTCLoss(), device='cpu', quick=True).verdict)") == "OK"
+    finally:
+        run("torch.set_default_device(None)")
 
 
 def test_a_compiled_kernel_is_never_run_uncompiled_in_its_place(run):

@@ -226,7 +226,7 @@ def _latest(kernel: Given) -> Callable[[], Given]:
     """Looks up a notebook's kernel by its name each time, since its cell may be edited and run again."""
     variables = vars(sys.modules["__main__"])
     names = [name for name in (getattr(kernel, "__name__", ""), "kernel") if variables.get(name) is kernel]
-    return lambda: variables.get(names[0], kernel) if names else kernel
+    return lambda: next((new for name in names if (new := variables.get(name, kernel)) is not kernel), kernel)
 
 
 def _verdict_line(label: str, verdict: object, detail: object) -> str:

@@ -238,7 +238,7 @@ def _passed(subject: Subject, trial: Trial) -> str:
 
     case, dtypes = trial.call.case, subject.dtypes(trial.call.case)
     given = case.arguments | case.variants
-    inputs = {name: torch.tensor(value) if name in dtypes else value for name, value in given.items()}
+    inputs = {name: torch.tensor(value, device="cpu") if name in dtypes else value for name, value in given.items()}
     passed, said = subject.signature.translated(inputs), []
     for name in subject.signature.arguments:
         value = passed[name]

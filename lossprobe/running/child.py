@@ -32,7 +32,7 @@ from .shipping import PickledKernel, unpack
 COMPILING, REPLY = b".", b"!"
 # Words in the name of a frame's file or function which say that it compiles, tunes or imports, whatever the library.
 _COMPILER_FILE = re.compile(r"(compiler|autotuner)\.py$|cpp_extension|importlib\._bootstrap")
-_COMPILER_FUNCTION = re.compile(r"(^|_)(compile|autotune)(?!_wrapper)(_|$)")
+_COMPILER_FUNCTION = re.compile(r"^_?(compile|autotune)(?!_wrapper)(_|$)")
 _FRAMEWORKS = "jax", "tensorflow", "keras"  # that take seconds to import, as torch does
 _FIRST_ENVIRONMENT = dict(os.environ)
 

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .outputs import as_tensor
+
 if TYPE_CHECKING:
     from torch import Tensor
 
@@ -51,7 +53,7 @@ class Copies:
         """The copies to judge: the first, the last two, and for each output the one that is farthest from the first."""
         import torch
 
-        tensors = [torch.as_tensor(output).detach() for output in outputs]
+        tensors = list(map(as_tensor, outputs))
         first = [part.to(torch.promote_types(part.dtype, torch.float32)) for part in self.cut(tensors, 0)]
         gaps = [
             [(part - base).abs().max().item() for part, base in zip(self.cut(tensors, copy), first)]

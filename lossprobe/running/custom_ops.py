@@ -15,28 +15,39 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
-from .reducers import mapped_files
+from . import cells
+from .reducers import is_importable, mapped_files
 
 
 def ops_among(words: set[str]) -> list[str]:
-    """Each op, other than torch's own, whose namespace and name are both among these."""
-    torch = sys.modules.get("torch")
-    names = (name.partition(".")[0] for name in (torch._C._dispatch_get_all_op_names() if torch else ()))
-    return sorted({name for name in names if words.issuperset(name.split("::")) and not name.startswith("aten::")})
+    """Each op that code with these words may call by name; of torch's own, those that a cell has overridden."""
+    if not (torch := sys.modules.get("torch")):
+        return []
+    names = [name.partition(".")[0].split("::") for name in torch._C._dispatch_get_all_op_names()]
+    ops = {
+        (space, name) for space, name in names if space in words - {"aten"} and (name in words or "getattr" in words)
+    }
+    for library in cells.variables().values():
+        if isinstance(library, torch.library.Library) and library.ns == "aten":
+            ops |= {("aten", re.split("[/.]", key)[1]) for key in library._op_impls}
+    return sorted(map("::".join, ops))
 
 
-def registration(op: str) -> object:
-    """Something whose pickle registers this op when it is loaded."""
+def registration(op: str) -> list[object]:
+    """Steps whose pickles register this op when they are loaded, and raise if it then lacks one of its kernels."""
     definition = sys.modules["torch"]._library.custom_ops.OPDEFS.get(op)
-    if definition:
-        functions = definition._init_fn, definition._abstract_fn  # `triton_op` keeps the user's as the second
-        if any(getattr(each, "__module__", "") == "__main__" for each in functions):
-            return definition
-    elif statements := _registering_statements(op):
-        variables = vars(sys.modules["__main__"])
+    keys, steps = _dispatch_keys(op), list[object]()
+    if definition:  # `triton_op` keeps the user's function as the second of these
+        is_defined_here = _any_from_a_cell([definition._init_fn, definition._abstract_fn])
+        steps += [definition] if _any_from_a_cell(_functions_of(definition)) else []
+    else:
+        statements, is_defined_here = cells.registering_statements(op)
         names = {node.id for node in ast.walk(ast.parse(statements)) if isinstance(node, ast.Name)}
-        return _Call(exec, (statements, {name: variables[name] for name in names & variables.keys()}))
-    return _Call(_import_registrars, (op, _module_files()))
+        steps.append(
+            Step(exec, (statements, {name: cells.variables()[name] for name in names & cells.variables().keys()}))
+        )
+    imports = [] if is_defined_here else [Step(_import_registrars, (op, keys, _module_files()))]
+    return [*imports, *steps, Step(_require, (op, keys))]
 
 
 def reduce_op(thing: Any) -> tuple[Any, ...] | None:
@@ -47,17 +58,28 @@ def reduce_op(thing: Any) -> tuple[Any, ...] | None:
         return _library, (thing.ns, "FRAGMENT" if thing.kind == "DEF" else thing.kind, thing.dispatch_key)
     if type(thing).__name__ != "CustomOpDef":
         return None
-    kernels = {
-        device: inspect.getclosurevars(inspect.unwrap(wrapper)).nonlocals["fn"]
-        for device, wrapper in thing._backend_fns.items()
-    }
-    state = kernels, thing._abstract_fn, thing._backward_fn, thing._setup_context_fn
+    if is_importable(thing, thing._init_fn) and not _any_from_a_cell(_functions_of(thing)):
+        return getattr, (sys.modules[thing._init_fn.__module__], thing._init_fn.__name__)
+    state = _kernels_of(thing), thing._abstract_fn, thing._backward_fn, thing._setup_context_fn
     return _custom_op, (thing._namespace, thing._name, thing._schema, thing._init_fn), state, None, None, _complete
 
 
+def _kernels_of(op: Any) -> dict[str | None, Any]:
+    wrappers = op._backend_fns.items()
+    return {device: inspect.getclosurevars(inspect.unwrap(wrapper)).nonlocals["fn"] for device, wrapper in wrappers}
+
+
+def _functions_of(op: Any) -> list[object]:
+    return [*_kernels_of(op).values(), op._abstract_fn, op._backward_fn, op._setup_context_fn]
+
+
+def _any_from_a_cell(functions: list[Any]) -> bool:
+    return any(getattr(each, "__module__", "") == "__main__" for each in functions)
+
+
 @dataclass(frozen=True)
-class _Call:
-    """It is made when its pickle is loaded."""
+class Step:
+    """A call that is made when its pickle is loaded."""
 
     function: Any
     arguments: tuple[object, ...]
@@ -93,41 +115,6 @@ def _complete(op: Any, state: tuple[Any, ...]) -> None:
         op.register_autograd(backward, setup_context=setup_context)
 
 
-def _registering_statements(op: str) -> str:
-    """The notebook's or script's top-level statements that give the op's name to `torch.library`.
-
-    Those before the last cell that defines the op are left out, since cells get edited and run again.
-    """
-    main = sys.modules["__main__"]
-    kept: list[str] = []
-    try:
-        cells = vars(main).get("In") or [inspect.getsource(main)]
-    except (OSError, TypeError):  # as with `python -c`
-        return ""
-    is_named = re.compile(rf"['\"]({op}|{op.partition('::')[2]})['\"(.]").search
-    for cell in reversed(cells):
-        with contextlib.suppress(SyntaxError):
-            nodes = [node for node in ast.parse(cell).body if _calls_torch_library(node, vars(main))]
-            kept[:0] = found = list(filter(is_named, map(ast.unparse, nodes)))
-            if any("define(" in statement for statement in found):
-                return "\n".join(kept)
-    return ""
-
-
-def _calls_torch_library(statement: ast.stmt, variables: dict[str, object]) -> bool:
-    """As an expression, an assignment or a decorator, also under `if` or `try`."""
-    is_definition = isinstance(statement, (ast.FunctionDef, ast.ClassDef))
-    parts: list[Any] = getattr(statement, "decorator_list", []) if is_definition else [statement]
-    for node in (node for part in parts for node in ast.walk(part) if isinstance(node, ast.Call)):
-        first, *rest = ast.unparse(node.func).split(".")
-        callee = variables.get(first)
-        for name in rest:
-            callee = getattr(callee, name, None)
-        if getattr(callee, "__module__", "") == "torch.library":
-            return True
-    return False
-
-
 def _module_files() -> dict[str, str]:
     """The name of the module in each file; "" for an extension that was built here, and is not in sys.modules."""
     system = "/usr/", "/lib", sys.prefix, sys.base_prefix
@@ -139,18 +126,29 @@ def _module_files() -> dict[str, str]:
     return files
 
 
-def _import_registrars(op: str, files: dict[str, str]) -> None:
-    """Import those of the parent's modules that name the op: with its namespace, or if that fails, without."""
+def _dispatch_keys(op: str) -> set[str]:
+    """The "schema" of the op, and the keys of its kernels, such as "CPU" and "Autograd"."""
+    dump = importlib.import_module("torch")._C._dispatch_dump(op)
+    return set(re.findall(r"(?m)^(schema|[A-Z]\w+)", dump)) - {"Meta"}
+
+
+def _import_registrars(op: str, keys: set[str], files: dict[str, str]) -> None:
+    """Import those of the parent's modules that name the op: with its namespace, or if none defines it, without."""
     torch, (namespace, name) = importlib.import_module("torch"), op.split("::")
     for words in ((name, namespace), (name, "torch")):
-        if hasattr(getattr(torch.ops, namespace), name):
-            return
-        for file, module in files.items():
+        for file, module in files.items() if keys - _dispatch_keys(op) or not keys else ():
             with contextlib.suppress(Exception):
                 if module not in sys.modules and _holds(file, words):
                     importlib.import_module(module) if module else torch.ops.load_library(file)
-    if not hasattr(getattr(torch.ops, namespace), name):
-        raise ImportError(f"what registered the op {op} was not found; register it in a file, and import that")
+        if hasattr(getattr(torch.ops, namespace), name):
+            return
+
+
+def _require(op: str, keys: set[str]) -> None:
+    if missing := keys - _dispatch_keys(op):
+        raise ImportError(
+            f"what registered {op} for {min(missing)} was not found; register it in a file, and import that"
+        )
 
 
 def _holds(file: str, words: tuple[str, ...]) -> bool:

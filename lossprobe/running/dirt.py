@@ -23,7 +23,7 @@ def dirty(torch: ModuleType | None, device: str, scores: np.ndarray, dtype: str,
     if device == "cpu" or torch is None:
         blocks: list[object] = [np.full(size, junk, np.float32) for size in sizes]
         if torch:
-            blocks += [torch.full((size,), junk) for size in sizes]
+            blocks += [torch.full((size,), junk, dtype=torch.float32, device="cpu") for size in sizes]
         return
     with contextlib.suppress(Exception):  # such as a lack of memory. Whatever fails here is not the kernel's doing
         kind = getattr(torch, dtype)  # a float32 NaN reads as a zero and a NaN in half precision

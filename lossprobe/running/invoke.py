@@ -272,7 +272,7 @@ def _differentiate(
         weights = None
     total = loss.sum()  # its upstream gradient has a stride of 0, as in training. For grad_outputs, torch imports sympy
     if weights:
-        upstream = torch.tensor(weights[: loss.numel()], dtype=loss.dtype)
+        upstream = torch.tensor(weights[: loss.numel()], dtype=loss.dtype, device="cpu")
         total = (loss * upstream.reshape(loss.shape).to(loss.device)).sum()
     (grad,) = torch.autograd.grad(total, leaf, retain_graph=keep_graph, allow_unused=True)
     return ([loss], None) if grad is None else ([loss, grad], weights)
@@ -287,7 +287,8 @@ def _of_objective(request: Request, returned: list[Any], inputs: dict[str, Any],
     import torch
 
     try:
-        total = request.objective(*request.signature.restored(list(map(torch.as_tensor, returned)), inputs))
+        tensors = [each if torch.is_tensor(each) else as_tensor(each) for each in returned]
+        total = request.objective(*request.signature.restored(tensors, inputs))
     except (IndexError, RuntimeError, TypeError, ValueError):
         return None
     return torch.autograd.grad(total, leaf, allow_unused=True)[0]

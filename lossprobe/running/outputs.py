@@ -70,7 +70,7 @@ def as_tensor(output: Any) -> Any:
     """An output as a tensor, on the device where it is."""
     import torch
 
-    return output.detach() if torch.is_tensor(output) else torch.tensor(np.asarray(output))
+    return output.detach() if torch.is_tensor(output) else torch.from_numpy(np.array(output))
 
 
 def _dtype(output: Any) -> str:

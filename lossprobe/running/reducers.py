@@ -51,14 +51,14 @@ def reduce(thing: Any) -> tuple[Any, ...] | None:
             if (file := extension_file(thing.__module__))
             else None
         )
-    if isinstance(thing, functools._lru_cache_wrapper) and not _is_importable(thing, thing.__wrapped__):
+    if isinstance(thing, functools._lru_cache_wrapper) and not is_importable(thing, thing.__wrapped__):
         return _cached, (thing.__wrapped__, thing.cache_parameters())
     if library == "triton" and inspect.isfunction(getattr(thing, "fn", None)):
         return _reduce_triton(thing)
     return _reduce_torch(thing, sys.modules["torch"]) if "torch" in sys.modules else None
 
 
-def _is_importable(wrapper: object, function: Any) -> bool:
+def is_importable(wrapper: object, function: Any) -> bool:
     """Whether a child finds the wrapper under its function's name."""
     module = sys.modules.get(function.__module__)
     return function.__module__ != "__main__" and getattr(module, getattr(function, "__name__", ""), None) is wrapper
@@ -69,7 +69,7 @@ def _cached(function: Kernel, parameters: dict[str, Any]) -> Kernel:
 
 
 def _reduce_triton(kernel: Any) -> tuple[Any, ...] | None:
-    if _is_importable(kernel, kernel.fn):
+    if is_importable(kernel, kernel.fn):
         return getattr, (sys.modules[kernel.fn.__module__], kernel.fn.__name__)
     if type(kernel).__name__ not in ("JITFunction", "InterpretedFunction"):
         return None
@@ -98,7 +98,7 @@ def _reduce_torch(thing: Any, torch: Any) -> tuple[Any, ...] | None:
         return _compiled, (thing._orig_mod, _compile_options(thing.dynamo_ctx))
     if inspect.isfunction(thing) and thing.__code__.co_filename.endswith("_dynamo/eval_frame.py"):
         original = vars(thing).get("_torchdynamo_orig_callable")
-        if original and not _is_importable(thing, original):
+        if original and not is_importable(thing, original):
             return _compiled, (original, _compile_options(_context_of(thing)))
     return None
 
@@ -131,7 +131,7 @@ def _compile_options(context: Any) -> dict[str, object] | None:
     backend, is_whole = context.callback, False
     while not type(backend).__name__.startswith("_TorchCompile"):
         is_whole |= vars(backend).get("_one_graph", False)
-        backend = backend._torchdynamo_orig_backend
+        backend = vars(backend).get("_torchdynamo_orig_backend") or backend._torchdynamo_orig_callable  # its older name
     return {"backend": backend, "nopython": is_whole, "dynamic": backend.dynamic}
 
 

@@ -1,4 +1,4 @@
-"""Getting a kernel into a child: by file and name, or by cloudpickle with the ops and settings that it needs."""
+"""Getting a kernel into a child: by file and name, or by cloudpickle with its ops, patches and settings."""
 
 from __future__ import annotations
 
@@ -18,8 +18,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..core.kernel import Kernel
-from .custom_ops import ops_among, reduce_op, registration
+from ..core.kernel import Kernel, Named
+from .cells import patches
+from .custom_ops import Step, ops_among, reduce_op, registration
 from .reducers import attribute, reduce
 
 
@@ -49,9 +50,10 @@ def pack_by_file(function: Kernel) -> PickledKernel:
 
 def pack(kernel: Kernel, foreign: bool, settings: tuple[str, ...] = ()) -> PickledKernel:
     """A user's kernel. `foreign` says that the child is another environment, with packages and ops of its own."""
+    patched = [] if foreign or isinstance(kernel, Named) else [Step(setattr, each) for each in patches()]
     ops: dict[str, object] = {}
     while True:  # what registers one op may name another
-        payload, words, cells = _pickled([*reversed(ops.values()), kernel])
+        payload, words, cells = _pickled([*reversed(ops.values()), *patched, kernel])
         if foreign or not (further := [op for op in ops_among(words) if op not in ops]):
             break
         ops.update({op: registration(op) for op in further})
