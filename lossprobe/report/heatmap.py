@@ -65,7 +65,7 @@ def heatmap(
             axes.set_title(_wrapped(heading, max(int(cell * len(xs) * 14), 24)), size=8.5, pad=3)
         if row and j == len(cols) - 1:
             style = {"rotation": -90, "ha": "left", "va": "center", "ma": "center", "size": 8.5, "weight": "bold"}
-            axes.text(len(xs) + 0.08, len(ys) / 2, _wrapped(str(rows[i]), max(3 * len(ys), 10)), **style)
+            axes.text(len(xs) + 0.08, len(ys) / 2, _wrapped(str(rows[i]), max(3 * len(ys), 12)), **style)
 
     colour_bar(figure, list(panels.flat), painter.colours, painter.label, painter.ratio, painter.budgets)
     if key := painter.key(idle):

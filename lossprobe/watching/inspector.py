@@ -1,5 +1,6 @@
 """Telling cheaply whether a call went wrong: the host waits for the device once for each healthy call."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from enum import Enum
@@ -38,32 +39,34 @@ class Inspector:
     def inspect(self, seen: Seen, result: Any) -> None:
         """Report the first trouble of a call that has just returned."""
         scores, targets, frames, labels, blank = seen.arguments.values()
-        signs = {Trouble.LOSS: _is_not_finite(seen.loss), Trouble.NEGATIVE: seen.loss.amin() < 0}
-        may_hide: Tensor | bool = False
-        if seen.op == "ctc":
-            lowest = scores.amin()
-            signs[Trouble.SCORES] = lowest.isnan()
-            may_hide = seen.options["zero_infinity"] and lowest < _MASKED
-        elif result[1] is not None:  # torchaudio's operator returns the gradient beside the losses
-            signs[Trouble.GRADIENT] = _is_not_finite(result[1])
-        rows, frames, labels, is_masked, *flags = self._read(
-            seen.device, targets, frames, labels, may_hide, *signs.values()
+        # torchaudio's operator returns the gradient beside the losses.
+        large = scores if seen.op == "ctc" else result[1]
+        extremes = (0, 0) if large is None else torch.aminmax(large)
+        losses, rows, frames, labels, lowest, highest = self._read(
+            seen.device, seen.loss, targets, frames, labels, *extremes
         )
 
-        frames, labels = frames.ravel(), labels.ravel()
-        rows = padded(rows, labels)
+        frames, labels = frames.astype(int).ravel(), labels.astype(int).ravel()
+        rows = padded(rows.astype(int), labels)
         inside = np.arange(rows.shape[1]) < labels[:, None]
-        found = dict(zip(signs, flags))
-        found[Trouble.LABELS] = (inside & ((rows == blank) | (rows < 0) | (rows >= scores.shape[-1]))).any()
+        found = {
+            Trouble.LOSS: not np.isfinite(losses).all(),
+            Trouble.LABELS: (inside & ((rows == blank) | (rows < 0) | (rows >= scores.shape[-1]))).any(),
+            Trouble.NEGATIVE: losses.min() < 0,
+            Trouble.SCORES: seen.op == "ctc" and np.isnan(lowest),
+            Trouble.GRADIENT: seen.op != "ctc" and not np.isfinite([lowest, highest]).all(),
+        }
         if seen.options.get("zero_infinity"):
             repeats = (inside[:, 1:] & (rows[:, 1:] == rows[:, :-1])).sum(1)
             found[Trouble.HIDDEN] = (frames < labels + repeats).any()
         if trouble := next((each for each in Trouble if found.get(each)), None):
             self._report(seen, trouble)
             return
-        if is_masked:  # every path may be ruled out, which only torch's own kernel can tell quickly
-            losses = torch.ops.aten.ctc_loss(scores, targets, frames.tolist(), labels.tolist(), blank, 0)
-            self._report_if(losses.isinf().any(), seen, Trouble.HIDDEN)
+        if (
+            seen.options.get("zero_infinity") and lowest < _MASKED
+        ):  # only torch's kernel tells quickly if a path is left
+            unzeroed = torch.ops.aten.ctc_loss(scores, targets, frames.tolist(), labels.tolist(), blank, 0)
+            self._report_if(unzeroed.isinf().any(), seen, Trouble.HIDDEN)
         if seen.op == "ctc" and (node := ctc_node(result)):
             self._inspect_backward(node, seen)
 
@@ -78,7 +81,7 @@ class Inspector:
         def inspect(given: Tensor | None, incoming: Tensor | None) -> None:
             handle.remove()  # or a loss that is kept would keep its scores
             if given is not None and incoming is not None:
-                self._report_if(_is_not_finite(given) & ~_is_not_finite(incoming), seen, Trouble.GRADIENT)
+                self._report_if(_is_finite(incoming) > _is_finite(given), seen, Trouble.GRADIENT)
 
         handle = node.register_hook(lambda given, incoming: self._guarded(partial(inspect, given[0], incoming[0])))
 
@@ -101,16 +104,18 @@ class Inspector:
         return arrays[: len(values)]
 
 
-def _is_not_finite(tensor: Tensor) -> Tensor:
+def _is_finite(tensor: Tensor) -> Tensor:
     """In one pass, with no temporary of the tensor's size."""
-    return ~torch.stack(torch.aminmax(tensor)).isfinite().all()
+    lowest, highest = torch.aminmax(tensor)
+    return (lowest > -math.inf) & (highest < math.inf)
 
 
 def _on_host(device: torch.device, values: list[Any]) -> list[Array]:
-    """Integers and booleans as arrays. All that are on an accelerator come over in one copy."""
+    """As arrays. All that are on an accelerator come over in one copy, in float32, which holds any label exactly."""
     remote = {at: each for at, each in enumerate(values) if torch.is_tensor(each) and not each.is_cpu}
     if remote:
-        joined = torch.cat([each.to(device, torch.int64).flatten() for each in remote.values()]).cpu()
+        joined = torch.cat([each.to(device, torch.float32).flatten() for each in remote.values()]).cpu()
         parts = joined.split([each.numel() for each in remote.values()])
         remote = {at: part.reshape(each.shape) for (at, each), part in zip(remote.items(), parts)}
-    return [np.asarray(remote.get(at, each)) for at, each in enumerate(values)]
+    local = (remote.get(at, each) for at, each in enumerate(values))
+    return [each.double().numpy() if torch.is_tensor(each) else np.asarray(each) for each in local]
