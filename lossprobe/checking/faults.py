@@ -147,7 +147,7 @@ def _steadiness(experiments: Experiments) -> tuple[bool, str]:
     for dirt in range(2 if trial.result.fatal else _REPEATS):
         if (run := experiments.run(replace(call, dirt=dirt))).parts or run.failed:
             runs.append(run)
-        if dirt + 1 >= len(DIRT) and (all(each.failed for each in runs) or call.case.values.size > 100_000):
+        if dirt + 1 >= len(DIRT) and call.case.values.size > 100_000:  # a small call is cheap, and a race may last
             break
     failed, varies = sum(each.failed for each in runs), any(map(trial.differs_from, runs))
     if call.risky and failed:  # stray memory is then the input's doing
