@@ -1,11 +1,13 @@
 """From the probes that failed to the faults behind them. This only labels failures, and never changes a verdict."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from ..backend.subject import DIRT
+from ..core import clock
 from ..core.call import Call
 from ..core.checks import WrongModel
 from ..core.supports import Supports
@@ -147,7 +149,9 @@ def _steadiness(experiments: Experiments) -> tuple[bool, str]:
     for dirt in range(2 if trial.result.fatal else _REPEATS):
         if (run := experiments.run(replace(call, dirt=dirt))).parts or run.failed:
             runs.append(run)
-        if dirt + 1 >= len(DIRT) and call.case.values.size > 100_000:  # a small call is cheap, and a race may last
+        # A race may be lost several times running. But under a time limit, the calls are kept for the cause.
+        is_hurried = math.isfinite(clock.seconds_left()) and all(each.failed for each in runs)
+        if dirt + 1 >= len(DIRT) and (is_hurried or call.case.values.size > 100_000):
             break
     failed, varies = sum(each.failed for each in runs), any(map(trial.differs_from, runs))
     if call.risky and failed:  # stray memory is then the input's doing
