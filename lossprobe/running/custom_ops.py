@@ -24,9 +24,8 @@ def ops_among(words: set[str]) -> list[str]:
     if not (torch := sys.modules.get("torch")):
         return []
     names = [name.partition(".")[0].split("::") for name in torch._C._dispatch_get_all_op_names()]
-    ops = {
-        (space, name) for space, name in names if space in words - {"aten"} and (name in words or "getattr" in words)
-    }
+    spaces = words - {"aten"}
+    ops = {(space, name) for space, name in names if space in spaces and (name in words or "getattr" in words)}
     for library in cells.variables().values():
         if isinstance(library, torch.library.Library) and library.ns == "aten":
             ops |= {("aten", re.split("[/.]", key)[1]) for key in library._op_impls}

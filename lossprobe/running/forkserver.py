@@ -21,6 +21,7 @@ from typing import NoReturn
 
 from . import child
 from .build_locks import open_file
+from .reducers import mapped_files
 
 NUMBER = struct.Struct("i")  # a child's pid, and later its exit status
 BOOT = os.path.join(os.path.dirname(__file__), "boot.py")
@@ -81,8 +82,7 @@ def _is_safe_to_fork() -> bool:
 def _loaded_files() -> list[str]:
     """The modules and shared libraries of this process, and the folders that packages are installed into."""
     modules = [getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())]
-    with open("/proc/self/maps") as maps:
-        libraries = {line.split(None, 5)[-1].strip() for line in maps if ".so" in line}
+    libraries = [file for file in mapped_files() if ".so" in file]
     folders = [folder for folder in sys.path if folder.endswith("-packages")]
     return [file for file in (*modules, *libraries, *folders) if isinstance(file, str)]
 

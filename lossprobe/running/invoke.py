@@ -171,8 +171,8 @@ def _call(kernel: Kernel, request: Request) -> Result:
                 seconds = time.perf_counter() - started
             settle(request.device)
     events = [event.name for event in profiler.function_events] if profiler else []
-    in_graph = _route(request.routes, _graph(returned[0])) if request.routes else ""
-    route = in_graph or _route(request.routes, events)
+    in_graph = route_among(request.routes, _graph(returned[0])) if request.routes else ""
+    route = in_graph or route_among(request.routes, events)
     result = Result(
         weights=weights,
         gradient=None if gradient is None else as_array(gradient),
@@ -304,7 +304,7 @@ def _graph(loss: object) -> list[str]:
     return [node.name() for node in nodes]
 
 
-def _route(routes: dict[str, str], names: list[str]) -> str:
+def route_among(routes: dict[str, str], names: list[str]) -> str:
     """Which of torch's kernels show among these autograd nodes or profiler events."""
     return "+".join(kind for pattern, kind in routes.items() if any(re.fullmatch(pattern, name) for name in names))
 

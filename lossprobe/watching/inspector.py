@@ -62,9 +62,8 @@ class Inspector:
         if trouble := next((each for each in Trouble if found.get(each)), None):
             self._report(seen, trouble)
             return
-        if (
-            seen.options.get("zero_infinity") and lowest < _MASKED
-        ):  # only torch's kernel tells quickly if a path is left
+        # With masked classes, only torch's kernel can tell quickly whether a path is left.
+        if seen.options.get("zero_infinity") and lowest < _MASKED:
             unzeroed = torch.ops.aten.ctc_loss(scores, targets, frames.tolist(), labels.tolist(), blank, 0)
             self._report_if(unzeroed.isinf().any(), seen, Trouble.HIDDEN)
         if seen.op == "ctc" and (node := ctc_node(result)):

@@ -5,7 +5,6 @@ import contextlib
 import itertools
 import math
 import os
-import re
 import shlex
 from collections.abc import Callable
 from dataclasses import replace
@@ -18,6 +17,7 @@ import torch
 from .. import shipped
 from ..core.case import Case, Params
 from ..operations import checks_of, operation
+from ..running.invoke import route_among
 from ..storage.batch import Batch
 from ..storage.own_format import save
 from .inspector import Inspector, Trouble
@@ -145,7 +145,7 @@ def _advice(case: Case) -> list[str]:
 def _how_to_check(seen: Seen, path: Path) -> str:
     """With the built-in backend of the kernel that ran, or else with the library's own function on that device."""
     op = operation(seen.op)
-    route = next((kind for pattern, kind in op.routes.items() if re.fullmatch(pattern, ctc_node_name(seen))), "")
+    route = route_among(dict(op.routes), [ctc_node_name(seen)]) if op.routes else ""
     ran = seen.library, seen.device.type, route
     kernel = next((each.name for each in op.backends() if (each.library, each.device, each.route) == ran), "")
     device = "" if seen.device.type == "cpu" else f" --device {seen.device}"
