@@ -190,8 +190,10 @@ def _diff(arguments: argparse.Namespace) -> int:
 def _backends(arguments: argparse.Namespace) -> int:
     from .backend.setup import backends
 
-    for row in backends().itertuples():
-        print(f"{row.op:6}{row.backend:19}{row.version if row.available else f'unavailable: {row.reason}'}")
+    table = backends()
+    width = table.op.str.len().max() + 2
+    for row in table.itertuples():
+        print(f"{row.op:{width}}{row.backend:19}{row.version if row.available else f'unavailable: {row.reason}'}")
     return 0
 
 

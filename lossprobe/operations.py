@@ -13,9 +13,10 @@ if TYPE_CHECKING:
 
 
 def operation_names() -> tuple[str, ...]:
-    """In alphabetical order. Nothing is imported to find them."""
+    """The shortest first, and then alphabetically. Nothing is imported to find them."""
     folders = map(Path, sys.modules[__package__].__path__)
-    return tuple(sorted(file.parent.name for folder in folders for file in folder.glob("*/reference.py")))
+    names = sorted(file.parent.name for folder in folders for file in folder.glob("*/reference.py"))
+    return tuple(sorted(names, key=len))
 
 
 def operation(name: str) -> Operation:

@@ -156,6 +156,8 @@ def _as_other_variant(
 ) -> Discovery | None:
     """If all its answers under one guess are right for one of these variants, in settings that nobody `named`.
 
+    To lack an optional setting, for which the kernel has no parameter or attribute, counts as a variant too.
+
     needs: the sizes and variants without which it gave no answer.
     """
     checks = checks_of(search.subject.op)
@@ -166,7 +168,9 @@ def _as_other_variant(
             larger = search.trial(guess, checks.telling)
             changes = checks.other_variant([*trials, larger] if larger and larger.failure.numerical else trials)
         fits = trials and (changes or not guess.wrong_trials) and named.isdisjoint(changes)
-        if fits and variants & {*changes, *needs}:
+        unkept = guess.built_in.without(kept_settings(search.subject))
+        lacks_one = any(value is None and name in unkept for name, value in changes.items())
+        if fits and (lacks_one or variants & {*changes, *needs}):
             return replace(_discovery(search, guess, SignatureProblem.OTHER_VARIANT), variant=changes, needs=needs)
     return None
 
@@ -213,6 +217,6 @@ def _with_conventions(search: Search, guess: Guess) -> Guess:
 def _discovery(search: Search, guess: Guess, problem: SignatureProblem | None) -> Discovery:
     first, chosen = search.tried[0], search.subject.op.choices.chosen
     silently_wrong = any(trial.parts for trial in first.wrong_trials)
-    needed = [each.words for each in chosen(guess.signature.choices) if each not in chosen(first.signature.choices)]
-    misread = tuple(needed if silently_wrong else ())
+    needed = [each for each in chosen(guess.signature.choices) if each not in chosen(first.signature.choices)]
+    misread = tuple(each.words for each in needed if silently_wrong and not each.after)
     return Discovery(guess.signature, guess.built_in, problem, guess.trials, search.domain, guess is first, misread)

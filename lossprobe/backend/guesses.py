@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..core.adapt import (
-    INTEGER_TYPES,
     choices_named,
     fields_of,
     integer_tensors,
@@ -115,12 +114,13 @@ def _combinations(subject: Subject) -> Iterator[tuple[dict[str, Any], int]]:
     lists = [stated["arguments"]] if "arguments" in stated else argument_lists(op, subject.parameters)
     for rank, arguments in enumerate(lists):
         open_to: dict[str, list[Any]] = {
-            keyword: [documented, *(choice.value for choice in op.choices.of(keyword) if choice.steps)]
+            keyword: [documented, *(choice.value for choice in op.choices.of(keyword) if choice.steps or choice.after)]
             for keyword, documented in op.choices.documented.items()
         }
         if tensors := integer_tensors(op, arguments):
-            wide = INTEGER_TYPES[1]
-            open_to["integers"] = [*INTEGER_TYPES, {tensors[0]: wide}, dict.fromkeys(tensors[1:], wide)]
+            usual, other = op.choices.integers
+            mixed = [{tensors[0]: other}, dict.fromkeys(tensors[1:], other)] if tensors[1:] else []
+            open_to["integers"] = [usual, other, *mixed]
         open_to = {keyword: values for keyword, values in open_to.items() if keyword not in stated}
         for combination in itertools.product(*map(enumerate, open_to.values())):
             keywords = {keyword: value for keyword, (_, value) in zip(open_to, combination)}

@@ -27,6 +27,7 @@ def adapt(
     layout: str | None = None,
     scores: str | None = None,
     targets: str | None = None,
+    output: str | None = None,
     integers: object = None,
     returns: Sequence[str | None] | None = None,
 ) -> Kernel:
@@ -35,15 +36,18 @@ def adapt(
     arguments: the fields that it takes, in its order. A setting that is left out is built into it; a variant
         that is left out goes by keyword. A router's output parameters are "weights", "ids" and
         "token_expert_indices". They are allocated for it as [rows, k].
-    layout: "time-first" or "batch-first"; or for a transducer "packed", which is [sum of T*(U+1), V].
+    layout: "time-first" or "batch-first"; or for a transducer "packed", which is [sum of T*(U+1), V]. For a
+        loss over independent rows, "rows" is [N, V] and "batch-first" is [B, T, V].
     scores: "log-probs" or "logits".
     targets: "padded" or "concatenated".
+    output: "loss", or "log-prob" if it returns minus the loss.
     integers: "int32" or "int64", or a dict that gives some tensors their own, as in {"targets": "int64"}.
     returns: a name for each thing that it returns, or None for one to ignore, as in ("ids", "weights", None).
 
     What is not stated is as documented, unless the kernel's answers show another signature.
     """
-    given = dict(arguments=arguments, layout=layout, scores=scores, targets=targets, integers=integers, returns=returns)
+    forms = dict(layout=layout, scores=scores, targets=targets, output=output)
+    given = dict(arguments=arguments, **forms, integers=integers, returns=returns)
     return with_signature(operation(op), function, {name: value for name, value in given.items() if value is not None})
 
 

@@ -98,7 +98,12 @@ class Search:
         return any(is_understood(subject.run(call, terms=self.terms, retry=False)) for call in calls)
 
     def _is_pointless(self, guess: Guess) -> bool:
-        """Stop trying integer dtypes after the first match, and fewer arguments after an answer with all of them."""
+        """Stop trying integer dtypes after the first match, and fewer arguments after an answer with all of them.
+
+        A kernel is taken to lack an optional setting only if it refuses what needs that. A wrong answer may be a fault.
+        """
+        if self.best and self.best.wrong_trials and None in guess.built_in.fixed.values():
+            return True
         if self.best and guess.signature.integers != self.best.signature.integers:
             return True
         return any(

@@ -99,14 +99,17 @@ def start(subject: Subject) -> Subject:
 def _declared_options(subject: Subject) -> dict[str, object]:
     """The keywords that `supports` implies.
 
-    A variant at its default is not passed unless it is declared, since the kernel's default may be another. A built-in
-    backend that has code for each model is told which.
+    A variant at its default is not passed unless it is declared, since the kernel's default may be another. A default
+    of None says that it is off already, and such a kernel may divide by a 0. A built-in backend that has
+    code for each model is told which.
     """
     signature, allowed = subject.signature, subject.declared.allowed
+    off = [each.name for each in subject.parameters.listed if each.default == "NoneType"]
     options = {
         signature.keyword(each.name): each.default
         for each in subject.op.case.declared()
         if each.name in signature.variants.keys() - signature.unset and each.default in allowed.get(each.name, ())
+        if signature.keyword(each.name) not in off
     }
     knows_models = subject.model and subject.backend.library and subject.takes("model")
     return options | ({"model": subject.model} if knows_models else {})

@@ -20,7 +20,7 @@ from .boundary import Boundary, between, bisect, with_rule
 from .experiments import Experiments
 from .shrink import shrink
 
-_EDGES = [2**power + step for power in range(1, 17) for step in (0, 1)]
+_EDGES = [2**power + step for power in range(1, 19) for step in (0, 1)]
 _LEAST_ROUGH = 16  # below this size, a failure may come and go by chance
 _MOST_WORK = 2**23  # for an experiment at larger sizes than the failure's
 
@@ -155,6 +155,7 @@ class Minimiser:
         # Settings and the dtype are changed in the finished call, which keeps its values. So are the traits that
         # its sizes imply, such as an empty target, unless a trait of the recipe accounts for the failure.
         others = [each for each in self._traits_of(trial.call) if not recipe.traits or _stays(each, recipe)]
+        others = [each for each in others if not any(_are_alike(each, other) for other in needed)]
         _, more, undecided = self._take_out(trial, others, keep_all=True)
         moved = [without(trial.call, [trait]).case.sizes for trait in more]
         boundaries = [
@@ -306,9 +307,7 @@ class Minimiser:
         undecided: list[Trait] = []
         for trait in traits:
             changed = without(trial.call, [trait])
-            repeats_one = any(
-                trait.cause is each.cause and trait.avoided_by.keys() == each.avoided_by.keys() for each in needed
-            )
+            repeats_one = any(_are_alike(trait, each) for each in needed)
             loses_one = not all(each.shows(changed) for each in needed if not each.usual)
             if changed is trial.call or trait.shows(changed) or repeats_one or loses_one:
                 continue
@@ -320,6 +319,11 @@ class Minimiser:
             elif fails and not (keep_all or _stays(trait, Recipe.like(trial.call.case))):
                 trial = other
         return trial, tuple(needed), tuple(undecided)
+
+
+def _are_alike(trait: Trait, other: Trait) -> bool:
+    """Whether to name both as conditions would say one thing twice."""
+    return trait.cause is other.cause and trait.avoided_by.keys() == other.avoided_by.keys()
 
 
 def _stays(trait: Trait, recipe: Recipe) -> bool:

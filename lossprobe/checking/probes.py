@@ -19,7 +19,7 @@ QUICK_PROBES = 50
 _QUICK_SIZE, _QUICK_WIDTH = 257, 1025  # on any axis; and on the last of the scores, which kernels do not loop over
 # In the units of `Checks.work`: what any call costs, and the most for a small probe.
 _ANY_CALL, _SMALL = 20_000, 150_000
-_EDGES = {2**power + step for power in range(2, 17) for step in (0, 1)} | {
+_EDGES = {2**power + step for power in range(2, 19) for step in (0, 1)} | {
     3,
     6,
     7,

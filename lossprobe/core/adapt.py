@@ -10,8 +10,6 @@ from .operation import Operation
 from .parameters import Parameters, parameters_of
 from .signature import Adapted, Returns, Signature
 
-INTEGER_TYPES = "int32", "int64"
-
 
 def with_signature(op: Operation, function: Kernel | str, stated: Mapping[str, Any]) -> Adapted:
     """A function or "file.py:function", with these keywords of `adapt` beside any that it has already."""
@@ -51,6 +49,8 @@ def signature_of(
         unset={each.name: each.default for each in op.case.declared() if each.variant and each.name in arguments},
         choices=choices,
         steps=tuple(step for choice in op.choices.chosen(choices) for step in choice.steps),
+        after=tuple(choice.after for choice in op.choices.chosen(choices) if choice.after),
+        is_autograd_apply=parameters.is_autograd_apply,
         integers=integers,
         returns=returns,
         reader=_reader(op, returns) if returns else None,
@@ -146,13 +146,13 @@ def _integers(op: Operation, arguments: Sequence[str], given: object) -> dict[st
     tensors = integer_tensors(op, arguments)
     if given is not None and not tensors:
         raise ValueError(f"a {op.name} kernel gets no integer tensors")
-    wanted = given if isinstance(given, Mapping) else dict.fromkeys(tensors, given or INTEGER_TYPES[0])
-    types = dict.fromkeys(tensors, INTEGER_TYPES[0])
+    types = dict.fromkeys(tensors, op.choices.integers[0])
+    wanted = given if isinstance(given, Mapping) else dict.fromkeys(tensors, given) if given else {}
     for name, dtype in wanted.items():
         if name not in tensors:
             raise ValueError(f"integers names {name!r}; the integer tensors are {', '.join(tensors)}")
         types[name] = str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
-        if types[name] not in INTEGER_TYPES:
+        if types[name] not in op.choices.integers:
             raise ValueError(f"integers must be 'int32' or 'int64', not {dtype!r}")
     return types
 

@@ -50,6 +50,8 @@ class Field:
     resembles: str = ""  # a pattern for the plain names of entries that may or may not be it
     implied: bool = False  # other fields show it, so that its default is no guess
     vague: tuple[str, ...] = ()  # its names that inside a nested dict mean something else, as `scaler.scale` does
+    optional: bool = False  # a kernel may have no such setting at all, for which a domain has the value None
+    overwritable: bool = False  # kernels save memory by writing over this tensor, so that is a convention
 
     @property
     def is_setting(self) -> bool:
@@ -75,6 +77,8 @@ class Field:
         """The value of a setting."""
         if isinstance(given, str):
             given = self.spellings.get(given, given)
+        if given is None and self.optional:
+            return None
         if given is None and self.variant:
             return self.default if self.kind is Kind.SETTING else False
         if self.convert is int:

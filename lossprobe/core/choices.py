@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .case import plain_name
+from .kernel import Kernel
 from .result import Item
 from .signature import Buffer, Returns, Step
 from .verdict import Cause
@@ -21,6 +22,7 @@ class Choice:
     convention: Cause | None = None  # by which the judge knows such a kernel, on scores that are not normalised
     lookalike: Step | None = None  # the memory that those steps give, in the documented shape
     named: tuple[str, ...] = ()  # parts of a parameter's name that speak for it
+    after: Kernel | None = None  # turns what such a kernel returns into what is documented, inside the autograd graph
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Choices:
     """What `adapt` accepts, and what `check` tries. With none, a kernel must have the documented signature."""
 
     forms: tuple[Choice, ...] = ()  # for each keyword, the documented one first
+    integers: tuple[str, str] = ("int32", "int64")  # the documented type first
     returns: tuple[Returns, ...] = ()
     buffers: tuple[Buffer, ...] = ()  # the output parameters that a kernel may have, in their usual order
     # What the things that a kernel returned may be, the likeliest reading first.

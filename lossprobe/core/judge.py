@@ -12,6 +12,7 @@ from .expectation import Expectation, Misshapen, expectations_of
 from .measure import Part
 from .result import Result, Status
 from .verdict import Cause, Failure, Obstacle, Output, Symptom, Verdict
+from .words import joined
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,9 @@ def judge_outputs(case: Case, exact: Exact, result: Result, terms: Terms) -> Jud
             return _wrong(case, comparison, output)
     if result.mutated:
         detail = f"it wrote to {', '.join(result.mutated)}"
-        return Judgement(Verdict.WRONG, detail, Failure(Symptom.MUTATION), comparison=comparison)
+        if any(each.name in result.mutated and not each.overwritable for each in case.declared()):
+            return Judgement(Verdict.WRONG, detail, Failure(Symptom.MUTATION), comparison=comparison)
+        comparison.conventions[Cause.MUTATES_INPUT] = f"it writes over its {joined(result.mutated)}"
 
     if result.error and (case.operation.differentiable or terms.trains):
         return Judgement(Verdict.REFUSED, result.message, obstacle=Obstacle.REFUSED, comparison=comparison)

@@ -34,7 +34,9 @@ def classes_first(x: Tensor) -> Tensor:
 
 
 def sliced(x: Tensor) -> Tensor:
-    """As the first half of rows that are twice as long."""
+    """As the first half of rows that are twice as long; a vector as a column of a matrix."""
+    if x.dim() == 1:
+        return x[:, None].repeat(1, 2)[:, 0]
     return x.repeat(*[1] * (x.dim() - 1), 2)[..., : x.shape[-1]]
 
 

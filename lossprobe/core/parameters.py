@@ -31,9 +31,10 @@ class Parameters:
     more_by_name: bool = True
     attributes: dict[str, object] = field(default_factory=dict)  # a module's numbers, flags and words, or a partial's
     bound: tuple[str, ...] = ()  # the keywords of a partial
-    vectors: tuple[str, ...] = ()  # a module's parameters and buffers that have one long axis, and are not all 0
+    vectors: tuple[str, ...] = ()  # a module's tensors that have one long axis, and are not all 0
     has_matrix: bool = False  # it is a module with a weight matrix, as of a linear layer
     device: str = ""  # of a module's tensors
+    is_autograd_apply: bool = False  # the parameters are those of a `forward` that comes after its `ctx`
 
     @property
     def positional(self) -> list[Parameter]:
@@ -71,13 +72,15 @@ def parameters_of(kernel: Kernel) -> Parameters:
         vectors=tuple(name for name, tensor in tensors.items() if tensor.numel() in tensor.shape and tensor.any()),
         has_matrix=any(tensor.dim() == 2 for tensor in tensors.values()),
         device=next((str(tensor.device) for tensor in tensors.values() if tensor.dim()), ""),
+        is_autograd_apply=_forward_with_context(kernel) is not None,
     )
 
 
 def _tensors_of(module: Any) -> dict[str, Any]:
-    """A module's parameters and buffers, by name."""
+    """A module's parameters, buffers and other tensors, by name."""
     with contextlib.suppress(AttributeError, RuntimeError, ValueError):  # no module, or its tensors have no values yet
         held = [*module.named_parameters(), *module.named_buffers()]
+        held += [(name, value) for name, value in vars(module).items() if hasattr(value, "is_meta")]
         return {name: tensor for name, tensor in held if tensor.numel() and not tensor.is_meta}
     return {}
 
@@ -100,8 +103,17 @@ def mismatch(kernel: Kernel, signature: Signature, keywords: list[str]) -> str:
     return ""
 
 
+def _forward_with_context(kernel: Kernel) -> Kernel | None:
+    """If the kernel is the `apply` of an autograd Function whose `forward` takes a `ctx` first: that `forward`."""
+    owner: Any = getattr(kernel, "__self__", None)
+    inherited = getattr(getattr(owner, "setup_context", None), "__module__", "") == "torch.autograd.function"
+    return owner.forward if inherited and kernel.__name__ == "apply" else None
+
+
 def _signature(kernel: Kernel, follow_wrapped: bool = False) -> inspect.Signature:
     """TorchScript has its parameters in a schema, and a registered op in that of its default overload."""
+    if forward := _forward_with_context(kernel):
+        return inspect.signature(functools.partial(forward, None))
     overload = getattr(kernel, "_opoverload", getattr(kernel, "default", kernel))
     function = getattr(kernel, "forward", kernel)
     schema: Any = getattr(overload, "_schema", getattr(function, "schema", None))

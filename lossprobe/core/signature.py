@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .kernel import Kernel
-from .translations import with_outputs
+from .translations import by_position, with_outputs
 
 
 def called(function: Kernel, /, *arguments: Any, **keywords: Any) -> Any:
@@ -62,6 +62,8 @@ class Signature:
     unset: Mapping[str, Any] = field(default_factory=dict)  # the default of each variant among `arguments`
     choices: Mapping[str, str] = field(default_factory=dict)  # as in {"layout": "batch-first"}
     steps: tuple[Step, ...] = ()  # that those choices take
+    after: tuple[Kernel, ...] = ()  # that those choices apply to what it returns
+    is_autograd_apply: bool = False  # so that it takes no keywords, although its parameters have names
     integers: Mapping[str, str] = field(default_factory=dict)  # the dtype of each integer tensor
     returns: tuple[str | None, ...] = ()  # what each returned item is; empty if that is as documented
     reader: Returns | None = None  # of those items
@@ -109,9 +111,14 @@ class Signature:
         """What the kernel returns for translated inputs, or what it wrote into its buffers."""
         arguments = [passed[name] for name in self.positional]
         named = {theirs: passed[ours] for ours, theirs in self.by_name.items()}
+        if self.is_autograd_apply and (named or keywords):
+            kernel = apply(by_position, kernel)
         if places := [self.positional.index(each.name) for each in self.buffers if each.is_output]:
             return apply(with_outputs, kernel, places, *arguments, **named, **keywords)
-        return kernel(*arguments, **named, **keywords)
+        returned = kernel(*arguments, **named, **keywords)
+        for function in self.after:
+            returned = apply(function, returned)
+        return returned
 
     def picked(self, returned: Any) -> Any:
         """Only the items that count, in our order. If some are missing, all that there are."""

@@ -33,6 +33,21 @@ def unpacked(grad: Tensor, x: Tensor, frames: Tensor, labels: Tensor) -> Tensor:
     return padded
 
 
+def in_sequences(x: Tensor) -> Tensor:
+    """Rows [N, ...] as [B, T, ...]: two or three sequences if N divides into that many, and otherwise one."""
+    return x.unflatten(0, (next((count for count in (2, 3) if len(x) % count == 0 < len(x) - count), 1), -1))
+
+
+def in_rows(grad: Tensor, x: Tensor) -> Tensor:
+    """The gradient of `x`, from that of `in_sequences(x)`."""
+    return grad.reshape(x.shape)
+
+
+def negated(out: Any) -> Any:
+    """What a kernel returned, with the opposite sign."""
+    return [each if each is None else -each for each in out] if isinstance(out, (tuple, list)) else -out
+
+
 def narrowed(rows: Tensor, lengths: Tensor) -> Tensor:
     """Padded rows [N, U] without the columns that no row needs."""
     return rows[:, : int(lengths.max())].contiguous()
@@ -95,6 +110,18 @@ def dirty_ids(gating: Tensor, k: int, dtype: str) -> Tensor:
     import torch
 
     return gating.new_full((len(gating), k), -1, dtype=getattr(torch, dtype))
+
+
+def by_position(apply: Any) -> Any:
+    """The `apply` of an autograd Function, made to take the keywords of its `forward`."""
+    import inspect
+
+    def kernel(*arguments: Any, **keywords: Any) -> Any:
+        bound = inspect.signature(apply.__self__.forward).bind(None, *arguments, **keywords)
+        bound.apply_defaults()
+        return apply(*bound.args[1:])
+
+    return kernel
 
 
 def with_outputs(kernel: Any, places: list[int], /, *arguments: Any, **keywords: Any) -> Any:

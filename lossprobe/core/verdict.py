@@ -42,7 +42,11 @@ class Cause(StrEnum):
     ROW_DUPLICATION = "row-duplication", "Look at how a thread or block finds its row."
     STRIDES = "strides", "Use the tensor's strides, make it contiguous, or refuse it."
     NON_DETERMINISTIC = "non-deterministic", "Look for uninitialised memory, a race, or state kept between calls."
-    MUTATES_INPUT = "mutates-input", "Write to a buffer of the kernel's own."
+    MUTATES_INPUT = (
+        "mutates-input",
+        "Write to a buffer of the kernel's own.",
+        "writes over its input to save memory, so pass a copy if you still need that",
+    )
     NEGATIVE_SCORES = "negative-scores", "Look for a maximum or a mask that starts from 0 rather than -inf."
     TIES = "ties", "Mask a chosen entry by its index, not by its value."
     RENORMALIZATION = (
@@ -72,6 +76,16 @@ class Cause(StrEnum):
         "Multiply the label's occupancy by 1 + lambda in the softmax term too.",
         "multiplies its loss by 1 + fastemit_lambda",
     )
+    IGNORE_INDEX = "ignore-index", "A row whose target is ignore_index has no loss, no gradient and no share in a mean."
+    LABEL_SMOOTHING = (
+        "label-smoothing",
+        "The smoothing is spread evenly over the real classes, in the loss and in its gradient.",
+        "spreads its label smoothing over the other classes only",
+    )
+    CLASS_WEIGHTS = "class-weights", "Each class's share of the target takes that class's own weight."
+    SOFTCAP = "softcap", "Cap every real logit after the scale, and multiply the gradient by 1 - tanh**2."
+    LOGIT_SCALE = "logit-scale", "Scale every logit before the softmax, the target's too, and then the gradient."
+    Z_LOSS = "z-loss", "The term is k * logsumexp**2, with the maximum put back; its gradient is 2k * logsumexp * p."
     OTHER_VARIANT = "other-variant", "Look for a setting that is ignored or built in, or declare the one that is meant."
     UNEXPLAINED = "unexplained", "Step through the smallest case; the evidence lists what was ruled out."
     HIDDEN_SOFTMAX = (
@@ -87,12 +101,12 @@ class Cause(StrEnum):
     ZERO_INFINITY = (
         "zero-infinity",
         "Infeasible samples drop out of training silently.",
-        "gives a loss of 0 where the labels do not fit into the frames",
+        "gives a loss of 0 where the true loss is inf, as when the labels do not fit",
     )
     SENTINEL = (
         "sentinel",
         "Infeasible samples get a large finite loss, which `isinf` will not find.",
-        "gives a large finite loss, not inf, where the labels do not fit into the frames",
+        "gives a large finite loss where the true loss is inf, as when the labels do not fit",
     )
 
 

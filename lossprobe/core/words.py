@@ -1,5 +1,6 @@
 """Sizes and lists, as a sentence has them."""
 
+import re
 from collections.abc import Iterable
 
 
@@ -8,7 +9,7 @@ def counted(size: int, axis: str) -> str:
     if len(axis) == 1:
         return f"{axis} = {size:,}"
     plural = "samples" if axis == "batch" else axis
-    return f"{size:,} {plural.removesuffix('s') if size == 1 else plural}"
+    return f"{size:,} {re.sub('(?<=ss)es$|s$', '', plural) if size == 1 else plural}"
 
 
 def joined(items: Iterable[str]) -> str:

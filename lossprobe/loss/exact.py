@@ -19,9 +19,10 @@ SENTINEL = 1e4  # a finite loss above this may stand for inf
 TRUE_FORM = "true derivative"
 
 
-def outputs(axes: tuple[str, ...]) -> tuple[Output, Output]:
-    """The loss [N], and its gradient, which has these axes."""
-    return Output("loss", "loss", ("batch",)), Output("grad", "gradient", axes, dependent=True, gradient=True)
+def outputs(kind: type[Case]) -> tuple[Output, Output]:
+    """The loss [N], and its gradient, which has the axes of the scores."""
+    gradient = Output("grad", "gradient", kind.declared()[0].axes, dependent=True, gradient=True)
+    return Output("loss", "loss", (kind.batch_name,)), gradient
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,12 +61,14 @@ class ExactLoss(Exact):
     @property
     @abstractmethod
     def mean_weights(self) -> Array:
-        """What reduction="mean" multiplies each sample's loss by, [N]."""
+        """What reduction="mean" multiplies each sample's loss by, [N]. NaN where the mean is over nothing."""
 
-    @property
     @abstractmethod
-    def divisors(self) -> dict[str, Array]:
-        """What kernels are known to divide each sample's loss by, [N], under the name of each."""
+    def reductions(self, scalar: bool) -> Iterator[tuple[Array, str]]:
+        """What kernels are known to multiply each sample's loss by, [N], each with its words.
+
+        scalar: the kernel returns the sum of those products, and not each of them.
+        """
 
     @property
     def loss_budget(self) -> Array:
@@ -143,7 +146,7 @@ class LossComparison(Comparison):
         infeasible = np.isinf(self.exact.loss)
         if not self.parts["loss"].observed.ndim:
             return f"loss > {SENTINEL:g}" if infeasible.any() else ""
-        sample = expectation.index[output.axes.index("batch")]
+        sample = expectation.index[output.axes.index(self.exact.case.batch_name)]
         if not infeasible[sample]:
             return ""
         return (
@@ -188,12 +191,12 @@ def _as_returned(loss: Array, result: Result) -> Array:
 
 
 def _with_plain_loss(case: Case, result: Result, asked: object) -> Result:
-    """A reduced loss may have the shape [1] for [], as the warp family's has, and Keras's has [N, 1] for [N]."""
+    """A reduced loss may have the shape [1] for [], and N losses may have any shape, such as [N, 1] or [B, T]."""
     loss, *rest = result.outputs
     if loss.shape == (1,) and (case.batch_size > 1 or asked in ("sum", "mean")):
         return replace(result, outputs=(loss.reshape(()), *rest))
-    if loss.shape == (case.batch_size, 1):
-        return replace(result, outputs=(loss[:, 0], *rest))
+    if loss.ndim > 1 and loss.size == case.batch_size:
+        return replace(result, outputs=(loss.ravel(), *rest))
     return result
 
 
@@ -223,19 +226,14 @@ def _check_shapes(case: Case, result: Result, asked: object) -> None:
 
 def _reductions(exact: ExactLoss, scalar: bool, asked: object) -> Iterator[tuple[Array, str]]:
     """Weights of the samples' losses, each with the convention that it stands for ("" if it was asked for)."""
-    batch, ones = len(exact.loss), np.ones(len(exact.loss))
+    ones = np.ones(len(exact.loss))
     if scalar == (asked in ("sum", "mean")):
         yield exact.mean_weights if asked == "mean" else ones, ""
     if asked not in (None, "mean"):
         return
     if scalar:
         yield ones, "summed over the batch"
-    yield ones / batch, "divided by the batch size"
-    for name, divisor in exact.divisors.items():
-        yield 1 / divisor, f"divided by the {name}"
-        if scalar:
-            yield 1 / divisor / batch, f"divided by the {name}, then averaged"
-            yield ones / max(divisor.sum(), 1), f"divided by the total {name}"
+    yield from exact.reductions(scalar)
 
 
 def _fit_loss(observed: Array, reading: Reading, weights: Array, void: Array, spacing: Spacing, zeroed: bool) -> _Fit:
@@ -266,7 +264,7 @@ def _fit_loss(observed: Array, reading: Reading, weights: Array, void: Array, sp
         )
     counted = np.where(np.isnan(expected), np.nan, counted)
     budget = np.asarray(np.nan_to_num(budget, posinf=0), float)
-    scale = np.where(zero, 0, np.where(infeasible | void | np.isinf(weights), np.nan, weights))
+    scale = np.where(zero, 0, np.where(infeasible | void | np.isinf(weights), np.nan, np.nan_to_num(weights, nan=1)))
     return _Fit(reading, measure(observed, np.asarray(expected, float), budget, spacing, counted), scale, conventions)
 
 

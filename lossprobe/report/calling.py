@@ -10,7 +10,7 @@ from ..backend.guesses import contradiction
 from ..backend.subject import Subject
 from ..checking.outcome import walk
 from ..checking.record import Record
-from ..core.adapt import INTEGER_TYPES, fields_of, keywords_of, named_parameters, signature_of
+from ..core.adapt import fields_of, keywords_of, named_parameters, signature_of
 from ..core.case import Case, Kind
 from ..core.supports import Supports
 from ..core.traits import Recipe
@@ -25,7 +25,7 @@ from .wording import setting_words, supports_line
 def called(record: Record) -> str:
     """One sentence, as in "It was called with (gating, k), and returns (ids, weights)"."""
     subject, signature = record.subject, record.subject.signature
-    forms = [choice.words for choice in subject.op.choices.chosen(signature.choices)]
+    forms = [choice.words for choice in subject.op.choices.chosen(signature.choices) if choice.words]
     if signature.integers:
         differs = any(subject.dtypes(own.ran) != subject.dtypes(own.ran.without_integer_types()) for own in record.own)
         forms.append(integer_words(signature.integers) + (" in the probes" if differs else ""))
@@ -200,7 +200,7 @@ def _other_variant_sentences(record: Record, found: Discovery) -> str:
         f"{subject.backend.name} is right for {domain_words(subject, Supports.at(meant))}, which you did not name. "
         f"If that is meant, check it with {supports_line(record, Supports.at(meant))}."
     )
-    if changed := [name for name in plain.variant_names() if name in found.variant]:
+    if changed := [name for name in (*plain.variant_names(), *found.built_in.allowed) if name in found.variant]:
         unmeant = supports_line(record, Supports.at({changed[0]: plain.settings[changed[0]], **found.needs}))
         said += f" If not, that is its fault, and {unmeant} gives the bug report."
     return said
@@ -258,7 +258,7 @@ def adapt_line(record: Record, **changes: object) -> str:
     keywords = keywords_of(subject.signature) | changes
     if is_unknown(record) and record.discovery and not record.discovery.answered:
         keywords = {name: value for name, value in keywords.items() if name in ("arguments", *subject.stated)}
-    if keywords.get("integers") == INTEGER_TYPES[0] and "integers" not in subject.stated:
+    if keywords.get("integers") == subject.op.choices.integers[0] and "integers" not in subject.stated:
         del keywords["integers"]  # stated, it would replace the types of the user's batch
     spelt = ", ".join(f"{keyword}={value!r}" for keyword, value in keywords.items())
     return f"lp.adapt({subject.op.name!r}, kernel, {spelt})".replace("'", '"')

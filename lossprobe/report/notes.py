@@ -79,9 +79,10 @@ def _passed(record: Record, own: OwnCase) -> str:
     if not case.label_field:
         return ""
     types = {name: dtype for name, dtype in subject.dtypes(case).items() if name in subject.signature.integers}
-    form = subject.signature.choices.get(case.label_field, "padded")
+    form = subject.signature.choices.get(case.label_field)
+    passed = f"Its {case.label_field} were passed {form}, and the" if form else "The"
     kept = ", the types that it had" if types == case.given.integers else ""
-    return f" Its {case.label_field} were passed {form}, and the kernel got {integer_words(types)}{kept}."
+    return f" {passed} kernel got {integer_words(types)}{kept}."
 
 
 def _power(own: OwnCase) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from ..core.traits import (
 )
 from ..core.trial import Trial
 from ..core.verdict import Cause
-from ..loss.exact import LossComparison
+from ..loss.wrong_models import reduced_without_gradient
 from . import traits
 from .alignments import twin
 from .build import build, fit
@@ -127,10 +127,7 @@ def sequence_checks(
 
 def wrong_models(trials: Sequence[Trial], run: Run) -> Iterator[WrongModel]:
     """A loss that is reduced without its gradient, that underflows, or that lacks some paths."""
-    most_telling = max(trials, key=lambda trial: (trial.call.case.ragged, trial.call.case.batch_size))
-    if losses := _reduced_alone(most_telling):
-        reduction = most_telling.conventions[Cause.REDUCTION]
-        yield WrongModel(Cause.GRADIENT_SCALE, f"T{reduction[1:]} ({losses}), and the gradient is not.", _reduced_alone)
+    yield from reduced_without_gradient(trials)
     if not traits.SHARP.shows(trials[0].call):  # or else an exponential may have overflowed
         said = "The loss underflows to inf where the true loss is high, as a product of plain probabilities does."
         yield WrongModel(Cause.RANGE, said, _underflows)
@@ -138,10 +135,6 @@ def wrong_models(trials: Sequence[Trial], run: Run) -> Iterator[WrongModel]:
         measured = ", ".join(f"{gap:.2g} at {frames} frames" for frames, gap in gaps.items())
         said = f"The loss is never too low, and too high by {measured}; it is right when one path dominates."
         yield WrongModel(Cause.PRUNING, said, _is_too_high)
-
-
-def _reduced_alone(trial: Trial) -> str:
-    return cast(LossComparison, trial.comparison).reduced_alone()
 
 
 def _underflows(trial: Trial) -> bool:

@@ -108,7 +108,9 @@ class Batch:
                 is_open = field.convert is bool and not field.variant and field.name not in self.declared
                 is_open &= not any(each.is_called(key) for each in self.op.case.declared())
                 return is_open or (_resembles(field, key) and single != (field.default is True))
-            is_off = single == 0 or (field.convert is not bool and not isinstance(single, str) and single < 0)
+            is_off = (single == 0 and field.variant) or (
+                field.convert is not bool and not isinstance(single, str) and single < 0
+            )
             return _resembles(field, key) and not (is_off and not re.search(_TELLING, key.lower()))
         if field.axes != (self.op.case.batch_name,):
             return False
