@@ -1,0 +1,59 @@
+"""What rounding can do to a cross-entropy loss and its gradient. docs/error-budget.md derives each term."""
+
+import numpy as np
+
+from ..core.arrays import HALVES, Array, own_roundoff, storage_error
+from .softmax import Softmax
+
+_LARGEST_OFFSET = 65504.0  # as in float16. A row that lies further from zero is excused no more than one there
+_CHAINS = 4  # the fewest partial sums that a vectorised loop keeps
+_FLUSHED = 2.0**-126
+
+
+class Budget:
+    """For the rows of a `Softmax`, in the roundoff u. An exponent d below the maximum is off by `base` + `rate`·d."""
+
+    def __init__(self, rows: Softmax, u: float) -> None:
+        case, self.rows, self.u = rows.case, rows, u
+        self.h = own_roundoff(case.dtype) if case.dtype in HALVES else 0
+        of_z = u * (2 * (case.logit_scale != 1) + 4 * (case.softcap > 0))
+        self.offset = np.minimum(np.abs(rows.top), _LARGEST_OFFSET)
+        self.base = u * (4 + 3 * self.offset + 4 * case.softcap) + of_z * np.abs(rows.top)
+        self.rate, self.depth = 3 * u + of_z, -np.maximum(rows.shifted, -800)  # deeper than that, p is 0
+        self.mass = rows.hard + rows.soft.sum()
+        mean_depth = np.einsum("rv,rv->r", rows.p, self.depth)[:, None]
+        self.of_lse = self.base + self.rate * mean_depth + u * (4 + 2 * rows.log_sum) + self._of_sum()
+
+    def _of_sum(self) -> Array:
+        """The relative error of adding up the exponentials. No addition loses more than its term, or than u.
+
+        A vectorised loop meets that bound in one of its chains. Outside half precision a plain loop is allowed for too:
+        it rounds each term to the last place of the whole sum, and what that loses is measured here.
+        """
+        p = self.rows.p
+        vectorised = np.minimum(p, self.u).sum(1, keepdims=True) / _CHAINS
+        if self.h:
+            return vectorised
+        last_place = 2 * self.u / 2 ** (self.rows.log_sum / np.log(2) % 1)
+        in_places = p / last_place
+        return vectorised + 1.25 * last_place * np.abs((np.rint(in_places) - in_places).sum(1, keepdims=True))
+
+    def of_loss(self) -> Array:
+        rows, u, case = self.rows, self.u, self.rows.case
+        smoothing = u * case.classes / 8 * (rows.smoothing_loss() + rows.soft.sum() * self.offset)
+        z_loss = 2 * case.z_loss * np.abs(rows.lse) * self.of_lse
+        relative = (self.rate + 4 * u + 3 * self.h) * rows.loss()
+        return rows.kept * (self.mass * (self.of_lse + self.base) + smoothing + z_loss + relative)
+
+    def of_gradient(self, of_z: Array) -> Array:
+        """of_z: the exact gradient with respect to z."""
+        rows, u, case = self.rows, self.u, self.rows.case
+        of_log_p = (self.rate + 2 * self.h) * self.depth + (self.base + self.of_lse + 2 * self.h * rows.log_sum)
+        factor = self.mass + 2 * case.z_loss * np.abs(rows.lse)
+        of_factor = np.minimum(u * self.mass * case.classes / _CHAINS, rows.soft.sum()) + 2 * case.z_loss * self.of_lse
+        of_p = of_log_p * (1 + of_log_p)  # at least expm1 of it, as far as a budget means anything
+        terms = (np.abs(of_z) + 2 * (rows.p * np.abs(rows.rest) + rows.soft)) * rows.slope
+        allowed = (rows.p * (factor * of_p + of_factor) + _FLUSHED * (1 + factor)) * rows.slope + 8 * u * terms
+        if case.softcap:  # 1 - tanh² cancels where the cap bites
+            allowed += 24 * u * case.logit_scale * np.abs(of_z) * rows.kept
+        return allowed + storage_error(terms, case.dtype, roundings=3) if self.h else allowed

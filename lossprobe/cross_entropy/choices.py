@@ -1,0 +1,20 @@
+"""The usual signatures of a cross-entropy loss."""
+
+from ..core.choices import Choice, Choices
+from ..core.signature import Step
+from ..core.translations import in_rows, in_sequences, negated
+from ..loss.returns import RETURNS, guess_returns
+
+_SEQUENCES = Step(in_sequences, ("logits",), in_rows), Step(in_sequences, ("targets",))
+CHOICES = Choices(
+    forms=(
+        Choice("layout", "rows", "logits of [rows, classes]"),
+        Choice("layout", "batch-first", "logits of [batch, time, classes]", _SEQUENCES),
+        Choice("output", "loss", ""),
+        Choice("output", "log-prob", "a log-probability as its output, which is minus the loss", after=negated),
+    ),
+    integers=("int64", "int32"),
+    returns=RETURNS,
+    guess_returns=guess_returns,
+    built_in={"ignore_index": (-100, -1, None, 0)},
+)
