@@ -1,6 +1,6 @@
 """How does `check` do on kernels that were written without sight of it?
 
-    python -m benchmarks.first_sight [--variants] [--quick] [NAME ...]
+    python -m benchmarks.first_sight [--set plain|variants|cross-entropy] [--quick] [NAME ...]
 
 Only the first run on a set measures that. Once the probes have been changed with its misses in view, write another.
 """
@@ -10,17 +10,19 @@ import collections
 
 import lossprobe as lp
 
-from . import unseen, unseen_variants
+from . import unseen, unseen_cross_entropy, unseen_variants
+
+SETS = {"plain": unseen, "variants": unseen_variants, "cross-entropy": unseen_cross_entropy}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=[""], help="only the kernels whose name holds one of these")
-    parser.add_argument("--variants", action="store_true", help="the set of routers and transducer options")
+    parser.add_argument("--set", choices=SETS, default="plain", help="variants has routers and transducer options")
     parser.add_argument("--quick", action="store_true", help="with quick checks")
     arguments = parser.parse_args()
     counts: collections.Counter[str] = collections.Counter()
-    for entry in (unseen_variants if arguments.variants else unseen).ENTRIES:
+    for entry in SETS[arguments.set].ENTRIES:
         if not any(name in entry.name for name in arguments.names):
             continue
         report = lp.check(entry.op, entry.kernel, "cpu", entry.dtype, supports=entry.supports, quick=arguments.quick)

@@ -103,6 +103,11 @@ class Subject:
         may_take = self.parameters.more_by_name or self.signature.keyword(keyword) in self.keywords
         return keyword in self.signature.unset or (may_take and keyword not in self.rejected)
 
+    def leaves_open(self, keyword: str) -> bool:
+        """Whether it has a parameter of this name that holds a word by default, and that the user has not set."""
+        named = [each for each in self.parameters.listed if each.name == keyword and each.by_name]
+        return any(each.default == "str" for each in named) and keyword not in (*self.asked, *self.parameters.bound)
+
     def variants(self, case: Case) -> dict[str, Any]:
         """Those that the kernel gets. A setting that it does not take is built into it."""
         return {name: value for name, value in case.variants.items() if self.takes(name) or name in case.dtypes}
@@ -194,7 +199,7 @@ class Subject:
             self.signature.for_variants(case.variants),
             self.device,
             gradient=self.op.differentiable and trains and call.label is None,  # after a bad label, backward does harm
-            options=self.options,
+            options=self.options | dict(call.options),
             layout=call.layout,
             strides=self.strides(case),
             weights=call.weights,

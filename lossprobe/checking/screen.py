@@ -92,6 +92,7 @@ class Screen:
         """The probe's call, and the probe with only the traits that the call has.
 
         A combination goes without the forms that the kernel has refused, and a domain may leave no room for a trait.
+        Nor is a keyword passed that the kernel lacks.
         """
         caller, recipe = self.caller, probe.source
         if isinstance(recipe, Call):
@@ -100,6 +101,9 @@ class Screen:
             return probe, recipe.on(recipe.case.cast(dtype))
         if probe.group == COMBINATIONS and not probe.again:
             recipe = recipe.without(*self._refused)
+        recipe = recipe.without(
+            *(each for each in recipe.traits if each.needs and not caller.subject.leaves_open(each.needs))
+        )
         call = caller.build(recipe, dtype)
         # Lengths and padding are what a domain can take away. A trait that cannot be seen is taken on trust.
         may_be_lost = [each for each in recipe.traits if each.remove and (each.samples > 1 or each.optional)]

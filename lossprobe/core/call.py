@@ -22,6 +22,7 @@ class Call:
     dirt: int | None = None  # which kind of dirt a single call gets
     copies: int = 1  # of the whole batch, end to end
     usage: Usage = Usage.ALONE
+    options: tuple[tuple[str, str], ...] = ()  # keywords for this call alone, beside the user's
 
     @property
     def risky(self) -> bool:
@@ -33,7 +34,7 @@ class Call:
         """Equal for calls that hand a kernel the same things."""
         arrays = map(np.asarray, (self.case.arguments | self.case.variants).values())
         held = *self.case.given.integers.items(), *self.case.given.strides, self.case.given.choices.get("scores")
-        manner = self.layout, self.usage, self.weights, self.label, self.copies, *held
+        manner = self.layout, self.usage, self.weights, self.label, self.copies, self.options, *held
         return hash((*manner, *((array.shape, array.tobytes()) for array in arrays)))
 
     def on(self, case: Case) -> "Call":

@@ -95,7 +95,7 @@ class Cause(StrEnum):
     )
     REDUCTION = (
         "reduction",
-        "The kernel sums or divides its losses. Ask it for one loss per sample.",
+        "Look at what the losses are summed in, and at what a mean divides them by.",
         "sums or averages its losses in its own way",
     )
     ZERO_INFINITY = (

@@ -93,7 +93,7 @@ class Case(case.Case):
     @property
     def ragged(self) -> bool:
         """Whether a sum, a mean of all rows and a mean of the kept ones all differ."""
-        return 1 < self.kept.sum() < self.batch_size
+        return 1 < int(self.kept.sum()) < self.batch_size
 
     @property
     def has_first_label(self) -> bool:
@@ -112,7 +112,7 @@ class Case(case.Case):
     def keeps_to(self, name: str, values: Sequence[Any]) -> bool:
         """A kernel that has no ignore_index takes the cases in which no row is ignored."""
         lacks_it = name == "ignore_index" and not isinstance(values, range) and None in values
-        return (lacks_it and self.kept.all()) or super().keeps_to(name, values)
+        return (lacks_it and bool(self.kept.all())) or super().keeps_to(name, values)
 
     def with_settings(self, settings: Mapping[str, Any]) -> Self:
         """The same rows stay ignored, or with no ignore_index aim at their best class. Class weights are made up."""

@@ -5,6 +5,7 @@ import numpy as np
 from ..core.case import Sizes
 from ..core.checks import Checks, one_each
 from ..core.traits import AFTER_ANOTHER, INTERLEAVED, NO_GRADIENT, REPEATED, TWICE, USUAL_VIEWS, VIEW, WEIGHTED, Recipe
+from ..loss.traits import LOSS_MASK, MEAN, REDUCTIONS
 from . import traits
 from .advice import advice
 from .build import build, drop_classes, fit, simplify_values, twin
@@ -15,7 +16,7 @@ from .wrong_models import other_variant, wrong_models
 def plain(rows: int, classes: int, seed: int, ignore_index: int = -100) -> tuple[object, ...]:
     """The arguments of a case whose loss is near 1. This function is pasted into reproducers."""
     x = np.random.RandomState(seed).randn(rows, classes)
-    x[:, [0, -1]] = np.log(classes) + 1  # the last class is the target, and the first its rival
+    x[:, [0, -1]] = np.log(classes) + np.array([1, 1.5])  # the last class is the target, and the first its rival
     return x, np.full(rows, classes - 1), ignore_index
 
 
@@ -31,10 +32,17 @@ _NAMED = {
         Recipe(_sizes(4, 9), (traits.FIRST_CLASS,)),
         Recipe(_sizes(1, 5)),
     ],
-    "ignored rows": one_each(traits.IGNORED_LAST, traits.ALL_IGNORED, at=_SMALL),
-    "upstream gradient": one_each(WEIGHTED, traits.LOSS_MASK, at=_SMALL),
+    "ignored rows": [
+        *one_each(traits.IGNORED_LAST, traits.ALL_IGNORED, at=_SMALL),
+        Recipe(_WIDE[0], (traits.IGNORED,), {"ignore_index": 1099}),
+    ],
+    "upstream gradient": one_each(WEIGHTED, LOSS_MASK, at=_SMALL),
     "odd sizes": [Recipe(_sizes(3, 2)), *one_each(traits.AT_AN_EDGE, at=_WIDE)],
-    "class weights": one_each(traits.ZERO_WEIGHT, at=_SMALL),
+    "reductions": [
+        *one_each(*REDUCTIONS, at=_SMALL, beside=(traits.IGNORED, WEIGHTED)),
+        *one_each(*REDUCTIONS, at=_SMALL, beside=(traits.ALL_IGNORED,)),
+    ],
+    "class weights": one_each(traits.ZERO_WEIGHT, at=_SMALL, beside=(MEAN,)),
     "strides": one_each(*VIEW.values(), at=_SMALL),
     "range": one_each(*traits.FINITE, at=_SMALL),
     "non-finite input": [
@@ -50,7 +58,7 @@ _NAMED = {
     "repeated calls": one_each(REPEATED, at=_SMALL + _WIDE, beside=(traits.IGNORED,)),
     "real vocabularies": [
         *one_each(WEIGHTED, at=_VOCABULARIES),
-        *one_each(traits.UNIFORM, traits.CONFIDENT, traits.LOWERED, at=[_sizes(1, 129920)]),
+        *one_each(traits.UNIFORM, traits.RISING, traits.CONFIDENT, traits.LOWERED, at=[_sizes(1, 129920)]),
     ],
     "batches of real size": one_each(traits.IGNORED, at=[_sizes(514, 32769)]),  # the last rows lie beyond 2**24 values
 }
@@ -70,6 +78,7 @@ CHECKS = Checks(
     crossed=(
         tuple(VIEW.values()),
         (WEIGHTED,),
+        REDUCTIONS,
         (traits.IGNORED, traits.IGNORED_LAST),
         (traits.FIRST_CLASS, traits.AT_AN_EDGE),
         (traits.CONFIDENT, traits.UNTRAINED, traits.LARGE, traits.LOWERED, traits.MISTAKEN),

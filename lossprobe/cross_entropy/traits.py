@@ -1,14 +1,14 @@
 """The traits of a batch of logits and targets. Those that have no `add` are put in by `build`, in build.py."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ..core.arrays import Array, log_softmax
-from ..core.traits import WEIGHTED, Trait, of_case, other_than
+from ..core.traits import Trait, of_case, other_than
 from ..core.verdict import Cause
+from ..loss.traits import LOSS_MASK, REDUCTIONS
 from .case import USUAL_IGNORE_INDEX, Case
 
 _MODERATE, _FINITE = "moderate logits", "finite values in its place"
@@ -56,14 +56,6 @@ OTHER_IGNORE_INDEX = other_than(
 )
 FIRST_CLASS = Trait("a target that is the first class", "a later target", Cause.SIZE_THRESHOLD)
 AT_AN_EDGE = Trait("a target at or just below a power of two", "another target", Cause.SIZE_THRESHOLD)
-LOSS_MASK = replace(
-    WEIGHTED,
-    present="an incoming gradient of 1 for some rows and 0 for others",
-    add=lambda call, rng: replace(call, weights=tuple(float(row % 4 != 1) for row in range(call.case.batch_size))),
-    shows=lambda call: False,
-    remove=None,
-    samples=2,
-)
 
 # Logits
 
@@ -117,7 +109,15 @@ CONFIDENT = _of_logits(
     remove=lambda case: case.with_values(case.logits - 5 / case.logit_scale * is_target(case)),
 )
 UNTRAINED = Trait("the flat logits of an untrained model", "logits that favour a few classes")
-UNIFORM = _of_logits("logits that are all equal", "uneven logits", Cause.TIES, lambda x, case: 0 * x)
+UNIFORM = _of_logits(
+    "a largest logit that occurs more than once",
+    "distinct logits",
+    Cause.TIES,
+    lambda x, case: 0 * x,
+    shows=lambda case: (case.logits == case.logits.max(1, keepdims=True)).sum(1) > 1,
+    remove=lambda case: case.with_values(case.logits + (np.arange(case.classes) == case.logits.argmax(1)[:, None]) * 2),
+)
+RISING = _of_logits("logits that rise along the row", "logits in no order", None, lambda x, case: np.sort(x / 8))
 LARGE = _of_logits(
     "large logits",
     "the logits rescaled to within 4 of zero",
@@ -154,10 +154,10 @@ NAN_IGNORED = _filled("NaN in an ignored row", lambda case: ~case.kept[:, None],
 # Variants
 
 ZERO_WEIGHT = of_case(
-    "a class weight of 0",
-    "weights above 0",
+    "small class weights, of which one is 0",
+    "weights near 1",
     Cause.CLASS_WEIGHTS,
-    add=lambda case, rng: case.changed(weight=case.weight * ~is_target(case)[0]),
+    add=lambda case, rng: case.changed(weight=case.weight / 64 * ~is_target(case)[0]),
     applies=lambda settings: settings.get("weight"),
     samples=2,
 )
@@ -168,9 +168,9 @@ _VARIANTS = (
     other_than("logit_scale", 1.0, "a logit scale", "no scale", Cause.LOGIT_SCALE),
     other_than("z_loss", 0.0, "z-loss", "no z-loss", Cause.Z_LOSS),
 )
-FINITE = UNTRAINED, UNIFORM, LOWERED, SUNK, LARGE, HUGE, MISTAKEN, RAISED, CONFIDENT
+FINITE = UNTRAINED, RISING, UNIFORM, LOWERED, SUNK, LARGE, HUGE, MISTAKEN, RAISED, CONFIDENT
 TRAITS = (
     *(LOSS_MASK, NAN_IGNORED, NOT_FINITE, *MASKS, MASKED_TARGET, NAN_ROW),
     *(ALL_IGNORED, IGNORED, IGNORED_LAST, OTHER_IGNORE_INDEX),
-    *(*FINITE, ZERO_WEIGHT, *_VARIANTS, FIRST_CLASS, AT_AN_EDGE),
+    *(*FINITE, *REDUCTIONS, ZERO_WEIGHT, *_VARIANTS, FIRST_CLASS, AT_AN_EDGE),
 )

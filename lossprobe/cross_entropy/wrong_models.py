@@ -1,6 +1,7 @@
 """The mistakes that kernels make with cross-entropy's variants, and the variant that a kernel may have built in."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, cast
@@ -51,7 +52,10 @@ def other_variant(trials: Sequence[Trial]) -> dict[str, Any]:
         return {}
     if all(map(_trains_on_ignored_rows, failed)) and any(trial.right for trial in trials):
         return {"ignore_index": None}
-    for changes in _candidates(min(failed, key=lambda trial: trial.call.case.batch_size)):
+    smallest = min(failed, key=lambda trial: trial.call.case.batch_size)
+    turned_off = [{name: _PLAIN[name]} for name in smallest.call.case.variants]
+    is_always_wrong = len(failed) == len(trials) > 1  # some value fits any single loss
+    for changes in itertools.chain(turned_off, _fitted(smallest) if is_always_wrong else ()):
         with contextlib.suppress(ValueError):  # rounding has taken the value out of its range
             if all(each.as_answer_to(each.call.on(each.call.case.with_settings(changes))).right for each in trials):
                 return changes
@@ -63,10 +67,9 @@ def _trains_on_ignored_rows(trial: Trial) -> bool:
     return bool(ignored.any() and (trial.forward_only or trial.gradient.observed[ignored].any()))
 
 
-def _candidates(trial: Trial) -> Iterator[dict[str, Any]]:
-    """Each variant turned off; then each at the values that give the kernel's loss, with the fewest digits first."""
+def _fitted(trial: Trial) -> Iterator[dict[str, Any]]:
+    """Each variant at the value that gives the kernel's loss, with the fewest digits first."""
     case, loss = cast(Case, trial.call.case), trial.parts["loss"].observed
-    yield from ({name: _PLAIN[name]} for name in case.variants)
     for name, (low, high) in _SEARCHED.items():
         values = np.geomspace(low, high, 40)
         for _ in range(4):  # each round narrows down the first interval in which the loss is crossed

@@ -224,14 +224,17 @@ def _check_shapes(case: Case, result: Result, asked: object) -> None:
         raise Misshapen(f"it returned {len(result.outputs)} values, expected a loss or (loss, grad)", expectation)
 
 
-def _reductions(exact: ExactLoss, scalar: bool, asked: object) -> Iterator[tuple[Array, str]]:
-    """Weights of the samples' losses, each with the convention that it stands for ("" if it was asked for)."""
+def _reductions(exact: ExactLoss, scalar: bool, asked: object, terms: Terms) -> Iterator[tuple[Array, str]]:
+    """Weights of the samples' losses, each with the convention that it stands for ("" if it was asked for).
+
+    A sum will not do for a kernel that was asked for a mean, or that divided its loss on an earlier input.
+    """
     ones = np.ones(len(exact.loss))
     if scalar == (asked in ("sum", "mean")):
         yield exact.mean_weights if asked == "mean" else ones, ""
     if asked not in (None, "mean"):
         return
-    if scalar:
+    if scalar and not asked and not any("divided" in each for each in terms.seen):
         yield ones, "summed over the batch"
     yield from exact.reductions(scalar)
 
@@ -274,7 +277,7 @@ def _fit_losses(exact: ExactLoss, result: Result, unit: float, asked: object, te
     spacing = Spacing.of(result.dtypes[0], exact.case.dtype)
     zeroed = bool(result.options.get("zero_infinity"))
     misses, found = [], False
-    for weights, reduction in _reductions(exact, not observed.ndim, asked):
+    for weights, reduction in _reductions(exact, not observed.ndim, asked, terms):
         for reading in _readings(exact, unit, terms):
             reading = replace(reading, loss=_as_returned(reading.loss, result))
             fit = _fit_loss(observed, reading, weights, exact.void, spacing, zeroed)

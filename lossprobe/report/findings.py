@@ -12,6 +12,7 @@ from ..checking.outcome import Outcome, failures
 from ..checking.probes import Role
 from ..checking.record import Finding, Record
 from ..core.judge import Terms
+from ..core.traits import NO_GRADIENT
 from ..core.trial import Trial, first_line
 from ..core.verdict import Cause, Symptom, Verdict
 from ..core.words import counted, joined
@@ -111,7 +112,11 @@ def _summary(record: Record, fault: Fault, only: bool) -> str:
         said.append(f"If that is meant, check it with {(record.declared | fault.meant_for).as_supports}.")
     if fault.model:  # beside that, what most inputs have says nothing more
         boundaries = tuple(each for each in conditions.boundaries if not each.is_slight)
-        traits = tuple(each for each in conditions.traits if each.avoided_by or (each.cause and not each.usual))
+        traits = tuple(
+            each
+            for each in conditions.traits
+            if each.avoided_by or each is NO_GRADIENT or (each.cause and not each.usual)
+        )
         conditions = replace(conditions, boundaries=boundaries, traits=traits)
     if conditions.trial.call.label is None:
         said += _conditions(conditions, only)
