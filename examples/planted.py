@@ -2,7 +2,7 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import ctc_loss
+from torch.nn.functional import cross_entropy, ctc_loss
 
 
 def planted_ctc(
@@ -30,3 +30,10 @@ def planted_topk(gating: Tensor, k: int, renormalize: bool) -> tuple[Tensor, Ten
     """Planted: the flag is ignored."""
     weights, ids = gating.float().softmax(1).topk(k)
     return weights, ids
+
+
+def planted_cross_entropy(logits: Tensor, targets: Tensor, ignore_index: int) -> Tensor:
+    """Planted: a vocabulary of several tiles is filled up to a whole one with zeros, where -inf belongs."""
+    classes, tile = logits.shape[1], 1024
+    padded = torch.nn.functional.pad(logits.float(), (0, -classes % tile if classes > tile else 0))
+    return cross_entropy(padded, targets, ignore_index=ignore_index, reduction="none")

@@ -38,6 +38,7 @@ ATLAS_WITHOUT_DEPENDENCIES = [
     "tf-seq2seq-losses==0.3.0",
     "nemo-toolkit==3.0.0",
     "speechbrain==1.1.2",
+    "liger-kernel==0.8.7; sys_platform == 'linux'",
     "flag-gems==5.0.2; sys_platform == 'linux'",
     "vllm==0.35.0; sys_platform == 'linux'",
     "sglang==1.0.1; sys_platform == 'linux'",

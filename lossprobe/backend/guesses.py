@@ -54,6 +54,10 @@ class Guess:
         return [trial for trial in self.trials if trial.parts]
 
     @property
+    def unanswered_count(self) -> int:
+        return len(self.trials) - len(self.measured)
+
+    @property
     def answered(self) -> bool:
         """Whether the kernel returned anything, in whatever shape."""
         return any(trial.parts or trial.failure.symptom is Symptom.SHAPE for trial in self.trials)

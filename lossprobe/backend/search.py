@@ -102,7 +102,8 @@ class Search:
 
         A kernel is taken to lack an optional setting only if it refuses what needs that. A wrong answer may be a fault.
         """
-        if self.best and self.best.wrong_trials and None in guess.built_in.fixed.values():
+        usual = next((each for each in self.tried if each.keywords == guess.keywords), None)
+        if None in guess.built_in.fixed.values() and usual and not usual.unanswered_count:
             return True
         if self.best and guess.signature.integers != self.best.signature.integers:
             return True
@@ -139,7 +140,12 @@ class Search:
                 yield trial
 
     def _beats(self, guess: Guess, best: Guess) -> bool:
-        """It must be flawless, and explain the wrong answers. Else the kernel takes both forms, and one is faulty."""
+        """It must be flawless, and explain the wrong answers. Else the kernel takes both forms, and one is faulty.
+
+        To refuse the input that had a wrong answer explains nothing.
+        """
+        if guess.right_count == best.right_count and guess.unanswered_count > best.unanswered_count:
+            return False
         if guess.wrong_trials or guess.right_count < best.right_count + (not best.wrong_trials):
             return False
         for choice in self.subject.op.choices.chosen(guess.signature.choices):

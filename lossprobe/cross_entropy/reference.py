@@ -74,6 +74,7 @@ class ExactCrossEntropy(ExactLoss):
         targets = self.case.targets[self.case.kept]
         return np.ones(len(targets)) if self.case.weight is None else self.case.weight[targets].astype(float)
 
+    @np.errstate(divide="ignore")
     def _divided_by(self, total: Array) -> Array:
         return np.full(self.case.batch_size, 1 / total if self.case.kept.any() else np.nan)
 
@@ -82,7 +83,9 @@ class ExactCrossEntropy(ExactLoss):
         return self._divided_by(self._target_weights.sum())
 
     def reductions(self, scalar: bool) -> Iterator[tuple[Array, str]]:
-        """A mean that counts the ignored rows is not among them."""
+        """A mean that counts the ignored rows is not among them. One row's mean may have the shape [1]."""
+        if not scalar and self.case.batch_size > 1:
+            return
         yield self._divided_by(self.case.kept.sum()), "divided by the number of rows that are kept"
         if self.case.weight is not None:
             yield self.mean_weights, "divided by the summed class weights of the rows that are kept"

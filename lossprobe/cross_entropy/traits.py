@@ -81,10 +81,10 @@ def _moderate(case: Case) -> Case:
 
 
 def _masked(present: str, where: Callable[[Array], Array]) -> Trait:
-    """In the last row and every second one. `where` gets each class's place in its row, from 0 to 1."""
+    """In the last row and every second one. `where` gets the numbers of the classes."""
 
     def edit(logits: Array, case: Case) -> Array:
-        masked = where(np.linspace(0, 1, case.classes)) & ~is_target(case) & case.kept[:, None]
+        masked = where(np.arange(case.classes)) & ~is_target(case) & case.kept[:, None]
         masked[-2::-2] = False
         return np.where(masked, -np.inf, logits)
 
@@ -105,7 +105,7 @@ CONFIDENT = _of_logits(
     "a less certain one",
     Cause.LOW_PRECISION,
     _with_confidence,
-    shows=lambda case: _target_log_probs(case) > -0.05,
+    shows=lambda case: _target_log_probs(case) > -0.18,
     remove=lambda case: case.with_values(case.logits - 5 / case.logit_scale * is_target(case)),
 )
 UNTRAINED = Trait("the flat logits of an untrained model", "logits that favour a few classes")
@@ -144,8 +144,8 @@ NOT_FINITE = of_case(
     optional=True,
 )
 MASKS = (
-    _masked("a run of -inf at the start of a row", lambda at: at < 0.9),
-    _masked("a run of -inf at the end of a row", lambda at: at > 0.2),
+    _masked("a run of -inf at the start of a row", lambda at: at < at[-1] - 1),
+    _masked("a run of -inf at the end of a row", lambda at: at > 1),
 )
 MASKED_TARGET = _filled("-inf for one row's target", lambda case: _first_row(case) & is_target(case), -np.inf)
 NAN_ROW = _filled("NaN in another row", _first_row, np.nan)

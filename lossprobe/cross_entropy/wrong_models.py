@@ -54,7 +54,7 @@ def other_variant(trials: Sequence[Trial]) -> dict[str, Any]:
         return {"ignore_index": None}
     smallest = min(failed, key=lambda trial: trial.call.case.batch_size)
     turned_off = [{name: _PLAIN[name]} for name in smallest.call.case.variants]
-    is_always_wrong = len(failed) == len(trials) > 1  # some value fits any single loss
+    is_always_wrong = len(failed) == len(trials) > 2  # some value fits any single loss
     for changes in itertools.chain(turned_off, _fitted(smallest) if is_always_wrong else ()):
         with contextlib.suppress(ValueError):  # rounding has taken the value out of its range
             if all(each.as_answer_to(each.call.on(each.call.case.with_settings(changes))).right for each in trials):
@@ -68,12 +68,15 @@ def _trains_on_ignored_rows(trial: Trial) -> bool:
 
 
 def _fitted(trial: Trial) -> Iterator[dict[str, Any]]:
-    """Each variant at the value that gives the kernel's loss, with the fewest digits first."""
-    case, loss = cast(Case, trial.call.case), trial.parts["loss"].observed
-    for name, (low, high) in _SEARCHED.items():
-        values = np.geomspace(low, high, 40)
-        for _ in range(4):  # each round narrows down the first interval in which the loss is crossed
-            gaps = [ExactCrossEntropy(case.changed(**{name: each})).loss.sum() - loss.sum() for each in values]
-            crossing = int(np.argmax(np.diff(np.sign(gaps)) != 0))
-            values = np.linspace(values[crossing], values[crossing + 1], 40)
-        yield from ({name: float(f"{values[20]:.{digits}g}")} for digits in range(1, 7))
+    """Each variant at the values that give the kernel's loss, with the fewest digits first."""
+    case, loss = cast(Case, trial.call.case), trial.parts["loss"].observed.sum()
+
+    def roots(name: str, low: float, high: float) -> Iterator[float]:
+        values = np.geomspace(low, high, 24)
+        above = [ExactCrossEntropy(case.changed(**{name: each})).loss.sum() > loss for each in values]
+        for at in np.flatnonzero(np.diff(above))[:2]:
+            yield from roots(name, values[at], values[at + 1]) if high > 1.00001 * low else [values[at]]
+
+    for name, span in _SEARCHED.items():
+        for root, digits in itertools.product(roots(name, *span), range(1, 8)):
+            yield {name: float(f"{root:.{digits}g}")}

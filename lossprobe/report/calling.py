@@ -9,6 +9,7 @@ from ..backend.given import hidden_tensors
 from ..backend.guesses import contradiction
 from ..backend.subject import Subject
 from ..checking.outcome import walk
+from ..checking.probes import Role
 from ..checking.record import Record
 from ..core.adapt import fields_of, keywords_of, named_parameters, signature_of
 from ..core.case import Case, Kind
@@ -38,7 +39,7 @@ def called(record: Record) -> str:
         said += f"; it has {domain_words(subject, built_in)} built in"
     if signature.returns:
         said += f"; it returns ({', '.join(name or 'something else' for name in signature.returns)})"
-    elif any(Cause.REDUCTION in outcome.conventions for outcome in walk(record.outcomes)):
+    elif any(Cause.REDUCTION in each.conventions for each in record.outcomes if each.role is Role.BASIC):
         said += "; it reduces its loss"
     return f"{said}."
 

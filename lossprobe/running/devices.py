@@ -9,6 +9,8 @@ import platform
 import sys
 from types import ModuleType
 
+from .libraries import versions_behind
+
 
 def find_torch() -> ModuleType | None:
     """torch, or None in an environment without it, where kernels get numpy arrays."""
@@ -54,7 +56,8 @@ def describe(library: str, device: str) -> tuple[dict[str, str], str]:
             module = importlib.import_module(name)
         except Exception as error:
             return {}, f"importing {name} failed: {type(error).__name__}: {error}"
-        facts[name] = str(getattr(module, "__version__", getattr(module, "__dev_version__", "unknown")))
+        facts[name] = str(getattr(module, "__version__", getattr(module, "__dev_version__", "")))
+        facts[name] = facts[name] or next(iter(versions_behind(module).values()), "unknown")
     if library not in ("", "torch"):  # what it computes with, as optax does with JAX
         facts.update({name: sys.modules[name].__version__ for name in ("jax", "tensorflow") if sys.modules.get(name)})
     try:
