@@ -1,6 +1,6 @@
 """How does `check` do on kernels that were written without sight of it?
 
-    python -m benchmarks.first_sight [--set plain|variants|cross-entropy] [--quick] [NAME ...]
+    python -m benchmarks.first_sight [--set NAME] [--quick] [NAME ...]
 
 Only the first run on a set measures that. Once the probes have been changed with its misses in view, write another.
 """
@@ -10,9 +10,14 @@ import collections
 
 import lossprobe as lp
 
-from . import unseen, unseen_cross_entropy, unseen_variants
+from . import unseen, unseen_cross_entropy, unseen_cross_entropy_2, unseen_variants
 
-SETS = {"plain": unseen, "variants": unseen_variants, "cross-entropy": unseen_cross_entropy}
+SETS = {
+    "plain": unseen,
+    "variants": unseen_variants,
+    "cross-entropy": unseen_cross_entropy,
+    "cross-entropy-2": unseen_cross_entropy_2,
+}
 
 
 def main() -> None:
