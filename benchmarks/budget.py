@@ -13,7 +13,7 @@ import lossprobe as lp
 
 from .halves import HALF
 from .styles import ctc_complement, router_in_its_own_dtype
-from .zoo import HONEST
+from .zoo import HONEST, cross_entropy
 from .zoo.rnnt_options import every_option
 
 DISTRIBUTIONS = ("randn", "softmax", "softmax:10", "dirichlet:0.1", "uniform", "peaked", "peaked:12", "misaligned")
@@ -72,8 +72,37 @@ def transducer_options() -> pd.DataFrame:
     return lp.compare(cases, kernels, device="cpu").assign(op="rnnt, options")
 
 
+def cross_entropies() -> pd.DataFrame:
+    """torch and optax get no half logits here, since on the CPU neither keeps its sum in float32."""
+    kinds = "randn", "randn:4", "randn:30", "uniform", "dirichlet:0.1", "misaligned", "confident", "confident:0.9999"
+    shapes = (256, 2), (64, 37), (16, 4099), (3, 50257), (2, 262144)
+    variants: dict[str, Any] = {
+        "label_smoothing": 0.1,
+        "weight": True,
+        "softcap": 30,
+        "logit_scale": 0.7,
+        "z_loss": 1e-4,
+    }
+    tables = []
+    for dtype in ("float32", "float64", "float16", "bfloat16"):
+        cases = [partial(lp.cross_entropy.generate, *shape, kind, dtype=dtype) for shape in shapes for kind in kinds]
+        is_half = "16" in dtype
+        styles = [each for each in cross_entropy.HONEST if not (is_half and "accumulator" in each.name)]
+        kernels: dict[str, Any] = {each.name: each.kernel for each in styles}
+        kernels |= {} if is_half else {"torch-cpu": "torch-cpu", "optax": "optax"}
+        kernels |= {"liger-interpreted": "liger-interpreted"} if dtype in ("float32", "float16") else {}
+        tables.append(lp.compare(cases, kernels, device="cpu"))
+        varied = [partial(each, **{name: value}) for each in cases[::3] for name, value in variants.items()]
+        varied += [partial(each, **variants) for each in cases]
+        kernels = {"every variant": cross_entropy.every_variant} | ({} if is_half else {"torch-cpu": "torch-cpu"})  # type: ignore[dict-item]
+        tables.append(lp.compare(varied, kernels, device="cpu").assign(op="cross_entropy, variants"))
+    return pd.concat(tables)
+
+
 def main() -> None:
-    table = pd.concat([*map(plain, ("ctc", "rnnt", "topk")), routers_of_models(), transducer_options()])
+    table = pd.concat(
+        [*map(plain, ("ctc", "rnnt", "topk")), routers_of_models(), transducer_options(), cross_entropies()]
+    )
     table["ratio"] = table.filter(like="_ratio").max(axis=1)
     table["wrong"] = table.verdict.isin(["wrong", "crash"])
     measures = {"results": ("ratio", "count"), "median": ("ratio", "median"), "worst": ("ratio", "max")}

@@ -18,7 +18,7 @@ import torch
 import lossprobe as lp
 from lossprobe.core.progress import progress
 
-from .zoo import HONEST, PLANTED, VARIANTS, Entry
+from .zoo import CROSS_ENTROPY, HONEST, PLANTED, VARIANTS, Entry
 
 
 def ordinary(op: str, seed: int, small: bool = False) -> Any:
@@ -98,6 +98,7 @@ def measure(entry: Entry, seed: int, quick: bool) -> dict[str, Any]:
     seconds = time.perf_counter() - started
     causes = [str(f.cause) for f in report.findings if f.verdict != "convention" and f.hazard <= entry.hazard]
     passed = report.probes.query("verdict in ('match', 'convention') and not group.str.startswith('hazard')")
+    is_plain = entry in (*HONEST, *PLANTED)
     return {
         "kernel": entry.name,
         "planted": entry.cause or "",
@@ -107,8 +108,8 @@ def measure(entry: Entry, seed: int, quick: bool) -> dict[str, Any]:
         "misnamed": bool(entry.cause) and entry.cause not in causes and bool(set(causes) - {"unexplained"}),
         "extra": 0 if entry.hazard else max(len(causes) - 1, 0),
         "worst_passing": passed.ratio.max(),
-        "assert_close": None if entry in VARIANTS else assert_close_rejects(entry, seed),
-        "gradcheck": None if entry in VARIANTS else gradcheck_rejects(entry, seed),
+        "assert_close": assert_close_rejects(entry, seed) if is_plain else None,
+        "gradcheck": gradcheck_rejects(entry, seed) if is_plain else None,
         "seconds": seconds,
     }
 
@@ -119,7 +120,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3, help="for each honest kernel")
     parser.add_argument("--quick", action="store_true", help="with quick checks")
     arguments = parser.parse_args()
-    entries = *PLANTED, *HONEST, *VARIANTS
+    entries = *PLANTED, *HONEST, *VARIANTS, *CROSS_ENTROPY
     runs = [(entry, seed) for entry in entries for seed in range(1 if entry.cause else arguments.seeds)]
     runs = [run for run in runs if any(name in run[0].name for name in arguments.names or [""])]
     table = pd.DataFrame([measure(*run, arguments.quick) for run in progress(runs, "kernels")])

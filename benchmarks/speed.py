@@ -8,6 +8,8 @@ Both sides get NUMBA_NUM_THREADS threads.
 import platform
 import re
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 import tracemalloc
@@ -106,6 +108,48 @@ def against_libraries() -> None:
     show("torchaudio float32 / RNN-T reference, (N, T, U, V) = (4, 300, 60, 500)", ratio, ">= 3", ratio >= 3)
 
 
+_VOCABULARY = """
+import re, statistics, sys, time
+import numba, torch
+import lossprobe as lp
+
+def resident(what):
+    return int(re.search(what + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
+
+def of_torch(x, targets):
+    return torch.autograd.grad(torch.nn.functional.cross_entropy(x, targets, reduction="sum"), x)
+
+def ready(rows, seed):
+    case = lp.cross_entropy.generate(rows, 128256, seed=seed)
+    if sys.argv[1] == "reference":
+        return lambda: lp.reference(case).grad
+    x, targets = torch.tensor(case.logits).double().requires_grad_(), torch.tensor(case.targets).long()
+    return lambda: of_torch(x, targets)
+
+torch.set_num_threads(numba.config.NUMBA_NUM_THREADS)
+ready(8, 0)()
+times, peaks = [], []
+for seed in range(3):
+    work = ready(512, seed)
+    open("/proc/self/clear_refs", "w").write("5")  # the peak starts again from what is resident now
+    before, started = resident("VmRSS"), time.perf_counter()
+    work()
+    times.append(time.perf_counter() - started)
+    peaks.append(resident("VmHWM") - before)
+print(statistics.median(times), max(peaks))
+"""
+
+
+def cross_entropy() -> None:
+    """Loss and gradient, each side in a process of its own. Memory is the peak beyond the input, and needs Linux."""
+    theirs, ours = (subprocess.check_output([sys.executable, "-c", _VOCABULARY, who]) for who in ("torch", "reference"))
+    for what, one, other in zip(("time", "peak memory"), theirs.split(), ours.split()):
+        ratio = float(one) / float(other)
+        show(f"{what} of torch.float64 / the cross-entropy reference, (512, 128256)", ratio, ">= 1", ratio >= 1)
+    ctc_check, ours_check = (best(partial(lp.check, op, "torch-cpu"), 3) for op in ("ctc", "cross_entropy"))
+    show("a check of torch's CTC / one of its cross-entropy", ctc_check / ours_check, ">= 1", ctc_check >= ours_check)
+
+
 def sweeps() -> None:
     sweep = partial(lp.compare, backends=["torch-cpu"])
     for shape in ((200, 8, 32, 60), (500, 8, 500, 100)):
@@ -161,5 +205,6 @@ if __name__ == "__main__":
     torch.set_num_threads(threads := numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
     print(f"{processor()}, torch {torch.__version__}, {threads} threads")
     against_libraries()
+    cross_entropy()
     sweeps()
     watching()

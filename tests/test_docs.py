@@ -49,7 +49,10 @@ def test_the_readmes_report_is_a_real_one():
 
 def test_the_reference_has_every_public_name_flag_and_key(tmp_path):
     text = (ROOT / "docs" / "reference.md").read_text()
-    modules = {"lp": lp, **{f"lp.{name}": getattr(lp, name) for name in ("ctc", "rnnt", "topk", "plots", "page")}}
+    modules = {
+        "lp": lp,
+        **{f"lp.{name}": getattr(lp, name) for name in ("ctc", "rnnt", "topk", "cross_entropy", "plots", "page")},
+    }
     names = [f"{prefix}.{name}" for prefix, module in modules.items() for name in module.__all__]
     (commands,) = [action.choices for action in cli._parser()._actions if action.choices]
     names += [flag for parser in commands.values() for action in parser._actions[1:] for flag in action.option_strings]

@@ -43,7 +43,7 @@ def router(tmp_path):
     return lp.explore({"topk": {"mine": f"{tmp_path}/mine.py:route"}}, op="topk", folder=tmp_path)
 
 
-@pytest.mark.parametrize("op", ["ctc", "rnnt", "topk"])
+@pytest.mark.parametrize("op", ["ctc", "rnnt", "topk", "cross_entropy"])
 def test_it_draws_remembers_and_shows_mistakes(op, tmp_path):
     explorer = lp.explore(op=op, folder=tmp_path)
     flags = 2 if op == "topk" else 1

@@ -11,7 +11,18 @@ import pytest
 import lossprobe as lp
 
 PACKAGE = Path(lp.__file__).parent
-HELPER = ["shipped", "core", "loss", "sequence", "ctc rnnt topk", "operations", "running", "backend", "table", "sweep"]
+HELPER = [
+    "shipped",
+    "core",
+    "loss",
+    "sequence",
+    "ctc rnnt topk cross_entropy",
+    "operations",
+    "running",
+    "backend",
+    "table",
+    "sweep",
+]
 UPPER = ["storage", "changes checking watching", "report", "steps", "verify", "notebook", "plots", "cli page"]
 HEIGHT = {name: height for height, names in enumerate([*HELPER, *UPPER, "__main__"]) for name in names.split()}
 MODULES = sorted(set(PACKAGE.rglob("*.py")) - {PACKAGE / "__init__.py"})
@@ -52,6 +63,12 @@ def test_the_core_names_no_operation(layer):
         constants = {node.value for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Constant)}
         assert not constants & {"ctc", "rnnt", "topk", "grad", "loss", "weight", "id"}, path
         assert not {"ctc", "rnnt", "topk", "sequence"} & set(imported_layers(path)), path
+
+
+def test_nothing_outside_its_folder_names_cross_entropy():
+    others = [path for path in PACKAGE.rglob("*.*") if path.suffix != ".pyc" and layer_of(path) != "cross_entropy"]
+    texts = {path: path.read_text() for path in others if path.suffix in (".py", ".html", ".jinja")}
+    assert len(texts) > 100 and [path for path in texts if re.search("cross.?entropy", texts[path], re.I)] == []
 
 
 def test_what_a_child_imports_is_python_3_8():

@@ -14,9 +14,9 @@ TESTS = Path(__file__).parent
 # IPython runs this as a notebook's kernel starts.
 MOVE_TO_THE_TOY = """
 from dataclasses import replace
-from lossprobe import ctc, rnnt, topk
+from lossprobe import cross_entropy, ctc, rnnt, topk
 from lossprobe.core import backend
-for op in (ctc.OPERATION, rnnt.OPERATION, topk.OPERATION):
+for op in (ctc.OPERATION, rnnt.OPERATION, topk.OPERATION, cross_entropy.OPERATION):
     moved = [replace(each, device="toy") if each.device == "cuda" else each for each in op.backends()]
     vars(op)["backends"] = moved.copy
 backend.chosen_device = lambda asked: "toy" if asked == "auto" else str(asked or "cpu")

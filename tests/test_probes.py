@@ -14,7 +14,7 @@ from lossprobe.checking.covering import covering
 from lossprobe.core.supports import Supports
 from lossprobe.operations import checks_of, operation
 
-STANDARD = {"ctc": "torch-cpu", "rnnt": "torchaudio-cpu", "topk": "torch-cpu"}
+STANDARD = {"ctc": "torch-cpu", "rnnt": "torchaudio-cpu", "topk": "torch-cpu", "cross_entropy": "torch-cpu"}
 
 
 @pytest.mark.parametrize("op", STANDARD)

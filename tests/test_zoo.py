@@ -9,7 +9,7 @@ import pytest
 from disguises import CURED, DISGUISES
 
 import lossprobe as lp
-from benchmarks.zoo import HONEST, PLANTED, VARIANTS
+from benchmarks.zoo import CROSS_ENTROPY, HONEST, PLANTED, VARIANTS
 from benchmarks.zoo.entry import SCHEDULER, attach, inside
 
 pytestmark = pytest.mark.whole
@@ -19,12 +19,8 @@ MENDED = {entry.op: entry.kernel for entry in reversed(HONEST)}  # the ones that
 
 def test_the_zoo_is_large_and_covers_every_cause():
     assert len(PLANTED) >= 40 and len(HONEST) >= 12
-    conventions = {"hidden-softmax", "reduction", "zero-infinity", "sentinel"}
-    assert {entry.cause for entry in (*PLANTED, *VARIANTS) if entry.cause} == set(lp.Cause) - conventions - {
-        "unexplained",
-        "integer-type",
-        "float-type",
-    }  # own cases only
+    others = {"hidden-softmax", "zero-infinity", "sentinel", "integer-type", "float-type"}  # conventions, own cases
+    assert {entry.cause for entry in (*PLANTED, *VARIANTS, *CROSS_ENTROPY) if entry.cause} == set(lp.Cause) - others
     assert set(RELEASED) <= {entry.name for entry in (*PLANTED, *HONEST)}
 
 

@@ -202,6 +202,41 @@ def scale_dropped(logits: Tensor, targets: Tensor, ignore_index: int, logit_scal
     return tiled(logits, targets, ignore_index)
 
 
+@planted("label-smoothing", supports={"label_smoothing": [0.0, 0.1]})
+def target_not_discounted(logits: Tensor, targets: Tensor, ignore_index: int, label_smoothing: float = 0.0) -> Tensor:
+    smoothed = every_variant(logits, targets, ignore_index, label_smoothing)
+    return smoothed + label_smoothing * tiled(logits, targets, ignore_index) if label_smoothing else smoothed
+
+
+@planted("class-weights", supports={"weight": [False, True]})
+def weight_of_best_class(logits: Tensor, targets: Tensor, ignore_index: int, weight: Tensor | None = None) -> Tensor:
+    return tiled(logits, targets, ignore_index) * (1 if weight is None else weight[logits.argmax(1)])
+
+
+@planted("softcap", supports={"softcap": [0.0, 30.0]})
+def cap_not_multiplied_back(logits: Tensor, targets: Tensor, ignore_index: int, softcap: float = 0.0) -> Tensor:
+    return tiled((logits / softcap).tanh() if softcap else logits, targets, ignore_index)
+
+
+@planted("logit-scale", supports={"logit_scale": [0.5, 1.0]})
+def scale_on_the_loss(logits: Tensor, targets: Tensor, ignore_index: int, logit_scale: float = 1.0) -> Tensor:
+    return logit_scale * tiled(logits, targets, ignore_index)
+
+
+@planted("z-loss", supports={"z_loss": [0.0, 1e-4]})
+def z_loss_not_squared(logits: Tensor, targets: Tensor, ignore_index: int, z_loss: float = 0.0) -> Tensor:
+    return tiled(logits, targets, ignore_index) + z_loss * torch.where(targets != ignore_index, logits.logsumexp(1), 0)
+
+
+@planted("reduction")
+def mean_of_two_means(logits: Tensor, targets: Tensor, ignore_index: int, reduction: str = "none") -> Tensor:
+    loss, kept = tiled(logits, targets, ignore_index), targets != ignore_index
+    if reduction != "mean":
+        return loss.sum() if reduction == "sum" else loss
+    halves = [part.sum() / count.sum() for part, count in zip(loss.chunk(2), kept.chunk(2)) if count.any()]
+    return torch.stack(halves).mean() if halves else loss.sum()
+
+
 @planted("unexplained")
 def zero_without_a_gradient(logits: Tensor, *rest: Any) -> Tensor:
     return tiled(logits, *rest) * logits.requires_grad

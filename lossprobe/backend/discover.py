@@ -136,7 +136,8 @@ def _conclusion(search: Search, declared: Supports, own: Sequence[Case]) -> Disc
     """To be right on some input, or near on most, is evidence for a guess.
 
     Without any, a kernel is accused only under a certain guess, or under the nearest one by which it answers every
-    input, if its parameter's name says what the scores are. Otherwise it may want something that is never tried.
+    input, if its parameter's name says what the scores are or it is right for another variant. Otherwise it may
+    want something that is never tried.
     """
     if search.best:
         return _adopt(search, _in_the_users_form(search, search.best, own), declared)
@@ -145,7 +146,8 @@ def _conclusion(search: Search, declared: Supports, own: Sequence[Case]) -> Disc
     certain = [each for each in (*nearest_first, *search.answering, *died) if each.certain]
     complete = [each for each in nearest_first if len(each.measured) == len(search.recipes)]
     named = [each for each in complete if names_its_scores(search.subject, each.signature)]
-    if adoptable := [each for each in nearest_first if each.is_near] or certain or named:
+    near, checks = [each for each in nearest_first if each.is_near], checks_of(search.subject.op)
+    if adoptable := near or certain or named or [each for each in complete[:1] if checks.other_variant(each.measured)]:
         return _adopt(search, adoptable[0], declared)
     problem = SignatureProblem.FITS_NONE if search.answering else SignatureProblem.RAISES
     return _discovery(search, (nearest_first or search.answering or search.tried)[0], problem)
@@ -218,5 +220,5 @@ def _discovery(search: Search, guess: Guess, problem: SignatureProblem | None) -
     first, chosen = search.tried[0], search.subject.op.choices.chosen
     silently_wrong = any(trial.parts for trial in first.wrong_trials)
     needed = [each for each in chosen(guess.signature.choices) if each not in chosen(first.signature.choices)]
-    misread = tuple(each.words for each in needed if silently_wrong and not each.after)
+    misread = tuple(each.words for each in needed if silently_wrong and each.keyword != "output")
     return Discovery(guess.signature, guess.built_in, problem, guess.trials, search.domain, guess is first, misread)

@@ -323,7 +323,8 @@ class Minimiser:
 
 def _are_alike(trait: Trait, other: Trait) -> bool:
     """Whether to name both as conditions would say one thing twice."""
-    return trait.cause is other.cause and trait.avoided_by.keys() == other.avoided_by.keys()
+    is_bare_setting = trait.cause is None and bool(trait.avoided_by)
+    return (trait.cause is other.cause or is_bare_setting) and trait.avoided_by.keys() == other.avoided_by.keys()
 
 
 def _stays(trait: Trait, recipe: Recipe) -> bool:

@@ -43,6 +43,13 @@ def in_rows(grad: Tensor, x: Tensor) -> Tensor:
     return grad.reshape(x.shape)
 
 
+def with_flat_loss(out: Any) -> Any:
+    """What a kernel returned, with losses of [B, T] as [N]."""
+    loss, *others = out if isinstance(out, (tuple, list)) else [out]
+    loss = loss.reshape(-1) if getattr(loss, "ndim", 0) > 1 else loss
+    return [loss, *others] if others else loss
+
+
 def negated(out: Any) -> Any:
     """What a kernel returned, with the opposite sign."""
     return [each if each is None else -each for each in out] if isinstance(out, (tuple, list)) else -out

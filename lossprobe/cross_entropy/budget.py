@@ -6,7 +6,7 @@ from ..core.arrays import HALVES, Array, own_roundoff, storage_error
 from .softmax import Softmax
 
 _LARGEST_OFFSET = 65504.0  # as in float16. A row that lies further from zero is excused no more than one there
-_CHAINS = 4  # the fewest partial sums that a vectorised loop keeps
+_CHAINS = 8  # the partial sums that a vectorised loop keeps at least: 256 bits of float32
 _FLUSHED = 2.0**-126
 
 
@@ -50,7 +50,7 @@ class Budget:
         rows, u, case = self.rows, self.u, self.rows.case
         of_log_p = (self.rate + 2 * self.h) * self.depth + (self.base + self.of_lse + 2 * self.h * rows.log_sum)
         factor = self.mass + 2 * case.z_loss * np.abs(rows.lse)
-        of_factor = np.minimum(u * self.mass * case.classes / _CHAINS, rows.soft.sum()) + 2 * case.z_loss * self.of_lse
+        of_factor = np.minimum(u * self.mass * case.classes / 4, rows.soft.sum()) + 2 * case.z_loss * self.of_lse
         of_p = of_log_p * (1 + of_log_p)  # at least expm1 of it, as far as a budget means anything
         terms = (np.abs(of_z) + 2 * (rows.p * np.abs(rows.rest) + rows.soft)) * rows.slope
         allowed = (rows.p * (factor * of_p + of_factor) + _FLUSHED * (1 + factor)) * rows.slope + 8 * u * terms

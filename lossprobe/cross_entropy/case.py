@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from ..core import case
-from ..core.arrays import Array, as_array, rounded
-from ..core.case import integers, number, scores, setting
+from ..core.arrays import Array, as_array, has_float_dtype, rounded
+from ..core.case import Field, integers, number, scores, setting
 from ..core.saved import Saved
 
 USUAL_IGNORE_INDEX = -100
@@ -61,6 +61,11 @@ class Case(case.Case):
             )
         if self.weight is not None and not ((self.weight >= 0) & (self.weight < np.inf)).all():
             raise ValueError("weight must hold finite numbers of at least 0")
+
+    def read_tensor(self, declared: Field, given: object) -> tuple[Array, str]:
+        if declared.name == "weight" and not has_float_dtype(given):
+            given = _as_torch_needs(as_array("weight", given)[0], self.dtype)
+        return super().read_tensor(declared, given)
 
     def _flatten(self, shape: tuple[int, ...]) -> None:
         """The rows of several sequences become one list of rows."""
@@ -122,11 +127,16 @@ class Case(case.Case):
         return self.changed(**fields | {"weight": weight}, targets=np.where(self.kept, self.targets, filler))
 
     def changed(self, **fields: Any) -> Self:
-        """In another dtype, the class weights become float64 or float32 with the logits, as torch needs them."""
+        """In another dtype, the class weights follow the logits."""
         if self.weight is None or "dtype" not in fields:
             return super().changed(**fields)
-        weight = rounded(self.weight, "float64" if fields["dtype"] == "float64" else "float32")
+        weight = _as_torch_needs(self.weight, fields["dtype"])
         return super().changed(**fields, weight=None).changed(weight=weight, params=fields.get("params", {}))
+
+
+def _as_torch_needs(weight: Array, dtype: str) -> Array:
+    """Class weights for logits of this dtype. Half logits are converted to float32 before they meet them."""
+    return rounded(weight, "float64" if dtype == "float64" else "float32")
 
 
 def plain_weights(classes: int) -> Array:

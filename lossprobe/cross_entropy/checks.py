@@ -24,7 +24,7 @@ def _sizes(rows: int, classes: int) -> Sizes:
     return {"rows": rows, "classes": classes}
 
 
-_SMALL, _WIDE, _LARGEST = [_sizes(6, 11)], [_sizes(6, 1100)], [_sizes(2, 262144)]
+_SMALL, _WIDE = [_sizes(6, 11)], [_sizes(6, 1100)]
 _VOCABULARIES = [_sizes(4, classes) for classes in (32000, 50257, 128256, 129920, 151936, 262144)]
 _NAMED = {
     "basic": [
@@ -41,15 +41,15 @@ _NAMED = {
     "reductions": [
         *one_each(*REDUCTIONS, at=_SMALL, beside=(traits.IGNORED, WEIGHTED)),
         *one_each(*REDUCTIONS, at=_SMALL, beside=(traits.ALL_IGNORED,)),
+        *one_each(*REDUCTIONS, at=[_sizes(16390, 5)]),
     ],
     "class weights": one_each(traits.ZERO_WEIGHT, at=_SMALL, beside=(MEAN,)),
     "strides": one_each(*VIEW.values(), at=_SMALL),
     "range": one_each(*traits.FINITE, at=_SMALL),
     "non-finite input": [
-        *one_each(*traits.MASKS, traits.MASKED_TARGET, traits.NAN_ROW, at=_SMALL),
-        *one_each(*traits.MASKS, at=_WIDE + _LARGEST, beside=(traits.FIRST_CLASS,))[1::2],
-        *one_each(traits.MASKS[0], at=_WIDE + _LARGEST),
-        *one_each(traits.NAN_IGNORED, at=_SMALL, beside=(traits.IGNORED,)),
+        *one_each(traits.MASKED_TARGET, traits.NAN_ROW, *traits.MASKS, at=_SMALL),
+        *one_each(traits.NAN_IGNORED, *traits.MASKS, at=_SMALL, beside=(traits.IGNORED,)),
+        *one_each(*traits.MASKS, at=[*_WIDE, _sizes(2, 262144)]),
     ],
     "in a training loop": one_each(
         AFTER_ANOTHER, INTERLEAVED, NO_GRADIENT, at=_SMALL + _VOCABULARIES[1:2], beside=(traits.IGNORED,)
@@ -95,7 +95,7 @@ CHECKS = Checks(
     advice=advice,
     not_covered=(
         "label smoothing, class weights, a soft cap, a logit scale or z-loss that `supports` does not name",
-        "targets that are out of range, and logits beyond 60,000",
+        "targets that are out of range, logits beyond 60,000, and the loss scale of mixed precision",
         "a linear layer that is fused into the loss, and a vocabulary that is split over devices",
     ),
 )

@@ -2,14 +2,14 @@
 
 from ..core.choices import Choice, Choices
 from ..core.signature import Step
-from ..core.translations import in_rows, in_sequences, negated
+from ..core.translations import in_rows, in_sequences, negated, with_flat_loss
 from ..loss.returns import RETURNS, guess_returns
 
 _SEQUENCES = Step(in_sequences, ("logits",), in_rows), Step(in_sequences, ("targets",))
 CHOICES = Choices(
     forms=(
         Choice("layout", "rows", "logits of [rows, classes]"),
-        Choice("layout", "batch-first", "logits of [batch, time, classes]", _SEQUENCES),
+        Choice("layout", "batch-first", "logits of [batch, time, classes]", _SEQUENCES, after=with_flat_loss),
         Choice("output", "loss", ""),
         Choice("output", "log-prob", "a log-probability as its output, which is minus the loss", after=negated),
     ),

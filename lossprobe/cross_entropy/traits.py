@@ -48,7 +48,7 @@ def _all_kept(case: Case) -> Case:
     return case.changed(targets=np.where(case.kept, case.targets, (best + (best == case.ignore_index)) % case.classes))
 
 
-IGNORED = _ignoring("ignored rows", lambda at: at < 0.5, shows=lambda case: ~case.kept, remove=_all_kept, samples=2)
+IGNORED = _ignoring("ignored rows", lambda at: at < 0.3, shows=lambda case: ~case.kept, remove=_all_kept, samples=2)
 IGNORED_LAST = _ignoring("ignored rows at the end", lambda at: at >= 0.5, samples=2)
 ALL_IGNORED = _ignoring("every row ignored", lambda at: at >= 0)
 OTHER_IGNORE_INDEX = other_than(
@@ -84,7 +84,7 @@ def _masked(present: str, where: Callable[[Array], Array]) -> Trait:
     """In the last row and every second one. `where` gets the numbers of the classes."""
 
     def edit(logits: Array, case: Case) -> Array:
-        masked = where(np.arange(case.classes)) & ~is_target(case) & case.kept[:, None]
+        masked = where(np.arange(case.classes)) & ~is_target(case)
         masked[-2::-2] = False
         return np.where(masked, -np.inf, logits)
 
@@ -154,11 +154,12 @@ NAN_IGNORED = _filled("NaN in an ignored row", lambda case: ~case.kept[:, None],
 # Variants
 
 ZERO_WEIGHT = of_case(
-    "small class weights, of which one is 0",
+    "class weights that are small or 0",
     "weights near 1",
     Cause.CLASS_WEIGHTS,
     add=lambda case, rng: case.changed(weight=case.weight / 64 * ~is_target(case)[0]),
     applies=lambda settings: settings.get("weight"),
+    avoided_by={"weight": False},
     samples=2,
 )
 _VARIANTS = (

@@ -191,12 +191,12 @@ def _as_returned(loss: Array, result: Result) -> Array:
 
 
 def _with_plain_loss(case: Case, result: Result, asked: object) -> Result:
-    """A reduced loss may have the shape [1] for [], and N losses may have any shape, such as [N, 1] or [B, T]."""
+    """A reduced loss may have the shape [1] for [], as the warp family's has, and Keras's has [N, 1] for [N]."""
     loss, *rest = result.outputs
     if loss.shape == (1,) and (case.batch_size > 1 or asked in ("sum", "mean")):
         return replace(result, outputs=(loss.reshape(()), *rest))
-    if loss.ndim > 1 and loss.size == case.batch_size:
-        return replace(result, outputs=(loss.ravel(), *rest))
+    if loss.shape == (case.batch_size, 1):
+        return replace(result, outputs=(loss[:, 0], *rest))
     return result
 
 

@@ -12,7 +12,7 @@ RETURNS = Returns(("loss", "grad")), Returns(("loss",))
 def guess_returns(case: Case, items: tuple[Item, ...]) -> Iterator[tuple[str | None, ...]]:
     """What may be a gradient is judged as one. It is left out only if its shape is wrong and autograd can stand in."""
     floats = {position: item for position, item in enumerate(items) if item.is_float}
-    losses = [position for position, item in floats.items() if item.size in (1, case.batch_size)]
+    losses = [position for position, item in floats.items() if item.shape in ((), (1,), (case.batch_size,))]
     for loss in losses:
         grads = [
             position

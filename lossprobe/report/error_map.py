@@ -15,7 +15,7 @@ from .pictures import RATIO_COLOURS, RATIO_SCALE, Picture, as_text, colour_bar
 def error_map(trial: Trial, title: str = "Where is the error?") -> Figure:
     """From the result of `run`: error / budget for each sample, and across the gradient of the worst one.
 
-    Where there is no loss's gradient, the second panel has one output of every sample.
+    Where a sample has no gradient of two axes or more, the second panel has one output of every sample.
     """
     if not trial.parts:
         raise ValueError(f"there is no output to draw: the verdict is {trial.verdict} ({trial.detail})")
@@ -32,7 +32,7 @@ def error_map(trial: Trial, title: str = "Where is the error?") -> Figure:
     left, right = figure.subplots(1, 2, width_ratios=(1, 2))
     _image(left, worst, colours, "output", samples, "the worst of each")
     left.set_xticks(range(len(outputs)), [output.name for output in outputs])
-    if case.operation.differentiable and outputs[-1].gradient:
+    if case.operation.differentiable and outputs[-1].gradient and len(case.axes) > 2:
         sample = int(np.nan_to_num(worst[:, -1]).argmax())
         across, down, *_ = (axis.removesuffix(" + 1") for axis in outputs[-1].axes if axis != case.batch_name)
         shown = ratios[-1][sample]
@@ -40,6 +40,7 @@ def error_map(trial: Trial, title: str = "Where is the error?") -> Figure:
         _image(right, plane.T, colours, across, down, f"{outputs[-1].name} of sample {sample}")
     else:
         blamed = outputs.index(trial.failure.output) if trial.failure.output in outputs else 0
+        blamed = -1 if ratios[blamed].ndim == 1 else blamed  # the first panel has all of such an output
         across = outputs[blamed].axes[-1] if outputs[blamed].gradient else "position"
         _image(right, ratios[blamed].reshape(len(ratios[blamed]), -1), colours, across, samples, outputs[blamed].name)
     colour_bar(figure, [left, right], colours, "error ÷ budget (grey: not judged)", True)
