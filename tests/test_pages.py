@@ -233,7 +233,7 @@ def test_one_bad_element_survives_in_a_large_picture():
 
 def test_the_shipped_notebooks_are_clean_and_open_alike():
     notebooks = [nbformat.read(path, 4) for path in shipped.notebooks().values()]
-    assert len(notebooks) == 9 and len({notebook.cells[1].source for notebook in notebooks}) == 1
+    assert len(notebooks) == 10 and len({notebook.cells[1].source for notebook in notebooks}) == 1
     for notebook in notebooks:
         nbformat.validate(notebook)
         assert not any(cell.get("outputs") for cell in notebook.cells)

@@ -100,10 +100,12 @@ class Search:
     def _is_pointless(self, guess: Guess) -> bool:
         """Stop trying integer dtypes after the first match, and fewer arguments after an answer with all of them.
 
-        A kernel is taken to lack an optional setting only if it refuses what needs that. A wrong answer may be a fault.
+        Another value of an optional setting, or none, is tried only if the kernel refuses the usual one. A wrong
+        answer to that may be a fault.
         """
         usual = next((each for each in self.tried if each.keywords == guess.keywords), None)
-        if None in guess.built_in.fixed.values() and usual and not usual.unanswered_count:
+        has_optional = any(each.optional and each.name in guess.built_in for each in self.subject.op.case.declared())
+        if has_optional and usual and not usual.unanswered_count:
             return True
         if self.best and guess.signature.integers != self.best.signature.integers:
             return True
