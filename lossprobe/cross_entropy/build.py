@@ -44,10 +44,10 @@ def _favouring(rng: np.random.Generator, targets: Array, classes: int) -> Array:
 
 
 def twin(case: Case) -> Case:
-    """The same targets and settings, with logits on which a small error shows. Every second row is confident."""
+    """The same targets and settings, with logits on which a small error shows. Some rows are confident."""
     logits = _favouring(np.random.default_rng(0), case.targets * case.kept, case.classes)
-    rows = np.flatnonzero(case.kept)[1::2]
-    logits[rows, case.targets[rows]] += 7.5
+    if len(rows := np.flatnonzero(case.kept)[1:64:2]):
+        logits[rows] = traits.with_confidence(logits[rows], case.take(rows))
     return case.with_values(logits / case.logit_scale)
 
 

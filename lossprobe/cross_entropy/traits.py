@@ -60,11 +60,14 @@ AT_AN_EDGE = Trait("a target at or just below a power of two", "another target",
 # Logits
 
 
-def _with_confidence(logits: Array, case: Case) -> Array:
-    """The other classes share from 0.3% to 0.01% of the probability, so that the target's rounds to 1 in a half."""
-    others = np.where(is_target(case), -np.inf, logits)
+def with_confidence(logits: Array, case: Case) -> Array:
+    """The other classes share from 0.3% to 0.01% of the probability, so that the target's rounds to 1 in a half.
+
+    A few of them hold nearly all of that. A long tail of tiny terms would be lost in a float32 sum too.
+    """
+    others = np.where(is_target(case), -np.inf, 2 * logits - logits.max(1, keepdims=True))
     margins = np.resize([5.8, 6.9, 9.2], (len(logits), 1))[::-1]
-    return np.where(is_target(case), np.logaddexp.reduce(others, 1, keepdims=True) + margins, logits)
+    return np.where(is_target(case), np.logaddexp.reduce(others, 1, keepdims=True) + margins, others)
 
 
 def _target_log_probs(case: Case) -> Array:
@@ -104,7 +107,7 @@ CONFIDENT = _of_logits(
     "a target whose probability is near 1",
     "a less certain one",
     Cause.LOW_PRECISION,
-    _with_confidence,
+    with_confidence,
     shows=lambda case: _target_log_probs(case) > -0.18,
     remove=lambda case: case.with_values(case.logits - 5 / case.logit_scale * is_target(case)),
 )
