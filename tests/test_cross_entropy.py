@@ -181,6 +181,8 @@ def test_a_batch_of_sequences_is_read_saved_and_checked(tmp_path):
     assert quick(zoo.every_variant, cases=case).ok
     with pytest.raises(ValueError, match=r"need targets of shape \[2, 3\], not \[2, 2\]"):
         Case(logits, labels[:, 1:])
+    with pytest.raises(ValueError, match="time and classes cannot be told apart"):
+        lp.load({"logits": torch.zeros(2, 3, 3), "labels": labels % 3}, "cross_entropy")
     with pytest.raises(ValueError, match="no ignore_index, unless that is pad_token_id"):
         lp.load({"logits": logits, "labels": labels, "pad_token_id": 0}, "cross_entropy")
 

@@ -82,8 +82,14 @@ class Case(case.Case):
         given = dict(saved.arguments)
         for name in {"logits", "targets"} - given.keys():
             raise ValueError(saved.lacking(name))
+        shape = getattr(given["logits"], "shape", ())
         if saved.layout == "time-last":
-            given["logits"] = given["logits"].swapaxes(1, -1)
+            given["logits"] = np.swapaxes(given["logits"], 1, -1)
+        elif not saved.layout and len(shape) > 2 and shape[1] == shape[-1]:
+            raise ValueError(
+                f"logits has shape {list(shape)}, so time and classes cannot be told apart; choose with "
+                'layout="batch-first" if the classes come last, or else "time-last" (--layout)'
+            )
         return cls(**given)
 
     @property
