@@ -63,7 +63,7 @@ class Fused(torch.autograd.Function):
         (torch.nn.CrossEntropyLoss(ignore_index=0, label_smoothing=0.1), None, "judged with label_smoothing = 0.1"),
         (cross_entropy, {"weight": [False, True], "label_smoothing": [0, 0.1]}, "divided by the"),
         (lambda x, y: cross_entropy(x, y, ignore_index=-1), None, "ignore_index = -1 built in"),
-        (log_probs, None, "minus the loss, int64 integers; it has no ignore_index"),
+        (log_probs, None, "but only as a log-probability, since it returns minus the loss"),
         (in_sequences, None, "logits of [batch, time, classes]"),
         (with_z_losses, {"z_loss": 1e-4}, "it returns (loss, something else)"),
         (smooths_the_others, {"label_smoothing": 0.1}, "over the other classes only"),
@@ -135,6 +135,42 @@ def test_to_overwrite_the_targets_is_still_a_fault():
     assert bench.causes(quick(planted)) == ["mutates-input"]
 
 
+def test_the_scripts_of_an_autograd_function_fail_as_its_findings_did():
+    class Planted(Fused):
+        @staticmethod
+        def forward(ctx, _input, target, weight, ignore_index=-100):
+            return Fused.forward(ctx, _input, target, weight, ignore_index)[0], None, None
+
+        @staticmethod
+        def backward(ctx, *upstream):
+            return ctx.grad, None, None, None
+
+    report = quick(Planted.apply)
+    assert [each.cause for each in report.findings] == ["upstream-gradient", "mutates-input"]
+    for finding, words in zip(report.findings, ("observed", "overwritten")):
+        with pytest.raises(AssertionError, match=words):
+            bench.run_script(report, finding, Planted.apply)
+
+
+def test_a_loss_that_is_checked_as_a_router_is_sent_to_its_own_operation():
+    assert 'set `op` to "cross_entropy"' in bench.quick("topk", torch.nn.CrossEntropyLoss()).headline
+
+
+@pytest.mark.whole
+def test_a_script_is_confirmed_beside_a_process_group_and_the_interpreter_is_named(tmp_path):
+    pytest.importorskip("triton")
+    (tmp_path / "planted.py").write_text(
+        "import os; os.environ['TRITON_INTERPRET'] = '1'\n"
+        "import torch, triton\n"
+        "torch.distributed.init_process_group('gloo', store=torch.distributed.HashStore(), rank=0, world_size=1)\n"
+        "def loss(logits, targets, ignore_index):\n"
+        "    return torch.nn.functional.cross_entropy(logits.float(), targets, reduction='none').mean()\n"
+    )
+    report = lp.check("cross_entropy", f"{tmp_path}/planted.py:loss", dtype="bfloat16", cases=[])
+    assert "Triton's interpreter is on" in report.headline
+    assert json.loads((report.save(tmp_path / "out") / "findings.json").read_text())["findings"][0]["confirmed"]
+
+
 def test_only_what_torch_gets_wrong_is_a_hazard():
     report = lp.check("cross_entropy", "torch-cpu", quick=True, strict=True, isolate=False)
     failed = report.probes.verdict == "wrong"
@@ -181,6 +217,9 @@ def test_a_batch_of_sequences_is_read_saved_and_checked(tmp_path):
     assert quick(zoo.every_variant, cases=case).ok
     with pytest.raises(ValueError, match=r"need targets of shape \[2, 3\], not \[2, 2\]"):
         Case(logits, labels[:, 1:])
+    assert Case(logits.flatten(0, 1), labels).targets.tolist() == labels.flatten().tolist()
+    with pytest.raises(ValueError, match="not one-hot"):
+        Case(torch.zeros(3, 3), torch.eye(3))
     with pytest.raises(ValueError, match="time and classes cannot be told apart"):
         lp.load({"logits": torch.zeros(2, 3, 3), "labels": labels % 3}, "cross_entropy")
     with pytest.raises(ValueError, match="no ignore_index, unless that is pad_token_id"):
@@ -209,6 +248,7 @@ def test_the_twin_shows_what_an_untrained_batch_hides():
         (Case([[-math.inf, 1]], [0]), "The target of row 0 is masked"),
         (Case([[-math.inf, 1]], [1], label_smoothing=0.1), "label smoothing gives that class a share"),
         (Case([[0, 2]], [-100]), "Every row is ignored"),
+        (Case(9 * np.eye(100)[1:], range(99)), "seem unshifted"),
         (Case([[0.25, 0.75]], [0]), "are probabilities"),
     ],
 )

@@ -33,4 +33,14 @@ def advice(case: Case, choices: Mapping[str, str] | None = None, trial: Trial | 
         found.append(
             Advice("The logits are probabilities: they sum to 1 in each row. Leave out the softmax.", Cause.RANGE)
         )
+    if _predicts_the_next_target(case):
+        said = "The logits predict each next row's target far more often than their own, so the labels seem unshifted."
+        found.append(Advice(f"{said} For a causal model, pass logits[:, :-1] and labels[:, 1:]."))
     return found
+
+
+def _predicts_the_next_target(case: Case) -> bool:
+    """Among few classes or rows, that could be chance."""
+    best = case.logits.argmax(1)
+    own, following = (best == case.targets).sum(), (best[:-1] == case.targets[1:]).sum()
+    return case.classes >= 100 and following > max(3 * own + 2, case.kept.sum() / 10)

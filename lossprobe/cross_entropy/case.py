@@ -1,5 +1,6 @@
 """The input of a cross-entropy loss."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -41,8 +42,7 @@ class Case(case.Case):
     label_field = "targets"
 
     def __post_init__(self) -> None:
-        if (shape := tuple(getattr(self.logits, "shape", ()) or as_array("logits", self.logits)[0].shape))[2:]:
-            self._flatten(shape)
+        self._flatten()
         super().__post_init__()
         if not self.logits.size:
             raise ValueError(f"logits of shape {list(self.logits.shape)} are empty")
@@ -67,22 +67,30 @@ class Case(case.Case):
             given = _as_torch_needs(as_array("weight", given)[0], self.dtype)
         return super().read_tensor(declared, given)
 
-    def _flatten(self, shape: tuple[int, ...]) -> None:
+    def _flatten(self) -> None:
         """The rows of several sequences become one list of rows."""
-        logits, targets = (each if hasattr(each, "reshape") else np.array(each) for each in (self.logits, self.targets))
-        if tuple(targets.shape) not in (shape[:-1], (np.prod(shape[:-1]),)):
+        logits, targets = (
+            given if hasattr(given, "reshape") else as_array(name, given)[0]
+            for name, given in (("logits", self.logits), ("targets", self.targets))
+        )
+        if max(logits.ndim - 1, targets.ndim) < 2:
+            return
+        *rows, classes = logits.shape
+        is_flat = 1 in (len(rows), targets.ndim) and math.prod(rows) == math.prod(targets.shape)
+        if not (is_flat or rows == list(targets.shape)):
             raise ValueError(
-                f"logits of shape {list(shape)} need targets of shape {list(shape[:-1])}, not {list(targets.shape)}. "
-                'The classes come last; `load` takes [batch, classes, time] with layout="time-last" (--layout)'
+                f"logits of shape {list(logits.shape)} need targets of shape {rows}, not {list(targets.shape)}: one "
+                "class for each row, and not one-hot. If you shift by one token, cut both. If the logits are "
+                '[batch, classes, time], load them with layout="time-last" (--layout)'
             )
-        self.assign(logits=logits.reshape(-1, shape[-1]), targets=targets.reshape(-1))
+        self.assign(logits=logits.reshape(-1, classes), targets=targets.reshape(-1))
 
     @classmethod
     def from_saved(cls, saved: Saved) -> Self:
         given = dict(saved.arguments)
         for name in {"logits", "targets"} - given.keys():
             raise ValueError(saved.lacking(name))
-        shape = getattr(given["logits"], "shape", ())
+        shape: Sequence[int] = getattr(given["logits"], "shape", ())
         if saved.layout == "time-last":
             given["logits"] = np.swapaxes(given["logits"], 1, -1)
         elif not saved.layout and len(shape) > 2 and shape[1] == shape[-1]:

@@ -72,6 +72,11 @@ def was_worked_out(record: Record) -> bool:
     return bool(built_in) or keywords_of(subject.signature) != keywords_of(stated)
 
 
+def is_negated(record: Record) -> bool:
+    """Whether it was found, and not stated, that the kernel returns minus the loss."""
+    return record.subject.signature.choices.get("output") == "log-prob" and "output" not in record.subject.stated
+
+
 def integer_words(types: Mapping[str, str]) -> str:
     """As in "int32 integers", or "int64 targets and int32 input_lengths"."""
     if len(set(types.values())) == 1:
@@ -176,7 +181,7 @@ def _likelier_operation(subject: Subject) -> str:
         fields = fields_of(operation(op))
         return sum(any(field.is_called(each.name) for field in fields) for each in subject.parameters.listed)
 
-    likeliest = max(operation_names(), key=matches)
+    likeliest = max(operation_names(), key=lambda op: (matches(op), -len(fields_of(operation(op)))))
     return likeliest if matches(likeliest) > matches(subject.op.name) else ""
 
 

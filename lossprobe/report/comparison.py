@@ -12,7 +12,7 @@ from ..checking.record import Record
 from ..core.trial import first_line
 from ..core.verdict import FAILURES, RIGHT, Cause, Obstacle, Verdict
 from ..core.words import joined
-from .calling import domain_words
+from .calling import domain_words, is_negated
 from .headline import caveats, counting_findings, leading_finding, sentences
 from .report import FORMAT, Report
 from .wording import advice, smallest_case
@@ -132,6 +132,8 @@ def _conventions(record: Record, everyone: Sequence[Record]) -> Iterator[str]:
     yield from (cause.convention for outcome in right for cause in outcome.conventions if cause is not Cause.REDUCTION)
     if len({_form(each) for each in everyone} - {""}) > 1 and _form(record):
         yield f"gives its gradient in {record.checks.forms[_form(record)]}"
+    if is_negated(record):
+        yield "returns minus the loss, as a log-probability is"
     if record.given:
         yield f"is set up for {domain_words(record.subject, record.given)}"
     if found := record.discovery:

@@ -17,6 +17,9 @@ from ..running.worker import INSIDE_CHILD
 
 # What destructors print, as when the device is gone.
 _IGNORED = re.compile(r"^Exception ignored.*\n(?:Traceback.*\n)?(?:[ \t].*\n)*.*", re.MULTILINE)
+_RAISED = re.compile(
+    r"^(?:\[rank\d+\]: )?([\w.]*(?:Error|Exception)\b.*)", re.MULTILINE
+)  # torch.distributed adds a rank
 
 CONFIRMED = "a reproducer: it was run, and fails"
 
@@ -39,7 +42,7 @@ def confirm(subject: Subject, trial: Trial, path: Path, variables: Mapping[str, 
         )
     except subprocess.TimeoutExpired:
         return "unconfirmed: it did not finish"
-    raised = ["", *re.findall(r"^[\w.]*(?:Error|Exception)\b.*", _IGNORED.sub("", done.stderr), re.MULTILINE)][-1]
+    raised = ["", *_RAISED.findall(_IGNORED.sub("", done.stderr))][-1]
     if done.returncode and _fails_alike(trial, raised):
         return CONFIRMED
     if raised:

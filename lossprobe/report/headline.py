@@ -10,7 +10,7 @@ from ..core.result import Status
 from ..core.trial import first_line
 from ..core.verdict import Cause, Obstacle
 from ..core.words import joined
-from .calling import called, is_unknown, lacking_tensor, unknown_sentence, variants_assumed, was_worked_out
+from .calling import called, is_negated, is_unknown, lacking_tensor, unknown_sentence, variants_assumed, was_worked_out
 from .unanswered import limit_sentences, refused_forms
 from .wording import advice, cause_label, changes, own_name, tally
 
@@ -77,6 +77,8 @@ def _scope(record: Record) -> str:
 def _proviso(record: Record) -> str:
     """A kernel that misreads the documented input in silence is right only if its callers know that."""
     misread = record.discovery.misread if record.discovery else ()
+    if is_negated(record):
+        return ", but only as a log-probability, since it returns minus the loss"
     return f", but only if it is given {joined(misread)}" if misread else ""
 
 
@@ -145,6 +147,12 @@ def _silence(record: Record) -> str:
 
 def caveats(record: Record) -> Iterator[str]:
     """What needs no action, but must not be missed."""
+    if (
+        record.verdict is CheckVerdict.FAILED
+        and record.dtype == "bfloat16"
+        and "TRITON_INTERPRET" in record.subject.facts
+    ):
+        yield "Triton's interpreter is on, and its own bfloat16 arithmetic is wrong, so confirm this on a GPU."
     for own in record.own:
         if own.outcome.twin and own.outcome.twin.final.right and not own.outcome.answered:
             yield f"The kernel is right on the low-loss twin of {own_name(record, own.outcome)}."

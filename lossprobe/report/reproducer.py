@@ -48,7 +48,7 @@ def script(record: Record, finding: Finding, case_file: str, folder: Path = Path
     writer = CallWriter(replace(subject.request(call), options=options | dict(call.options)))
     passed, reading = writer.passed(), list(writer.reading(trial.result.restored))
     other = writer.call(writer.passed(other_batch=True))
-    mutated = trial.result.mutated[-1] if trial.failure.symptom is Symptom.MUTATION else ""
+    mutated = trial.result.mutated[-1] if finding.cause is Cause.MUTATES_INPUT else ""
 
     with_graph = op.differentiable and not any(outcome.detached for outcome in walk(record.outcomes))
     objective = op.objective if _needs_backward(subject, trial) else None

@@ -23,7 +23,7 @@ def setting_words(name: str, values: Sequence[Any], setting: Field | None) -> st
     """As in "8 experts", "k = 1 to 8" or "the blank last". `setting` is None for a size."""
     if len(values) == 1 and setting is None:
         return counted(values[0], name)
-    if len(values) == 1 and setting and (setting.kind is not Kind.SETTING or (setting.optional and values[0] is None)):
+    if len(values) == 1 and setting and setting.kind is not Kind.SETTING:
         return f"a {name}" if values[0] else f"no {name}"
     spelt = {value: word for word, value in setting.spellings.items()} if setting else {}
     if len(values) == 1 and values[0] in spelt:

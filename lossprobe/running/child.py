@@ -65,7 +65,9 @@ def opened(given: Kernel | PickledKernel) -> tuple[Any, Loaded]:
             return function, replace(loaded, stated={**(loaded.stated or {}), **given.keywords})
         if not callable(given):
             return given, Loaded(problem=f"it is a {type(given).__name__}, not a function")
-        return given, Loaded(parameters_of(given), versions=versions_behind(given))
+        is_interpreted = "triton" in sys.modules and os.environ.get("TRITON_INTERPRET") == "1"
+        versions = {**versions_behind(given), **({"TRITON_INTERPRET": "1"} if is_interpreted else {})}
+        return given, Loaded(parameters_of(given), versions=versions)
     except (Exception, SystemExit) as error:
         return given, Loaded(problem=f"{type(error).__name__}: {error}")
 
