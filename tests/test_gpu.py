@@ -106,3 +106,11 @@ def test_over_two_to_the_31_elements():
     triton = f"{ROOT}/examples/topk_triton.py:topk_softmax"
     report = lp.check("topk", triton, "cuda", "float16", cases=[], huge=True)
     assert report.probes.verdict.tolist() == ["match"] * 4, report.headline
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_cross_entropy_on_the_gpu_is_inside_its_budget(dtype):
+    kinds = "randn", "randn:10", "uniform", "confident:0.999"
+    cases = [lp.cross_entropy.generate(8, size, kind, ignored=0.25) for size in (37, 151936) for kind in kinds]
+    table = lp.compare(cases, "torch-cuda", dtype=dtype)
+    assert set(table.verdict) == {"match"}, table.detail.tolist()
