@@ -87,8 +87,7 @@ def cross_entropies() -> pd.DataFrame:
     for dtype in ("float32", "float64", "float16", "bfloat16"):
         cases = [partial(lp.cross_entropy.generate, *shape, kind, dtype=dtype) for shape in shapes for kind in kinds]
         is_half = "16" in dtype
-        styles = [each for each in cross_entropy.HONEST if not (is_half and "accumulator" in each.name)]
-        kernels: dict[str, Any] = {each.name: each.kernel for each in styles}
+        kernels: dict[str, Any] = {each.name: each.kernel for each in cross_entropy.HONEST}
         kernels |= {} if is_half else {"torch-cpu": "torch-cpu", "optax": "optax"}
         kernels |= {"liger-interpreted": "liger-interpreted"} if dtype in ("float32", "float16") else {}
         tables.append(lp.compare(cases, kernels, device="cpu"))
