@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from ..core.arrays import HALVES, Array, own_roundoff, storage_error
+from ..core.arrays import HALVES, Array, own_roundoff, smallest_normal, storage_error
 from .softmax import Softmax
 
 _LARGEST_OFFSET = 65504.0  # as in float16. A row that lies further from zero is excused no more than one there
 _CHAINS = 8  # the partial sums that a vectorised loop keeps at least: 256 bits of float32
-_FLUSHED = 2.0**-126
+_FLUSHED = smallest_normal("float32")
 
 
 class Budget:
@@ -16,10 +16,10 @@ class Budget:
     def __init__(self, rows: Softmax, u: float) -> None:
         case, self.rows, self.u = rows.case, rows, u
         self.h = own_roundoff(case.dtype) if case.dtype in HALVES else 0
-        of_z = u * (2 * (case.logit_scale != 1) + 4 * (case.softcap > 0))
+        of_scale_and_cap = u * (2 * (case.logit_scale != 1) + 4 * (case.softcap > 0))
         self.offset = np.minimum(np.abs(rows.top), _LARGEST_OFFSET)
-        self.base = u * (4 + 3 * self.offset + 4 * case.softcap) + of_z * np.abs(rows.top)
-        self.rate, self.depth = 3 * u + of_z, -np.maximum(rows.shifted, -800)  # deeper than that, p is 0
+        self.base = u * (4 + 3 * self.offset + 4 * case.softcap) + of_scale_and_cap * np.abs(rows.top)
+        self.rate, self.depth = 3 * u + of_scale_and_cap, -np.maximum(rows.shifted, -800)  # deeper than that, p is 0
         self.mass = rows.hard + rows.soft.sum()
         mean_depth = np.einsum("rv,rv->r", rows.p, self.depth)[:, None]
         self.of_lse = self.base + self.rate * mean_depth + u * (4 + 2 * rows.log_sum) + self._of_sum()

@@ -9,7 +9,7 @@ from ..core.distributions import noise
 from ..core.supports import Supports
 from ..core.traits import Recipe
 from . import traits
-from .case import USUAL_IGNORE_INDEX, Case
+from .case import Case
 
 
 def fit(recipe: Recipe, supports: Supports) -> Recipe:
@@ -25,8 +25,7 @@ def build(recipe: Recipe, supports: Supports) -> Case:
     targets[::-2] = 0 if traits.FIRST_CLASS in recipe else classes - 1
     if traits.AT_AN_EDGE in recipe:
         targets[::-1] = np.resize([edge, edge - 1, edge // 2], rows)
-    settings = dict(recipe.settings)
-    ignore_index = USUAL_IGNORE_INDEX if settings["ignore_index"] is None else settings["ignore_index"]
+    settings, ignore_index = recipe.settings, recipe.settings["ignore_index"]
     targets = np.where(targets == ignore_index, (targets + 1) % classes, targets)
     logits = noise(rng, (rows, classes)) if traits.UNTRAINED in recipe else _favouring(rng, targets, classes)
     return Case(logits / settings.get("logit_scale", 1), targets, ignore_index).with_settings(settings)

@@ -88,8 +88,9 @@ class Case(case.Case):
     @classmethod
     def from_saved(cls, saved: Saved) -> Self:
         given = dict(saved.arguments)
-        for name in {"logits", "targets"} - given.keys():
-            raise ValueError(saved.lacking(name))
+        for name in ("logits", "targets"):
+            if name not in given:
+                raise ValueError(saved.lacking(name))
         shape: Sequence[int] = getattr(given["logits"], "shape", ())
         if saved.layout == "time-last":
             given["logits"] = np.swapaxes(given["logits"], 1, -1)

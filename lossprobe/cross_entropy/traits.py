@@ -95,8 +95,10 @@ def _masked(present: str, where: Callable[[Array], Array]) -> Trait:
 
 
 def _filled(present: str, where: Callable[[Case], Array], value: float, **more: Any) -> Trait:
-    more.setdefault("samples", 2)
-    return _of_logits(present, _FINITE, Cause.NON_FINITE_INPUT, lambda x, case: np.where(where(case), value, x), **more)
+    def edit(logits: Array, case: Case) -> Array:
+        return np.where(where(case), value, logits)
+
+    return _of_logits(present, _FINITE, Cause.NON_FINITE_INPUT, edit, samples=2, **more)
 
 
 def _first_row(case: Case) -> Array:

@@ -16,7 +16,7 @@ from .case import Case
 from .reference import ExactCrossEntropy
 from .softmax import Softmax
 
-_PLAIN = {"label_smoothing": 0.0, "weight": False, "softcap": 0.0, "logit_scale": 1.0, "z_loss": 0.0}
+_PLAIN = {each.name: each.read(None) for each in Case.declared() if each.variant}
 _SEARCHED = {"label_smoothing": (1e-3, 1), "z_loss": (1e-7, 1), "softcap": (1, 1e3), "logit_scale": (1e-3, 100)}
 
 

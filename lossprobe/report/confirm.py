@@ -17,9 +17,8 @@ from ..running.worker import INSIDE_CHILD
 
 # What destructors print, as when the device is gone.
 _IGNORED = re.compile(r"^Exception ignored.*\n(?:Traceback.*\n)?(?:[ \t].*\n)*.*", re.MULTILINE)
-_RAISED = re.compile(
-    r"^(?:\[rank\d+\]: )?([\w.]*(?:Error|Exception)\b.*)", re.MULTILINE
-)  # torch.distributed adds a rank
+# torch.distributed puts a rank before each line.
+_RAISED = re.compile(r"^(?:\[rank\d+\]: )?([\w.]*(?:Error|Exception)\b.*)", re.MULTILINE)
 
 CONFIRMED = "a reproducer: it was run, and fails"
 
