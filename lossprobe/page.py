@@ -157,6 +157,7 @@ def answer(
     table: pd.DataFrame,
     *,
     figure: Figure | None = None,
+    caption: str = "",
     outcome: "Tone | Report | None" = None,
     ran: pd.DataFrame | None = None,
     links: Mapping[str, Path] | None = None,
@@ -164,7 +165,8 @@ def answer(
 ) -> None:
     """Show the answer, which a page moves to its top. It carries the table, which becomes the CSV file.
 
-    figure: the one picture that shows the headline.
+    figure: the one picture that shows the headline. It is scaled to the screen, so keep it under six inches wide.
+    caption: one line on what its colours mean. A heatmap has its own.
     outcome: "right", "caution", "wrong" or "unknown", which is its colour, or a report to take that from.
         By default the table's verdicts decide.
     ran: rows of `compare`, to say which backends did not run and how the others did.
@@ -172,7 +174,7 @@ def answer(
     folded: a label, under which it folds away in the live notebook.
     """
     tone = outcome if isinstance(outcome, str | None) else outcome._outcome
-    _show_answer(headline, points, table, figure, tone, ran, links or {}, folded=folded)
+    _show_answer(headline, points, table, figure, tone, ran, links or {}, folded=folded, caption=caption)
 
 
 def answer_comparison(
@@ -215,8 +217,9 @@ def _show_answer(
     links: Mapping[str, Path],
     result: Mapping[str, object] | None = None,
     folded: str = "",
+    caption: str = "",
 ) -> None:
-    """The work of both kinds of answer. That of a comparison has a `result`, and its table to download."""
+    """Show either kind of answer, with its table to download. `result` is what `lossprobe compare` prints."""
     absent, present = ([], []) if ran is None else (tables.absentees(ran), [*tables.tallies(ran), *tables.gaps(ran)])
     headline, points = scrub(headline), [scrub(point) for point in (*points, *absent, _run.notice) if point]
     page_folder, csv = os.environ.get("LOSSPROBE_OUTPUTS", "."), as_csv(with_keys(table))
@@ -226,9 +229,10 @@ def _show_answer(
         "links": {text: os.path.relpath(path, page_folder) for text, path in links.items()},
     }
     picture = {"png": plots.png(figure), "description": _description(figure)} if figure else {"png": b""}
+    picture["caption"] = caption or getattr(figure, "caption", "")
     parts = {"points": points, "roll_call": list(map(scrub, present)), "facts": _facts(), **entry, **picture}
-    files = {f"{_run.name}.csv": csv.encode()} if result else {}
-    markup = html.fill("answer.html", files=files, **parts, **_remaking())
+    files, has_bug_report = {f"{_run.name}.csv": csv.encode()}, bool(result) and tone == "wrong"
+    markup = html.fill("answer.html", files=files, has_bug_report=has_bug_report, **parts, **_remaking())
     if folded:
         markup = f'<details class="live"><summary>{escape(folded)}</summary>{markup}</details>'
     data = {"text/html": markup, "text/plain": "\n".join([headline, *points])}

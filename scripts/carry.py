@@ -15,7 +15,17 @@ from pathlib import Path
 from urllib.parse import quote
 
 ROOT = Path(__file__).resolve().parents[1]
-PLACE = 'CARRIED = ""'
+LAST_STEPS = 'if not importlib.util.find_spec("lossprobe"):'  # of a notebook's opening cell
+UNPACK = """\
+CARRIED = "{archive}"
+if CARRIED:  # the package, which a page or an executed copy leaves out
+    import base64, hashlib, io, zipfile
+    unpacked = Path.home() / ".cache" / "lossprobe" / hashlib.sha256(CARRIED.encode()).hexdigest()[:16]
+    if not (unpacked / "done").exists():
+        zipfile.ZipFile(io.BytesIO(base64.b64decode(CARRIED))).extractall(unpacked)
+        (unpacked / "done").touch()
+    sys.path.insert(0, str(unpacked))
+"""
 
 
 def archive() -> bytes:
@@ -49,11 +59,13 @@ def git(*arguments: str) -> str:
 
 def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    carried, paths = f'CARRIED = "{base64.b64encode(archive()).decode()}"', sorted((ROOT / "notebooks").glob("*.ipynb"))
+    unpack = UNPACK.format(archive=base64.b64encode(archive()).decode())
+    paths = sorted((ROOT / "notebooks").glob("*.ipynb"))
     for path in paths:
         notebook = json.loads(path.read_text())
-        (cell,) = [cell for cell in notebook["cells"] if PLACE in "".join(cell["source"])]
-        cell["source"] = "".join(cell["source"]).replace(PLACE, carried)
+        (cell,) = [cell for cell in notebook["cells"] if LAST_STEPS in "".join(cell["source"])]
+        source = "".join(cell["source"]).replace(LAST_STEPS, unpack + LAST_STEPS)
+        cell["source"] = source.replace("bool(install_from)", "bool(install_from or CARRIED)")
         (folder / path.name).write_text(json.dumps(notebook, indent=1))
     print(f"Wrote {len(paths)} notebooks to {folder}. Upload one to Colab and choose Runtime > Run all.")
     for remote in dict.fromkeys(git("remote", "get-url", name) for name in git("remote").split()):

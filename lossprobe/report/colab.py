@@ -15,6 +15,14 @@ from pathlib import Path
 from .. import shipped
 
 
+def set_up(install: bool) -> None:
+    """Prepare a notebook that has found the package. With `install`, and in Colab, missing requirements are added."""
+    if install or "google.colab" in sys.modules:
+        install_missing()
+    if not shipped.IS_INSTALLED:
+        add_command()
+
+
 def install_missing() -> None:
     """Add the requirements that are absent. What is installed is pinned, so nothing changes or needs a restart."""
     installed: dict[str, str] = {}

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
 
 from ..core.verdict import RIGHT, Verdict
-from .pictures import RATIO_COLOURS, RATIO_SCALE, Picture, as_text, colour_bar
+from .pictures import RATIO_CAPTION, RATIO_COLOURS, RATIO_SCALE, Picture, as_text, colour_bar
 
 _BLANKS = {  # verdicts with no error to show: label, hatching
     Verdict.NOT_RUN: ("not run", "///"),
@@ -50,8 +50,8 @@ def heatmap(
     painter = _Painter.of(table, value)
 
     margin = 0.075 * max(len(str(each)) for each in ys) + (0.3 if row else 0)
-    cell = max(0.55, 0.085 * min(max(len(str(each)) for each in xs), 13))
-    width = max(7.0, 2.0 + margin + len(cols) * (cell * len(xs) + 0.15))
+    cell = max(0.55, 0.075 * max(len(line) for each in xs for line in _wrapped(str(each), 13).split("\n")))
+    width = max(4.8, 2.0 + margin + len(cols) * (cell * len(xs) + 0.15))
     figure = Picture((width, 1.55 + len(rows) * (0.27 * len(ys) + 0.2)), layout="constrained")
     panels = figure.subplots(len(rows), len(cols), sharex=True, sharey=True, squeeze=False)
     cells = {key: group for key, group in table.groupby([each for each in (y, x, row, col) if each], sort=False)}
@@ -69,8 +69,9 @@ def heatmap(
 
     colour_bar(figure, list(panels.flat), painter.colours, painter.label, painter.ratio, painter.budgets)
     if key := painter.key(idle):
-        figure.legend(handles=key, loc="outside lower center", ncols=3, frameon=False, fontsize=8)
-    figure.suptitle(as_text(textwrap.fill(title, int(width * 11))), size=11, weight="bold")
+        figure.legend(handles=key, loc="outside lower center", ncols=int(width // 2.3), frameon=False, fontsize=8)
+    figure.suptitle(as_text(textwrap.fill(title, int(width * 10))), size=11, weight="bold")
+    figure.caption = RATIO_CAPTION if painter.ratio else f"A darker cell has a larger {value.replace('_', ' ')}."
     return figure
 
 
@@ -85,9 +86,9 @@ def _with_pairs_apart(table: pd.DataFrame, places: list[str]) -> pd.DataFrame:
 
 
 def _wrapped(label: str, width: int) -> str:
-    """A long name such as "file.py:function" breaks at its colon."""
+    """A label on several lines. A long name such as "file.py:function" breaks at its colon, and never in a word."""
     words = label.replace(".py:", ".py: ") if len(label) > width else label
-    return as_text(textwrap.fill(words, width, break_on_hyphens=False))
+    return as_text(textwrap.fill(words, width, break_on_hyphens=False, break_long_words=False))
 
 
 def _levels(table: pd.DataFrame, column: str | None) -> list[Hashable]:
@@ -103,7 +104,7 @@ def _idle_levels(table: pd.DataFrame, column: str) -> list[Hashable]:
 
 def _label_axes(axes: Axes, xs: list[Hashable], ys: list[Hashable], across: str, down: str) -> None:
     axes.set(xlim=(0, len(xs)), ylim=(len(ys), 0), frame_on=False)
-    axes.set_xticks(np.arange(len(xs)) + 0.5, [as_text(textwrap.fill(str(each), 13)) for each in xs], size=8)
+    axes.set_xticks(np.arange(len(xs)) + 0.5, [_wrapped(str(each), 13) for each in xs], size=8)
     axes.set_yticks(np.arange(len(ys)) + 0.5, list(map(as_text, ys)), size=8)
     axes.tick_params(length=0)
     axes.set_xlabel(across.replace("_", " "), size=9)
@@ -132,7 +133,8 @@ class _Painter:
         verdict = next((name for name in (f"{part}_verdict", "verdict") if name in table), None)
         if measure == "ratio":
             colours = ScalarMappable(LogNorm(*RATIO_SCALE), RATIO_COLOURS)
-            return _Painter(value, verdict, True, f"{part} error ÷ budget", colours, [], set(), set())
+            label = f"{'gradient' if part == 'grad' else part} error ÷ budget"
+            return _Painter(value, verdict, True, label, colours, [], set(), set())
         budgets = drawable(f"{part}_budget") if measure == "error" and f"{part}_budget" in table else []
         span = drawable(value) + sorted(budgets)[:1] or [1.0]
         colours = ScalarMappable(LogNorm(min(span) / 2, max(span) * 2), colormaps["viridis_r"])
@@ -174,9 +176,9 @@ class _Painter:
         if Verdict.WRONG in self.coloured:
             key.append(Patch(fc="white", ec="black", lw=2, label="wrong"))
         if Verdict.CONVENTION in self.coloured:
-            key.append(Patch(visible=False, label="* a convention is involved"))
+            key.append(Patch(visible=False, label="* differs on purpose"))
         if idle:
-            key.append(Patch(visible=False, label=as_text(textwrap.fill(f"not run: {', '.join(map(str, idle))}", 70))))
+            key.append(Patch(visible=False, label=as_text(textwrap.fill(f"not run: {', '.join(map(str, idle))}", 45))))
         return key
 
 
