@@ -2,6 +2,26 @@
 
 The public interface is the names below, `plots`, `page`, and the `__all__` of each operation's folder.
 Everything loads on first use: child processes import this file in environments that hold only numpy.
+
+The package is in layers, and imports point down only. `compare` loads nothing above the line.
+
+    cli.py, page.py, plots.py            entry points
+    notebook/                            papermill, the folder of pages, `lossprobe compare`, the explorer
+    verify.py, steps.py                  `check`: its arguments, and its seven steps
+    report/                              wording, pages, pictures, the bug report, reproducers, Colab
+    checking/                            probes, the minimiser, wrong models; plain data comes out
+    storage/, watching/, changes.py      files and tables; `watch`; `diff`
+    ---------------------------------
+    sweep.py, table.py                   cases x backends -> one table
+    backend/                             from a name or a function to a loaded kernel, and one judged call of it
+    running/                             one call, in this process or in a child
+    ctc/, rnnt/, topk/, cross_entropy/   case, generator, reference with its budget, built-in backends
+    sequence/                            what CTC and RNN-T share: frames, labels and their lengths
+    loss/                                comparing any loss and its gradient with a reference
+    core/                                `Case`, `Operation`, `Backend`, `Signature`, `Trial`, the judge
+
+Each operation's `checks.py`, with its traits and wrong models, is loaded only by a check, or by a sweep that has to
+work out a signature. Experiments belong in the notebooks; the package holds what must be tested.
 """
 
 from __future__ import annotations

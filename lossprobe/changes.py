@@ -25,6 +25,13 @@ def diff(old: Source, new: Source) -> pd.DataFrame:
     Each table is one that `compare` made, a report's `probes`, or the path of a CSV file of one. The result has the
     columns that name a row, and then `change`: "verdict", "error", "removed" or "added". `measure` is the column that
     changed, with its `old` and `new` values. `attrs["compared"]` counts the rows that both tables have.
+
+    An error has grown if an output's largest error, or its ratio under the same budget, is ten times as large. If the
+    old error was 0, the row is listed once the new error reaches a tenth of its budget. Rows are paired by the case's
+    parameters, `backend`, `against` and any added column, whatever their order, device and versions.
+
+    A file that a spreadsheet saved again may have semicolons, decimal commas, TRUE and fewer digits. A number or a
+    verdict that can no longer be read, or a budget that was rounded to 0, is an error that names its row.
     """
     names = _name(old, "the old table"), _name(new, "the new table")
     tables = [read_cells(old), read_cells(new)]

@@ -81,7 +81,7 @@ def compare(
     executor: Executor | None = None,
     supports: Mapping[str, object] | str | None = None,
 ) -> pd.DataFrame:
-    """One row per case and backend, judged against the exact reference. docs/sweeps.md lists the columns.
+    """One row per case and backend, judged against the exact reference. docs/reference.md lists the columns.
 
     cases: a case, or an iterable of cases or of `functools.partial(generate, ...)`, which are made one at a time.
     backends: names or functions, or a dict from label to either; by default every built-in one. A
@@ -93,6 +93,12 @@ def compare(
     supports: what the backends were built for, as `check` takes it. A case outside it is not run.
 
     An interrupt returns the finished rows, with a warning and `attrs["interrupted"]`.
+
+    A backend that refuses a case's integer types, strides or spare padding gets the same values in plain form, and
+    `detail` says so. A case that is too large for the machine is not run; outside a sweep it raises MemoryError. With
+    the default backends, a case is left out for a slow backend if it would take over ten seconds. A pair of backends is
+    held to the sum of their budgets. Errors are taken after any convention is applied, and a failure's cause is
+    "unexplained".
     """
     sources = cases if isinstance(cases, Iterable) else [cases]
     setting_up = partial(

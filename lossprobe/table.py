@@ -1,4 +1,4 @@
-"""The rows of a sweep's table. docs/sweeps.md lists the columns."""
+"""The rows of a sweep's table. docs/reference.md lists the columns."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,29 @@
-"""How does this kernel want to be called? Another signature is adopted only on clear evidence."""
+"""How does this kernel want to be called? Another signature is adopted only on clear evidence.
+
+Each signature is tried on three tiny batches: with unequal lengths, with equal lengths, and with one sample. The
+documented signature comes first, unless the parameters' names give another order.
+
+- Another signature is adopted if the loss, or the weights and ids, are right under it. The search then ends, so a wrong
+  gradient is a fault.
+- If the documented signature is right on some of the batches, another must be right on all of them.
+- A setting such as the blank is always passed if the kernel has a required parameter for it, or a parameter with a
+  usual name. An optional parameter of another name in that place is tried with and without the setting, unless its
+  default is of another type.
+- A setting that the kernel does not take is built in. The values tried are what a module or a partial keeps under that
+  name, then the value of the user's batch, then the usual values: the blank first, last or up to 4, and k up to 16. A
+  module that stores one value and acts on another fails.
+- No signature is adopted against a parameter's name, or by leaving a parameter out. That may be a fault, so the check
+  is NOT CHECKED, with an `adapt` line for each reading.
+- A kernel that is right under no signature is judged under the signature whose loss comes within 10%, or that gets most
+  of the gradient right. Failing that, the kernel is FAILED if it answers the documented or stated call, or answers
+  another call and has a parameter whose name says what the scores are. Otherwise it is NOT CHECKED.
+- A cross-entropy has no `ignore_index` only if it has no such parameter and raises on a target of -100. If it silently
+  trains on that row, the check is NOT CHECKED. A kernel that takes both two and three axes gets two.
+
+A kernel that fits a variant which nobody named is NOT CHECKED, since only the user knows which was meant. It is FAILED
+if another variant was named, or if only its gradient is that of a clamp or of FastEmit. The caps tried are 30 and 50,
+and a factor of up to 1.05 on a router's weights is taken for a fault and not for a scale.
+"""
 
 import itertools
 import math

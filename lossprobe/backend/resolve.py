@@ -45,6 +45,19 @@ def adapt(
     returns: a name for each thing that it returns, or None for one to ignore, as in ("ids", "weights", None).
 
     What is not stated is as documented, unless the kernel's answers show another signature.
+
+    A second result in the shape of the scores is taken for the gradient, unless it is those scores or their
+    log-softmax. If it is something else, state `returns=("loss", None)`. A router may return ("weights", "mask"), both
+    [rows, experts], or ("dense", "ids"). Only the weights under the mask are judged, and a row without k marks is
+    reported with ids of -1.
+
+    Output parameters are recognised by their names, or else tried first and last. They arrive full of NaN and -1, so an
+    element that is never written, or only added to, is wrong. The weights are float32, or float64 for such input, and
+    the ids int32 or int64; `token_expert_indices` is not judged. If the kernel also returns a tuple, the tuple is
+    judged instead. Such a kernel is asked for a gradient only if `supports` has "gradient": True.
+
+    Another layout, log-probs or concatenated targets need torch in the kernel's environment. A reproducer calls the
+    function itself, in its own signature.
     """
     forms = dict(layout=layout, scores=scores, targets=targets, output=output)
     given = dict(arguments=arguments, **forms, integers=integers, returns=returns)

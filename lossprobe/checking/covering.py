@@ -3,6 +3,10 @@
 The libraries for this minimise the number of rows. Here one row can cost ten thousand times as much as another, so
 each is built around one combination that is still open, at sizes little above the cheapest that it allows.
 Of the costly pairs of sizes, only the largest are kept.
+
+So every size is tried with every trait, and every three traits are tried together. The largest costly pairs are enough
+to show any threshold below them, and the costliest pairs of all are left out. The rarer views and kinds of score are
+tried only in pairs, at cheap sizes.
 """
 
 import collections

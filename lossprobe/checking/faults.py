@@ -1,4 +1,14 @@
-"""From the probes that failed to the faults behind them. This only labels failures, and never changes a verdict."""
+"""From the probes that failed to the faults behind them. This only labels failures, and never changes a verdict.
+
+A failure's cause is that of a wrong model, if the exact answer with that mistake gives the kernel's outputs. Otherwise
+it is the cause of a trait that the failure needs, or else `size-threshold`. A trait is needed if the error without the
+trait is at least ten times smaller (four times in half precision). A threshold must hold on several seeds; if the fault
+is rare just above the threshold, the size that is reported as wrong may be up to twice the right size. An experiment
+that is refused or times out counts neither for a cause nor against it.
+
+A finding says "only" if no probe failed without its conditions. The failures that meet those conditions are set aside,
+and the next failure is taken apart, so two independent faults give two findings.
+"""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,9 @@
-"""The probe of more than 2**31 elements, where a 32-bit offset overflows: copies of a small case, end to end."""
+"""The probe of more than 2**31 elements, where a 32-bit offset overflows: copies of a small case, end to end.
+
+The copies are made on the device. Only a few are judged: the first, the last two, and for each output the copy that
+differs most from the first. A failure is traced to the number of copies that it needs. If the kernel reduces its
+losses, only a crash can show, so the check is LIMITED.
+"""
 
 from dataclasses import replace
 

@@ -1,4 +1,23 @@
-"""The user's own cases: the dtype and the settings that each runs with, its low-loss twin, and advice on it."""
+"""The user's own cases: the dtype and the settings that each runs with, its low-loss twin, and advice on it.
+
+A case reaches the kernel with its values, padding, strides and integer types. The layout and the targets follow the
+kernel's signature, and concatenated targets stay so if the kernel takes both forms. These changes are reported:
+
+- If the kernel refuses the strides, integer types or padding, it also gets the same values in plain form.
+- If it refuses a batch that has a mistake, it gets the batch with that mistake mended.
+- A batch that was saved as logits goes through a log-softmax for a kernel that takes log-probs.
+- If another blank, k or `renormalize` is built into the kernel, the batch runs at that setting, and the verdict is
+  CHECK YOUR CALL.
+- A variant that `supports` sets and the batch does not is applied to the batch. The batch is never resized or given a
+  bias, so if it lacks a bias or its experts do not fall into the groups, the verdict is NOT CHECKED.
+
+The dtype is the one that was asked for, or else the case's own, or float32 for a case made of lists. A float64 case
+that the kernel answers in float32 is held to float32's budget. The basic probes take the first case's dtype, settings
+and number of classes or experts, and its other sizes too if the kernel refuses small inputs.
+
+The twin has the same shapes, lengths and targets, with scores that follow one alignment, or that have clear winners. It
+leaves eight steps in doubt, since a perfect fit has no gradient to get wrong. Its upstream weights are not 1.
+"""
 
 import contextlib
 from collections.abc import Sequence

@@ -1,4 +1,23 @@
-"""Which inputs a check runs, and in which order."""
+"""Which inputs a check runs, and in which order.
+
+The probes are seeded, and are built at the nearest sizes that `supports` allows. A probe is left out if the size or
+trait that it tests has no place there. Three basic probes run first, then the cheap and telling probes, and hazards
+last, so that a check that is cut short has found the most that it could. The groups are:
+
+- Each trait alone on a small batch, and each setting, such as the blank first, last and in the middle.
+- One axis at a time, at each power of two n and at n + 1 while that is cheap, and then at one size of at least 2,049
+  (for k, 65).
+- Combinations of sizes and traits, from covering.py.
+- Calls as in a training loop: with another batch just before, or between the forward and the backward pass, and under
+  `torch.no_grad()`. Also the same call 32 times on dirty memory.
+- Biases, groups and caps, for a router that declares them.
+- High losses over up to 1,000 frames, and batches of over 2**24 elements.
+- Each combination of the declared values, with only the two ends of a range of over 16 values. Of over 64 combinations,
+  each value is tried once, and then 64 of the combinations.
+
+A trait is put in many places of one probe. The last sample and every third sample have it, repeated labels sit at the
+edges of likely blocks and at the end, and a router's winners move on by one expert from row to row.
+"""
 
 import contextlib
 import itertools

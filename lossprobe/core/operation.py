@@ -14,7 +14,11 @@ from .verdict import Output
 
 @dataclass(frozen=True, eq=False)
 class Operation:
-    """A numerical kernel that can be judged. Making one tells its case class which operation it belongs to."""
+    """A numerical kernel that can be judged. Making one tells its case class which operation it belongs to.
+
+    `backends` gives its built-in kernels, and `choices` its other signatures. If its outputs are no loss, it can name
+    an `objective` of them, whose gradient is then taken in a second call.
+    """
 
     name: str
     title: str

@@ -27,6 +27,12 @@ class Case(case.Case):
     """`logits` [rows, classes] and `targets` [rows], or [B, T, classes] and [B, T], as tensors, arrays or lists.
 
     `dtype` rounds the logits. `weight` [classes] keeps its own dtype. `params` become columns of a table.
+
+    A row whose target is `ignore_index`, which may be a real class, has a loss of 0 and a gradient of 0. A mask of -inf
+    is harmless, except on the target or under label smoothing without a cap, where the true loss is inf.
+
+    If every row is ignored, a mean is not defined, but its gradient must be 0, as torch's is. Kernels and saved batches
+    may call the options `smoothing`, `class_weights`, `logit_softcapping`, `logit_scaling` and `lse_square_scale`.
     """
 
     logits: Array = scores("rows", "classes", aliases=_LOGITS, overwritable=True)

@@ -1,4 +1,9 @@
-"""The built-in CTC backends."""
+"""The built-in CTC backends.
+
+optax gets its input padded to a multiple of 32 frames and labels. Keras computes in float32 whatever it is given, so it
+refuses float64. A backend with `cpu_seconds` is slow: a check leaves out the probes that would take it over half a
+second, and lists them as not covered. The user's own cases always run.
+"""
 
 import importlib.util
 import os

@@ -1,4 +1,8 @@
-"""Which of torch's CTC kernels ran, and when torch hands a call to cuDNN."""
+"""Which of torch's CTC kernels ran, and when torch hands a call to cuDNN.
+
+`torch-cudnn` counts as run only if the autograd graph shows cuDNN. The rule for torch before 2.5 was read from its
+source; the other rules were also seen on a GPU.
+"""
 
 import numpy as np
 

@@ -3,6 +3,9 @@
 Both take scores x[T, D] of the D classes in use and the class of each of the S = 2L + 1 states. They add the
 posterior occupancy to gamma[T, D], and return the loss and the largest per-frame posterior mean of |log alpha|
 or |log beta|, which the budget needs. `log_domain` is the plain one, and the oracle of the other.
+
+`wide_range` keeps an exponent for every state. Scaling each frame instead would underflow on long or sharp inputs; this
+cannot, and it needs no logarithm in its inner loop.
 """
 
 import math

@@ -37,7 +37,7 @@ class Case(SequenceCase):
     """`logits` [N, T, U+1, V], `targets` padded or concatenated, and both lengths [N], as tensors, arrays or lists.
 
     A negative `blank` counts from the end. `dtype` rounds the values. `params` become columns of a table.
-    docs/variants.md says what the keywords do.
+    docs/checking.md says what the keywords do.
     """
 
     logits: Array = scores("batch", "frames", "labels + 1", "classes", aliases=_NAMES)

@@ -1,4 +1,8 @@
-"""The mistakes that kernels make in a transducer's clamp, FastEmit and unfused input."""
+"""The mistakes that kernels make in a transducer's clamp, FastEmit and unfused input.
+
+A faulty clamp clips one side or neither, only some elements, or before the softmax. A faulty FastEmit ignores λ, leaves
+it out of the softmax term or of some nodes, or puts it on the blank too.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial

@@ -1,4 +1,8 @@
-"""torch's extension builder, up to 2.11 at least, waits for ever for a lock file that a killed build left behind."""
+"""torch's extension builder, up to 2.11 at least, waits for ever for a lock file that a killed build left behind.
+
+Stop or Ctrl-C lets a build release its lock. After a harder end, the kernel is not run, and the message names the file.
+It is not deleted, since another machine may be building in the same folder. Noticing it needs Linux and a child.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Leaving junk in freed memory, so that an output which a kernel never writes cannot be right by luck."""
+"""Leaving junk in freed memory, so that an output which a kernel never writes cannot be right by luck.
+
+A GPU allocator hands back the blocks of the last call, which may hold the right answer. So freed memory is filled with
+NaN before every call on an accelerator, and a reproducer does the same. On CUDA that reaches every free block of
+torch's cache. In CuPy's cache and on other devices, it reaches blocks of the sizes that a kernel is likely to ask for.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,11 @@
-"""The parent's side of the fork servers: which one suits a child, and a handle on the process that it forks."""
+"""The parent's side of the fork servers: which one suits a child, and a handle on the process that it forks.
+
+Each check, and each restart, gets a child that has run no kernel and that loads the user's code anew. On Linux the
+child is forked from a server that has imported torch, and for a restart also the JAX, TensorFlow or Keras that the
+kernel uses. A server stays until this process ends. It is replaced when the environment variables, the folder or an
+installed file that it loaded have changed. With LOSSPROBE_FORK=0, and on macOS, every child is a new interpreter.
+Unless the user has set it, a child gets OMP_WAIT_POLICY=PASSIVE, so that idle threads leave the cores to the judging.
+"""
 
 import atexit
 import contextlib

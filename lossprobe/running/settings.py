@@ -1,4 +1,10 @@
-"""torch's global settings, as lines of Python that a child runs and a reproducer shows."""
+"""torch's global settings, as lines of Python that a child runs and a reproducer shows.
+
+They are the flags of cuDNN, oneDNN and TF32, deterministic mode, the default dtype and device, and the configuration of
+dynamo and inductor. A built-in backend, or a kernel in another environment, does not get them. In a child,
+`torch.compile` compiles for every shape that the probes need, where it would run uncompiled after eight, so the check
+of such a kernel spends most of its time compiling.
+"""
 
 from __future__ import annotations
 

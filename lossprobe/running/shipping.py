@@ -1,4 +1,9 @@
-"""Getting a kernel into a child: by file and name, or by cloudpickle with its ops, patches and settings."""
+"""Getting a kernel into a child: by file and name, or by cloudpickle with its ops, patches and settings.
+
+From a notebook's cell, these travel: closures, modules, extensions from `cpp_extension.load`, Triton kernels,
+TorchScript, what `torch.compile` returns, each op that the kernel names, and what a cell assigns to an imported module
+or class, as in `Router.forward = mine`. Other changes to a module do not travel. A file is imported as it is on disk.
+"""
 
 from __future__ import annotations
 

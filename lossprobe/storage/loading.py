@@ -35,6 +35,20 @@ def load(
     keys: the batch's name for an argument, as in {"log_probs": "ctc_out"}.
     supports: as for `check`. A batch takes its blank, `k` and `renormalize` from it, if it holds none.
     values: arguments that the batch lacks or has wrong, as in blank=28 or k=8.
+
+    Keys may have any letter case, and a safetensors file's metadata may hold the settings. The scores may be
+    batch-first, time-first or a list of samples, and the targets concatenated, padded or a list of rows. For
+    cross-entropy, several sequences become one list of rows, which keeps their strides only if that needs no copy;
+    torch's [batch, classes, time] is "time-last". A label that is out of range, or is the blank, is refused with its
+    position.
+
+    Missing input lengths come from a mask such as optax's `logit_paddings`, or else are all the frames. Missing target
+    lengths come from a mask, or from padding that is negative, `pad_token_id`, `pad_idx` or the blank. Lengths that are
+    floats up to 1, as SpeechBrain's are, are fractions of the padded length; a `Case` itself refuses those.
+
+    It asks, and does not guess, for a transducer's blank, since libraries disagree on that. It also asks if targets end
+    in 0 while the blank is not 0 and no lengths are given, and if an entry `scale` is above 64, which may be a loss
+    scale.
     """
     if layout not in (None, *LAYOUTS):
         raise ValueError(f"layout must be one of {', '.join(LAYOUTS)}, not {layout!r}")

@@ -43,7 +43,10 @@ class Groups:
 class Case(case.Case):
     """`gating` [rows, experts] as a tensor, array or list. `dtype` rounds it. `params` become columns of a table.
 
-    `bias` [experts] keeps its own dtype. docs/variants.md says what it and the other keywords do.
+    `bias` [experts] keeps its own dtype. docs/checking.md says what it and the other keywords do.
+
+    Kernels and saved batches may use the names in names.py, such as `n_group`, `topk_group` and
+    `routed_scaling_factor`. With topk_method="greedy" or use_grouped_topk=False, there are no groups.
     """
 
     gating: Array = scores("rows", "experts", aliases=names.GATING)

@@ -1,4 +1,9 @@
-"""The routers of well-known models, as `supports` declares them. Sizes that route differently have a row each."""
+"""The routers of well-known models, as `supports` declares them. Sizes that route differently have a row each.
+
+The settings follow the makers' code and copies of the published configurations. Those of MiniMax-M2 and LongCat-Flash
+are transformers' defaults. Given half logits, megatron-core 0.16 and the DeepSeek-V4 router of transformers 5.27 can
+rank half scores, and so fail with `low-precision`; Megatron's moe_router_dtype="fp32" avoids that.
+"""
 
 from typing import Any
 

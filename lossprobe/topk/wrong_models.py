@@ -1,4 +1,18 @@
-"""The mistakes that routers make: in the scale, the bias, the groups, half precision and the backward pass."""
+"""The mistakes that routers make: in the scale, the bias, the groups, half precision and the backward pass.
+
+A cause is named only if the reference, with that very mistake built in, gives the kernel's answers.
+
+- bias-precision: it rounds a float32 bias, or its sum with the score, to half precision.
+- bias-in-weights: it weighs by score plus bias, or adds the bias to the logits.
+- selection-bias: it ignores the bias, ranks with it in the wrong place, or leaves a bias on the logits out of the
+  weights.
+- group-mask: it masks the losing groups with 0 where -inf is needed, masks none, keeps another number of groups, or
+  interleaves them.
+- group-score: it scores a group by another number of experts, or without the bias.
+- scale: it loses the scale, applies it twice or divides by it, perhaps under one setting of `renormalize`.
+- gradient-scale, missing-term: its backward pass lacks the scale; or lacks the cap, or the experts not chosen.
+- low-precision: its ids are right for scores rounded to a coarser dtype, or its weights for a rounded logsumexp.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace

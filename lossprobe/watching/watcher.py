@@ -119,6 +119,14 @@ def watch(folder: str | os.PathLike[str]) -> Watcher:
 
     A batch is bad if its loss or gradient is not finite, its loss is negative, a label is invalid, or `zero_infinity`
     hides a sample that has no alignment. No result changes, and nothing is raised.
+
+    It also works under autocast, checkpointing and `torch.compile`. A loss is negative if it is so as returned, after
+    any reduction. A CTC gradient is judged at the next call or at the end, so that the host waits for a GPU only once a
+    call.
+
+    The watcher's `saved` lists the files. Each case has torchaudio's `clamp` and `fused_log_softmax`, and the call's
+    number and options in `params`. A call that makes no valid case, as when a label is the blank, is written by
+    `torch.save`. If no call was seen, the watcher says so at the end.
     """
     return Watcher(Path(folder).expanduser().absolute())
 
