@@ -120,7 +120,7 @@ def build_k2() -> None:
         return
     if (sys.version_info[:2], sys.platform, platform.machine()) != ((3, 11), "linux", "x86_64"):
         sys.exit(
-            "PyPI's k2 needs Python 3.11 on x86-64 Linux: try `make k2 K2_PYTHON=python3.11`, or see docs/backends.md"
+            "PyPI's k2 needs Python 3.11 on x86-64 Linux: try `make k2 K2_PYTHON=python3.11`, or see docs/reference.md"
         )
     print("Building .envs/k2 (3.5 GB)", flush=True)
     create(folder)

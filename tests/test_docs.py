@@ -1,4 +1,4 @@
-"""Every Python block of the manual runs, each page in one namespace; every link and command in it exists."""
+"""Every Python block of the manual runs, each page in one namespace; every link, anchor and command exists."""
 
 import inspect
 import json
@@ -20,17 +20,29 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
+def anchors(page):
+    """The anchor that GitHub gives each heading."""
+    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda path: path.name)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    exec("\n".join(blocks(page, "python")), {"__name__": "__main__"})
+    namespace = {"__name__": "__main__"}
+    exec("\n".join(blocks(page, "python")), namespace)
+    for name in [name for name in namespace if name.startswith("test_")]:
+        namespace[name]()
 
 
 @every_page
 def test_links_and_commands_exist(page):
-    for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
-        assert (page.parent / target).exists(), target
+    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        assert not anchor or anchor in anchors(linked), f"{target}#{anchor}"
     for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
         program, *words = shlex.split(line, comments=True)
         if program == "make":
