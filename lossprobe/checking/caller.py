@@ -37,6 +37,7 @@ class Caller:
     answered: Case | None = None  # an input that it takes
     profile: bool = True  # until an answer shows that torch's route can be seen without the profiler
     returns_gradient: bool = False  # beside its loss, so that it may insist on an input that requires one
+    accepted: set[Trait] = field(default_factory=set)  # values of a keyword, such as reduction="mean"
     pace: Pace = field(default_factory=Pace)
     hung: list[Call] = field(default_factory=list)
     stop: Stop | None = None  # why no further experiment is made
@@ -53,8 +54,9 @@ class Caller:
 
     @property
     def optional_traits(self) -> list[Trait]:
-        """Those that the kernel may refuse."""
-        return [*(trait for trait in self.traits if trait.optional), *[_INFERENCE] * self.returns_gradient]
+        """Those that the kernel may refuse. A keyword's value that it has once accepted is no longer among them."""
+        optional = [trait for trait in self.traits if trait.optional and trait not in self.accepted]
+        return [*optional, *[_INFERENCE] * self.returns_gradient]
 
     def build(self, recipe: Recipe, dtype: str, domain: Supports | None = None) -> Call:
         """The call for a recipe, inside the domain. A kernel that takes logits gets unnormalised scores.
@@ -63,7 +65,7 @@ class Caller:
         """
         domain = self.domain if domain is None else domain
         recipe = self.checks.inside(recipe, domain)
-        require_memory(16 * self.checks.work(recipe.sizes), f"a probe of {recipe}")
+        require_memory(16 * self.checks.work(recipe.sizes), f"an input of {recipe}")
         call = self.checks.make(recipe, domain)
         return call.on((call.case.as_logits() if self.subject.takes_logits else call.case).cast(dtype))
 
@@ -134,5 +136,7 @@ class Caller:
         self.returns_gradient |= len(trial.result.items) > 1 and len(trial.outputs) > 1
         if trial.right and not self.terms.form:
             self.terms = replace(self.terms, form=trial.form)
-        if trial.right and trial.call.case.batch_size > 1 and not self.terms.seen:
-            self.terms = replace(self.terms, seen=tuple(trial.conventions.values()))
+        if trial.right and trial.comparison.reductions:
+            self.terms = replace(self.terms, reductions=trial.comparison.reductions)
+        if trial.right:
+            self.accepted.update(trait for trait in self.traits if trait.needs and trait.shows(trial.call))

@@ -22,7 +22,7 @@ class Terms:
     form: str = ""  # of the gradient, to name in a failure; any form is still right
     barred: frozenset[Cause] = frozenset()  # conventions that it is known not to have
     stated: frozenset[Cause] = frozenset()  # conventions that its signature promises, and that it must then have
-    seen: tuple[str, ...] = ()  # its conventions on a batch that it got right, to hold a wrong one to
+    reductions: frozenset[str] = frozenset()  # those that fit all of its right answers so far; any, if it is empty
     trains: bool = False  # a backward pass that raises is a refusal, even where a gradient is optional
     may_narrow: bool = False  # it may answer float64 input in float32, and then gets that budget
     roundoff: float | None = None  # in place of the dtype's, to ask whether a coarser one would explain an error
@@ -45,6 +45,7 @@ class Comparison:
     conventions: dict[Cause, str] = field(default_factory=dict)  # each with what was seen
     form: str = ""  # which form of the gradient was compared
     undefined: str = ""  # why no sample has an answer, if none has
+    reductions: frozenset[str] = field(default=frozenset(), kw_only=True)  # all that fit, if the kernel chose one
 
     def expectations(self, output: Output) -> list[Expectation]:
         """Where a wrong output is most clearly wrong."""
@@ -162,6 +163,6 @@ def _obstacle(comparison: Comparison, judged: list[Output], dtype: str) -> tuple
     for output in judged:
         part = comparison.parts[output.name]
         if output.gradient and part.coarse:
-            gap = f"the {output.noun} is off by {part.error:.2g}, yet inside its budget"
+            gap = f"the {output.noun} is off by {part.error:.2g}, which rounding alone could cause"
             return Obstacle.RUN_OUT, f"{dtype} has run out: {gap}, so use {_REMEDIES[dtype]}"
     return Obstacle.NONE, ""

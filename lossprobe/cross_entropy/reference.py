@@ -87,5 +87,4 @@ class ExactCrossEntropy(ExactLoss):
         if not scalar and self.case.batch_size > 1:
             return
         yield self._divided_by(self.case.kept.sum()), "divided by the number of rows that are kept"
-        if self.case.weight is not None:
-            yield self.mean_weights, "divided by the summed class weights of the rows that are kept"
+        yield self.mean_weights, "divided by the summed class weights of the rows that are kept"

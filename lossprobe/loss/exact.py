@@ -42,7 +42,8 @@ class Reading:
 class ExactLoss(Exact):
     """`loss` [N], and `grad` in the shape of the input: the derivative of the summed loss.
 
-    An infeasible sample has loss inf and gradient 0. The budgets are computed on first use.
+    An infeasible sample has loss inf and gradient 0, and so has one whose true loss is beyond float32's range. A
+    sample that holds NaN is not judged, but its neighbours are. The budgets are computed on first use.
     """
 
     case: Case
@@ -83,15 +84,23 @@ class ExactLoss(Exact):
         asked = result.options.get("reduction", "none" if Cause.REDUCTION in terms.barred else None)
         result = _with_plain_loss(self.case, result, asked)
         _check_shapes(self.case, result, asked)
+        is_open = asked is None and self.case.batch_size > 1  # the kernel chose its reduction, and may not change it
         with np.errstate(all="ignore"):
-            best = _best_fit(self, result, _fit_losses(self, result, unit, asked, terms), terms.form)
+            reductions = list(_reductions(self, not result.outputs[0].ndim, asked))
+            if is_open and terms.reductions:
+                reductions = [each for each in reductions if each[1] in terms.reductions] or reductions[:1]
+            best = _best_fit(self, result, _fit_losses(self, result, unit, reductions, terms), terms.form)
+            fitting = frozenset(
+                words
+                for weights, words in reductions
+                if is_open and not _fit_loss(self, result, best.reading, weights).loss.outside
+            )
         undefined = ""
         if (self.void | np.isinf(_as_returned(self.loss, result))).all():
             undefined = "no sample has a defined, finite loss" if self.void.any() else "every sample is infeasible"
         parts = {"loss": best.loss, "grad": best.gradient} if best.gradient else {"loss": best.loss}
-        return LossComparison(
-            parts, best.conventions, best.form, undefined, exact=self, result=result, reading=best.reading, unit=unit
-        )
+        fitted = parts, best.conventions, best.form, undefined
+        return LossComparison(*fitted, reductions=fitting, exact=self, result=result, reading=best.reading, unit=unit)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -224,23 +233,22 @@ def _check_shapes(case: Case, result: Result, asked: object) -> None:
         raise Misshapen(f"it returned {len(result.outputs)} values, expected a loss or (loss, grad)", expectation)
 
 
-def _reductions(exact: ExactLoss, scalar: bool, asked: object, terms: Terms) -> Iterator[tuple[Array, str]]:
-    """Weights of the samples' losses, each with the convention that it stands for ("" if it was asked for).
-
-    A sum will not do for a kernel that was asked for a mean, or that divided its loss on an earlier input.
-    """
+def _reductions(exact: ExactLoss, scalar: bool, asked: object) -> Iterator[tuple[Array, str]]:
+    """Weights of the samples' losses, each with the convention that it stands for ("" if it was asked for)."""
     ones = np.ones(len(exact.loss))
     if scalar == (asked in ("sum", "mean")):
         yield exact.mean_weights if asked == "mean" else ones, ""
     if asked not in (None, "mean"):
         return
-    if scalar and not asked and not any("divided" in each for each in terms.seen):
+    if scalar and not asked:
         yield ones, "summed over the batch"
     yield from exact.reductions(scalar)
 
 
-def _fit_loss(observed: Array, reading: Reading, weights: Array, void: Array, spacing: Spacing, zeroed: bool) -> _Fit:
+def _fit_loss(exact: ExactLoss, result: Result, reading: Reading, weights: Array) -> _Fit:
     """Infeasible samples are expected to hold whichever legitimate value the output shows: inf, 0 or a sentinel."""
+    observed, void = result.outputs[0].astype(np.float64), exact.void
+    spacing, zeroed = Spacing.of(result.dtypes[0], exact.case.dtype), bool(result.options.get("zero_infinity"))
     infeasible = (reading.loss == np.inf) & ~void
     expected, budget = reading.loss * weights, np.where(infeasible | void, 0, reading.budget * weights)
     counted = np.where(void, np.nan, 1.0)
@@ -271,16 +279,15 @@ def _fit_loss(observed: Array, reading: Reading, weights: Array, void: Array, sp
     return _Fit(reading, measure(observed, np.asarray(expected, float), budget, spacing, counted), scale, conventions)
 
 
-def _fit_losses(exact: ExactLoss, result: Result, unit: float, asked: object, terms: Terms) -> Iterator[_Fit]:
-    """Every reading and reduction that explains the loss, plainest first; failing that, the nearest of its own."""
-    observed = result.outputs[0].astype(np.float64)
-    spacing = Spacing.of(result.dtypes[0], exact.case.dtype)
-    zeroed = bool(result.options.get("zero_infinity"))
+def _fit_losses(
+    exact: ExactLoss, result: Result, unit: float, reductions: Iterable[tuple[Array, str]], terms: Terms
+) -> Iterator[_Fit]:
+    """Every reading and reduction that explains the loss, plainest first; failing that, the nearest."""
     misses, found = [], False
-    for weights, reduction in _reductions(exact, not observed.ndim, asked, terms):
+    for weights, reduction in reductions:
         for reading in _readings(exact, unit, terms):
             reading = replace(reading, loss=_as_returned(reading.loss, result))
-            fit = _fit_loss(observed, reading, weights, exact.void, spacing, zeroed)
+            fit = _fit_loss(exact, result, reading, weights)
             if reduction:
                 fit.conventions[Cause.REDUCTION] = f"the loss is {reduction}"
             if fit.loss.outside:
@@ -290,8 +297,7 @@ def _fit_losses(exact: ExactLoss, result: Result, unit: float, asked: object, te
                 yield fit
     if not found:
         # A convention is the nearest only if it explains more samples, or comes a hundred times closer.
-        usual = [fit for fit in misses if fit.conventions.get(Cause.REDUCTION) in terms.seen] or misses
-        yield min(usual, key=lambda fit: (fit.loss.outside, fit.loss.error * 100 ** len(fit.conventions)))
+        yield min(misses, key=lambda fit: (fit.loss.outside, fit.loss.error * 100 ** len(fit.conventions)))
 
 
 def _fit_gradients(case: Case, result: Result, fit: _Fit, own_form: str) -> Iterator[_Fit]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -96,7 +97,7 @@ class ExactRouting(Exact):
         if result.gradient:
             parts["grad"] = self._gradient(result, ids, invalid, unit)
         undefined = "no row has a softmax" if void.all() else ""
-        found = {"given": given, "valid": valid, "best": best, "stray": stray, "group_doubt": doubt}
+        found: dict[str, Any] = {"given": given, "valid": valid, "best": best, "stray": stray, "group_doubt": doubt}
         return RoutingComparison(parts, conventions, "", undefined, exact=self, ordered=ids, **found)
 
     def _nearest_winners(self, ranked: Scores, ids: Array, scored: Array, unit: float) -> tuple[Array, Array, Array]:
