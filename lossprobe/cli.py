@@ -68,9 +68,9 @@ def _add_check_flags(parser: argparse.ArgumentParser) -> None:
     add("--device", default="auto", metavar="D", help="such as cpu or cuda:1; default: the GPU, if any")
     add("--dtype", metavar="T", help="default: that of --case, or else float32")
     add("--packed", action="store_true", help="your kernel takes its logits packed into two axes")
-    add("--strict", action="store_true", help="let hazards, such as invalid labels, fail the check")
-    add("--quick", action="store_true", help="run only a fixed set of at most 50 small probes")
-    add("--huge", action="store_true", help="also probe an input of over 2**31 elements")
+    add("--strict", action="store_true", help="also fail on input that torch gets wrong too, such as invalid labels")
+    add("--quick", action="store_true", help="run only a fixed set of at most 50 small inputs")
+    add("--huge", action="store_true", help="also try an input of over 2**31 elements")
     add(
         "--supports",
         "--model",
@@ -83,7 +83,7 @@ def _add_check_flags(parser: argparse.ArgumentParser) -> None:
         "or a model that has them, as in DeepSeek-V3",
     )
     add("--json", action="store_true", help="print JSON instead of text")
-    add("--details", action="store_true", help="also print what was covered, and every hazard")
+    add("--details", action="store_true", help="also print what was covered, and what counts only under --strict")
     add("--timeout", type=float, default=60, metavar="SECONDS", help="for one call; default: 60")
     add("--seconds", type=float, help="for each whole check or sweep, which then reports what it has")
     add("--seed", type=int, default=0)
@@ -174,7 +174,7 @@ def _check(arguments: argparse.Namespace) -> int:
         print(f"The bug report is in {folder}: paste issue.md, attach report.zip.{source}", file=sys.stderr)
     elif report.verdict == "FAILED" and not arguments.json:
         print("\nFor a bug report with reproducers, add --out DIR.")
-    if not arguments.json and (line := re.search(r"supports=(\{.*?\})", report.headline)):
+    if not arguments.json and (line := re.search(r"supports=(\{.*?\})", " ".join([report.headline, *report.notes]))):
         print(f"In this command, write that as --supports {shlex.quote(line[1])}")
     return report.verdict.exit_status
 

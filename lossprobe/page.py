@@ -32,6 +32,7 @@ from .storage.row_keys import with_keys
 from .storage.tables import as_csv
 
 if TYPE_CHECKING:
+    from .checking.record import Finding
     from .report.report import Report
 
 __all__ = [
@@ -168,13 +169,18 @@ def answer(
     figure: the one picture that shows the headline. It is scaled to the screen, so keep it under six inches wide.
     caption: one line on what its colours mean. A heatmap has its own.
     outcome: "right", "caution", "wrong" or "unknown", which is its colour, or a report to take that from.
-        By default the table's verdicts decide.
+        A report's leading fault is explained under the headline. By default the table's verdicts decide.
     ran: rows of `compare`, to say which backends did not run and how the others did.
     links: files under `output_folder()`, by the text to show.
     folded: a label, under which it folds away in the live notebook.
     """
-    tone = outcome if isinstance(outcome, str | None) else outcome._outcome
-    _show_answer(headline, points, table, figure, tone, ran, links or {}, folded=folded, caption=caption)
+    if isinstance(outcome, str | None):
+        tone, fault = outcome, None
+    else:
+        from .report.comparison import leading_fault
+
+        tone, fault = outcome._outcome, leading_fault([outcome])
+    _show_answer(headline, points, table, figure, tone, ran, links or {}, fault, folded=folded, caption=caption)
 
 
 def answer_comparison(
@@ -184,19 +190,24 @@ def answer_comparison(
 
     reports: each kernel's checks, by its label in `table`.
     table: a sweep of those kernels. A failure in it counts too.
+    figure: a picture of that sweep. If the sweep misses a fault, a picture of the fault is shown instead.
     preface: words to put before the headline.
     """
-    from .report.comparison import as_dict, conclusion
+    from .report.comparison import as_dict, conclusion, leading_fault
     from .report.report import TONES
 
     verdict, headline, points = conclusion(reports, table)
+    every = [report for its_reports in reports.values() for report in its_reports]
+    fault = leading_fault(every)
+    if fault and fault._trial.failure.numerical and not fault.case.given.private and tables.outcome(table) != "wrong":
+        figure = plots.error_map(fault._trial, "Where is the error, on the smallest failing input?")
     result = {
         "exit": verdict.exit_status,
         "json": as_dict(verdict, scrub(headline), reports),
-        "details": [report.for_sharing().details for its_reports in reports.values() for report in its_reports],
-        "points": points[1:],
+        "details": [report.for_sharing().details for report in every],
+        "points": [*(f"{label}: {text}" for label, text in _explanation(fault).items()), *points],
     }
-    _show_answer(f"{preface} {headline}".strip(), points, table, figure, TONES[verdict], table, {}, result)
+    _show_answer(f"{preface} {headline}".strip(), points, table, figure, TONES[verdict], table, {}, fault, result)
 
 
 def bug_report(report: "Report", folder: Path) -> None:
@@ -215,6 +226,7 @@ def _show_answer(
     tone: Tone | None,
     ran: pd.DataFrame | None,
     links: Mapping[str, Path],
+    fault: "Finding | None",
     result: Mapping[str, object] | None = None,
     folded: str = "",
     caption: str = "",
@@ -228,8 +240,8 @@ def _show_answer(
         "outcome": tone or tables.outcome(table),
         "links": {text: os.path.relpath(path, page_folder) for text, path in links.items()},
     }
-    picture = {"png": plots.png(figure), "description": _description(figure)} if figure else {"png": b""}
-    picture["caption"] = caption or getattr(figure, "caption", "")
+    picture: dict[str, object] = {"png": plots.png(figure), "description": _description(figure)} if figure else {}
+    picture |= {"caption": caption or getattr(figure, "caption", ""), "explanation": _explanation(fault)}
     parts = {"points": points, "roll_call": list(map(scrub, present)), "facts": _facts(), **entry, **picture}
     files, has_bug_report = {f"{_run.name}.csv": csv.encode()}, bool(result) and tone == "wrong"
     markup = html.fill("answer.html", files=files, has_bug_report=has_bug_report, **parts, **_remaking())
@@ -238,6 +250,14 @@ def _show_answer(
     data = {"text/html": markup, "text/plain": "\n".join([headline, *points])}
     _run.attachments = tuple(path for path in links.values() if Path(path).suffix == ".zip")
     display({**data, ANSWER: {**entry, "csv": csv}, **({RESULT: result} if result else {})}, raw=True)
+
+
+def _explanation(fault: "Finding | None") -> dict[str, str]:
+    if not fault:
+        return {}
+    from .report.wording import explanation
+
+    return {label: scrub(text) for label, text in explanation(fault).items()}
 
 
 def _values() -> dict[str, object]:

@@ -51,6 +51,20 @@ def check(
         {"gradient": False} says that it has no backward pass.
     seconds: for the whole check. After that, as after Ctrl-C, the report so far comes back, marked as partial.
     quick: run only a fixed set of at most 50 small probes, as in a test suite or under an interpreter.
+
+    If the kernel lacks an option that some built-in backend has, such as zero_infinity, it is judged without that
+    option, and the report says so. Any other unknown option is an error.
+
+    With a range of frames or labels in `supports`, every sample stays inside the range. With a list, only the longest
+    sample has a listed length. A value of 0 or None leaves a variant plain. A router is called twice on each input,
+    without and with autograd, and both answers are judged. It is LIMITED if it has a gradient on some inputs only.
+
+    A call that runs out of memory is repeated in a fresh process, and the report says if the kernel seems to leak. A
+    process that dies fails the check, even if that happens only once, but a timeout or SIGKILL must happen twice. A
+    kernel that starts to refuse what it answered before has crashed too.
+
+    A partial report is FAILED if a probe failed, and otherwise NOT CHECKED, unless every probe had run. `seconds` ends
+    a call in a separate process where it is, but waits for a call in this process, and for the references to compile.
     """
     refuse_inside_child()
     if seconds is not None and not (isinstance(seconds, numbers.Real) and seconds > 0):
@@ -72,7 +86,7 @@ def check(
     try:
         checks.make(checks.inside(Recipe({}), declared), declared)
     except ValueError as error:
-        raise ValueError(f"no probe fits supports: {error}") from None
+        raise ValueError(f"no test input fits supports: {error}") from None
     own = [] if cases is None else list(map(require_case, cases if isinstance(cases, Iterable) else [cases]))
     if others := [case.op for case in own if case.operation is not chosen]:
         raise ValueError(f"a {others[0]} case cannot check a {op} kernel")

@@ -128,7 +128,9 @@ def _describe(subject: Subject) -> tuple[dict[str, str], str]:
 def _in_this_process(subject: Subject, problem: str) -> Subject:
     """The fallback for a kernel that does not reach a child, with a warning."""
     name = subject.backend.name
-    notice = scrub(f"{name} runs in this process, with no time limit: it cannot be sent to a child ({problem})")
+    notice = scrub(
+        f"{name} runs in this process, with no time limit: it cannot be sent to a separate process ({problem})"
+    )
     warnings.warn(notice, stacklevel=2)
     return replace(subject, runner=Runner(subject.backend.kernel), notice=notice)
 

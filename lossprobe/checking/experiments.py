@@ -84,5 +84,5 @@ class Experiments:
         if self.plain_forms:
             call = without(call, self.caller.optional_traits)
         if strays := self.domain.strays(call.case):
-            raise Outside(f"its {strays[0]} lies outside the domain")
+            raise Outside(f"its {strays[0]} lies outside `supports`")
         return replace(call, repeats=max(call.repeats, self.repeats))

@@ -122,18 +122,13 @@ class _Search:
         avoidable = any(trait.avoided_by for trait in conditions.traits)
         if conditions.needs_a_size or (conditions.boundaries and not avoidable):
             return self._of_size(max(conditions.boundaries, key=lambda each: not each.is_slight), outcome, inside)
+        what = " together with ".join(trait.present for trait in conditions.traits)
         for trait in conditions.traits:
             for name, value in trait.avoided_by.items():
                 if isinstance(value, range):
                     value = self._from_to(name, value.start, max(each.sizes[name] for each in inside))
-                return Limit(
-                    trait.present, outcome, Supports({name: value if isinstance(value, range | tuple) else (value,)})
-                )
-        return (
-            Limit(joined(trait.present for trait in conditions.traits), outcome)
-            if conditions.traits
-            else as_measured(outcome)
-        )
+                return Limit(what, outcome, Supports({name: value if isinstance(value, range | tuple) else (value,)}))
+        return Limit(what, outcome) if what else as_measured(outcome)
 
     def _of_size(self, boundary: Boundary, outcome: Outcome, inside: list[Outcome]) -> Limit:
         """A bound on one axis, or a list where the sizes that it takes are scattered."""

@@ -49,7 +49,7 @@ class Screen:
         Once a probe has failed, half of a time limit is kept for finding the cause.
         """
         reserve, self.waiting = clock.seconds_left() / 2, list(probes)
-        for probe in progress(probes, "probes", len(probes)):
+        for probe in progress(probes, "test inputs", len(probes)):
             if probe.role is not Role.BASIC and not self._is_callable:
                 break
             if self._failed_groups and clock.seconds_left() < reserve:
@@ -143,9 +143,9 @@ class Screen:
         if optional and subject.backend.seconds_for(call.case, subject.device) > _SLOW:
             return "this backend is slow at that size; a case of your own runs at any size"
         if self._deadly and reaches(sizes, self._deadly[0]) and self._deadly[1] <= _traits_and_settings(probe, call):
-            return "it is like the probes on which the kernel has already died or hung"
+            return "it is like the inputs on which the kernel has already died or hung"
         if any(reaches(sizes, least) for least in self._too_large):
-            return "the kernel ran out of time or memory on a smaller probe"
+            return "the kernel ran out of time or memory on a smaller input"
         return ""
 
     def _trial(self, probe: Probe, call: Call) -> Trial:
@@ -200,7 +200,7 @@ class Screen:
 
         def run(changed: Call) -> Trial:
             if set(self.caller.domain.strays(changed.case)) - strays:
-                return Trial.not_run(changed, Obstacle.REFUSED, "that form of it lies outside the domain")
+                return Trial.not_run(changed, Obstacle.REFUSED, "changed in that way, it would lie outside `supports`")
             return self._trial(probe, changed)
 
         if not (found := second_try(call, Verdict.REFUSED, may_drop, run)):

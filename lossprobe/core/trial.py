@@ -13,6 +13,7 @@ from .measure import Part
 from .privacy import scrub
 from .result import Result, Status
 from .verdict import FAILURES, RIGHT, Cause, Obstacle
+from .words import shortened
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -131,8 +132,7 @@ class Trial(Judgement):
 
 def first_line(detail: str) -> str:
     """As much of a kernel's message as fits into a sentence."""
-    line = detail.partition("\n")[0]
-    return line.rstrip(". ") if len(line) <= 200 else f"{line[:200].rsplit(' ', 1)[0]} …"
+    return shortened(detail.partition("\n")[0].rstrip(". "), 200)
 
 
 def _apart(part: Part, theirs: Array) -> bool:

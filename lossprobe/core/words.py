@@ -12,6 +12,11 @@ def counted(size: int, axis: str) -> str:
     return f"{size:,} {re.sub('(?<=ss)es$|s$', '', plural) if size == 1 else plural}"
 
 
+def shortened(text: str, most: int) -> str:
+    """The text, or its whole words up to `most` characters and an ellipsis."""
+    return text if len(text) <= most else f"{text[:most].rsplit(' ', 1)[0]} …"
+
+
 def joined(items: Iterable[str]) -> str:
     """As in "a, b and c"."""
     *others, last = items

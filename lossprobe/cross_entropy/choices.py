@@ -8,10 +8,10 @@ from ..loss.returns import RETURNS, guess_returns
 _SEQUENCES = Step(in_sequences, ("logits",), in_rows), Step(in_sequences, ("targets",))
 CHOICES = Choices(
     forms=(
-        Choice("layout", "rows", "logits of [rows, classes]"),
-        Choice("layout", "batch-first", "logits of [batch, time, classes]", _SEQUENCES, after=with_flat_loss),
+        Choice("layout", "rows", "logits of shape [rows, classes]"),
+        Choice("layout", "batch-first", "logits of shape [batch, time, classes]", _SEQUENCES, after=with_flat_loss),
         Choice("output", "loss", ""),
-        Choice("output", "log-prob", "a log-probability as its output, which is minus the loss", after=negated),
+        Choice("output", "log-prob", "an output that is minus the loss", after=negated),
     ),
     integers=("int64", "int32"),
     returns=RETURNS,

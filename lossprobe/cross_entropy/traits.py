@@ -50,7 +50,7 @@ def _all_kept(case: Case) -> Case:
 
 IGNORED = _ignoring("ignored rows", lambda at: at < 0.3, shows=lambda case: ~case.kept, remove=_all_kept, samples=2)
 IGNORED_LAST = _ignoring("ignored rows at the end", lambda at: at >= 0.5, samples=2)
-ALL_IGNORED = _ignoring("every row ignored", lambda at: at >= 0)
+ALL_IGNORED = _ignoring("a batch in which every row is ignored", lambda at: at >= 0)
 OTHER_IGNORE_INDEX = other_than(
     "ignore_index", USUAL_IGNORE_INDEX, "an ignore_index other than -100", "-100 in its place", Cause.IGNORE_INDEX
 )

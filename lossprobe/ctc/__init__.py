@@ -18,7 +18,8 @@ OPERATION = Operation(
     definition=(
         "The CTC loss of a sample is minus the logarithm of the summed probability of every frame-by-frame path that "
         "collapses to its target (Graves et al., 2006). Its derivative with respect to log_probs is minus the "
-        "posterior occupancy; torch's form adds exp(log_probs). The expected values come from a float64 "
+        "posterior probability of each class at each frame; torch returns that plus exp(log_probs), and either is "
+        "accepted. The expected values come from a float64 "
         "forward-backward recursion on the same rounded inputs, which is tested against enumeration of all paths."
     ),
     case=Case,

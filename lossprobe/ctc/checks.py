@@ -66,8 +66,8 @@ CHECKS = sequence_checks(
     plain=plain,
     advice=advice,
     forms={
-        TORCH_FORM: "torch's form: the derivative plus exp(log_probs), which is right only through a log-softmax",
-        TRUE_FORM: "the form of the true derivative: minus the posterior occupancy",
+        TORCH_FORM: "the true derivative plus exp(log_probs), as torch does, which is right only after a log-softmax",
+        TRUE_FORM: "the true derivative with respect to the log-probabilities",
     },
     not_covered=("second derivatives",),
 )

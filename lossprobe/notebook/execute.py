@@ -81,7 +81,7 @@ def _executed(path: Path) -> tuple[Notebook, str]:
 @contextlib.contextmanager
 def _own_kernel(folder: Path, out: Path, notebook: Path, progress: str) -> Iterator[None]:
     """A kernel of this very interpreter, whatever "python3" means on this machine."""
-    command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}", "--log-level=ERROR"]
+    command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}", "--log-level=CRITICAL"]
     environment = {"LOSSPROBE_PROGRESS": progress, "LOSSPROBE_OUTPUTS": str(out.resolve())}
     tools = str(Path(sys.executable).parent)  # such as ninja
     environment["PATH"] = os.pathsep.join([os.environ.get("PATH", os.defpath), tools])
@@ -114,7 +114,10 @@ def execute(path: Path, values: Mapping[str, object], out: Path, with_progress: 
             papermill.execute_notebook(path, target, dict(values), kernel_name="lossprobe", language="python", **shown)
         except Exception as failure:
             error = f"{type(failure).__name__}: {failure}"
-        notebook = json.loads((target if target.exists() else path).read_text(encoding="utf-8"))
+        try:
+            notebook = json.loads(target.read_text(encoding="utf-8"))
+        except (OSError, ValueError):  # it never started, or the disk filled up while it was being saved
+            notebook = json.loads(path.read_text(encoding="utf-8"))
     records = [
         cell.get("metadata", {}).get("papermill", {}) for cell in notebook["cells"] if cell["cell_type"] == "code"
     ]

@@ -230,7 +230,7 @@ def _latest(kernel: Given) -> Callable[[], Given]:
 
 
 def _verdict_line(label: str, verdict: object, detail: object) -> str:
-    return f"`{label}`: {verdict}. {detail or 'Every element is inside its budget.'}"
+    return f"`{label}`: {verdict}. {detail or 'Every element is right, up to rounding.'}"
 
 
 def _lines(texts: Iterable[str]) -> str:

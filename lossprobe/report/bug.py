@@ -1,4 +1,4 @@
-"""The files of a bug report."""
+"""The files of a bug report. They also go into a zip, since GitHub refuses `.npz` as an attachment."""
 
 import json
 import os
@@ -9,9 +9,9 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from ..core.kernel import Named
 from ..core.privacy import scrub
 from ..storage import own_format
+from ..storage.tables import as_csv
 from . import html, keeping
 from .confirm import CONFIRMED, confirm
 from .entry import Entry
@@ -27,7 +27,7 @@ _ALWAYS = "report.html", "issue.md", _DATA
 
 def fragment(report: Report) -> str:
     """The report as a notebook shows it, without scripts."""
-    return html.fill("findings.html", outline=Outline.of(report, _entries(report)))
+    return html.fill("findings.html", outline=Outline.of(report, _entries(report)), files={})
 
 
 def _entries(report: Report) -> list[Entry]:
@@ -40,11 +40,10 @@ def attached(report: Report, folder: Path) -> str:
     It has only the faults that decide the verdict, since each script takes seconds to confirm.
     """
     record = replace(report._record, findings=tuple(counting_findings(report._record)))
-    outline, kernel = save(Report(record, report._rerun), folder), record.subject.backend.kernel
+    outline = save(Report(record, report._rerun), folder)
     names = [entry.file for entry in (outline.lead, *outline.others) if entry]
     files = {name: (folder / name).read_bytes() for name in (*names, "issue.md", _ARCHIVE)}
-    file = Path(kernel.where).name if isinstance(kernel, Named) and kernel.where.endswith(".py") else ""
-    return html.fill("attached.html", outline=outline, files=files, kernel_file=file)
+    return html.fill("attached.html", outline=outline, files=files, beside="")
 
 
 def save(report: Report, folder: Path) -> Outline:
@@ -74,8 +73,10 @@ def _write_all(report: Report, scratch: Path, destination: Path) -> tuple[Outlin
         )
         if entry.is_withheld:
             record["case_digest"] = keeping.digest((scratch / entry.case_file).read_bytes())
-    title = scrub(f"{report._record.subject.op.title}: {report.kernel}")
-    texts = html.fill("bug.html", title=title, outline=outline), issue(outline), json.dumps(data, indent=1)
+    title = scrub(f"Is {report.kernel} right? A check of its {report._record.subject.op.title}")
+    files = {outline.lead.file: outline.lead.script.encode()} if outline.lead else {}
+    files["results.csv"] = as_csv(report.probes).encode()
+    texts = html.fill("bug.html", title=title, outline=outline, files=files), issue(outline), json.dumps(data, indent=1)
     for name, text in zip(_ALWAYS, texts):
         keeping.write(scratch / name, text)
     names = [*_ALWAYS, *(name for entry in entries for name in (entry.file, entry.case_file))]

@@ -24,23 +24,23 @@ from .wording import setting_words, supports_line
 
 
 def called(record: Record) -> str:
-    """One sentence, as in "It was called with (gating, k), and returns (ids, weights)"."""
+    """The signature, as in "It was called with (gating, k). It returns (ids, weights)."."""
     subject, signature = record.subject, record.subject.signature
     forms = [choice.words for choice in subject.op.choices.chosen(signature.choices) if choice.words]
     if signature.integers:
         differs = any(subject.dtypes(own.ran) != subject.dtypes(own.ran.without_integer_types()) for own in record.own)
-        forms.append(integer_words(signature.integers) + (" in the probes" if differs else ""))
+        forms.append(integer_words(signature.integers) + (" (in the generated inputs)" if differs else ""))
     said = f"It was called with ({', '.join(signature.arguments)})"
     if keywords := _variant_keywords(record):
         said += f" and, by name, {joined(keywords)}"
     if forms:
-        said += f": {', '.join(forms)}"
+        said += f". It works with {joined(forms)}"
     if record.discovery and (built_in := record.discovery.built_in):
-        said += f"; it has {domain_words(subject, built_in)} built in"
+        said += f". It always uses {domain_words(subject, built_in)}"
     if signature.returns:
-        said += f"; it returns ({', '.join(name or 'something else' for name in signature.returns)})"
+        said += f". It returns ({', '.join(name or 'something else' for name in signature.returns)})"
     elif any(Cause.REDUCTION in each.conventions for each in record.outcomes if each.role is Role.BASIC):
-        said += "; it reduces its loss"
+        said += ". It sums or averages its losses"
     return f"{said}."
 
 
@@ -85,24 +85,23 @@ def integer_words(types: Mapping[str, str]) -> str:
 
 
 def calling_notes(record: Record) -> Iterator[str]:
-    """The signature, unless the headline has it, and the domain that the probes kept to."""
+    """The signature, and the sizes and settings that the probes kept to."""
     found = record.discovery
-    if found is None:
+    if found is None or is_unknown(record):
         return
-    if is_unknown(record):
-        yield from _help(record, found)
-        return
-    if not was_worked_out(record):
-        yield called(record)
-    elif not record.subject.backend.library:
-        yield f"That signature was worked out by experiment. This line states it: {adapt_line(record)}"
+    yield called(record)
+    if was_worked_out(record) and not record.subject.backend.library:
+        yield f"That signature was found by trying the usual ones. To state it yourself, check {adapt_line(record)}"
     if found.misread:
-        yield "Called as documented, it gives wrong numbers and no error. If it is meant to take that, this is a fault."
+        yield (
+            f"If it is not given {joined(found.misread)}, it returns wrong numbers and raises no error. That is a "
+            "fault unless its callers know it."
+        )
     fixed = found.domain.without(record.declared.allowed)
     if record.cases and fixed.without([record.checks.width, *record.cases[0].settings]):
-        yield "It refuses small inputs, so the basic probes took all the sizes of your batch."
+        yield "It refuses small inputs, so the generated inputs took all the sizes of your batch."
     if asked := record.declared.without(record.given.allowed):
-        yield f"As `supports` asks, the probes kept to {domain_words(record.subject, asked)}."
+        yield f"As `supports` asks, the test inputs kept to {domain_words(record.subject, asked)}."
 
 
 def variants_assumed(record: Record) -> Iterator[str]:
@@ -145,7 +144,7 @@ def is_unknown(record: Record) -> bool:
 
 
 def unknown_sentence(record: Record) -> str:
-    """The headline of such a check."""
+    """Why no way to call the kernel was found, and what to do."""
     found, name, device = record.discovery, record.subject.backend.name, record.subject.device
     assert found
     if found.problem is SignatureProblem.OTHER_VARIANT:
@@ -166,12 +165,12 @@ def unknown_sentence(record: Record) -> str:
     detail = first_line(found.trials[0].detail) if found.trials else "no input fits its settings"
     if found.problem is SignatureProblem.FITS_NONE:
         return (
-            f"{name} answers, but is wrong under every usual signature, so it may be faulty or misunderstood. "
-            f"Under the nearest, {detail}."
+            f"{name} answers, but is wrong under every usual signature, so it is either faulty or was called "
+            f"wrongly. Under the nearest signature, {detail}."
         )
     if where := raised_at(found.trials[0].result if found.trials else None):
-        return f"{name} gave no answer, on device {device}: {detail}. {where}"
-    return f"{name} could not be called with any usual signature, on device {device}. With the likeliest: {detail}."
+        return f"{name} gave no answer, on device {device}. The error is {detail}. {where}"
+    return f"{name} could not be called with any usual signature, on device {device}. The likeliest gives {detail}."
 
 
 def _likelier_operation(subject: Subject) -> str:
@@ -194,8 +193,8 @@ def _both_readings(record: Record) -> str:
     how = f"is given {joined(forms or [given[parameter]])}" if parameter in given else "is left out"
     return (
         f"{subject.backend.name} fits the exact answer only if its parameter `{parameter}` {how}. If that is meant, "
-        f"check {adapt_line(record)}. If not, that is its fault, and {adapt_line(record, **instead)} gives the bug "
-        "report."
+        f"check {adapt_line(record)}. If not, that is a fault, and checking {adapt_line(record, **instead)} gives the "
+        "bug report."
     )
 
 
@@ -208,12 +207,14 @@ def _other_variant_sentences(record: Record, found: Discovery) -> str:
     )
     if changed := [name for name in (*plain.variant_names(), *found.built_in.allowed) if name in found.variant]:
         unmeant = supports_line(record, Supports.at({changed[0]: plain.settings[changed[0]], **found.needs}))
-        said += f" If not, that is its fault, and {unmeant} gives the bug report."
+        said += f" If not, that is a fault, and {unmeant} gives the bug report."
     return said
 
 
-def _help(record: Record, found: Discovery) -> Iterator[str]:
-    if found.problem in (SignatureProblem.HIDDEN_INPUT, SignatureProblem.CONTRADICTED):
+def signature_help(record: Record) -> Iterator[str]:
+    """If no way to call the kernel was found: what it was passed, and what the user can try."""
+    found, needs_no_more = record.discovery, (SignatureProblem.HIDDEN_INPUT, SignatureProblem.CONTRADICTED)
+    if not (found and is_unknown(record)) or found.problem in needs_no_more:
         return
     if found.problem is SignatureProblem.OTHER_VARIANT:
         yield called(record)

@@ -14,7 +14,11 @@ def covered(record: Record) -> dict[str, str]:
     answered = [each.final for each in record.outcomes if each.probe.group == COMBINATIONS and each.answered]
     traits = dict.fromkeys(trait.present for each in answered for trait in each.probe.traits)
     largest = _largest_pairs([each.sizes for each in answered])
-    return {"their traits": "; ".join(traits), "largest at once": "; ".join(largest)} if answered else {}
+    return (
+        {"conditions that were combined": "; ".join(traits), "largest sizes that were combined": "; ".join(largest)}
+        if answered
+        else {}
+    )
 
 
 def _largest_pairs(shapes: Sequence[Sizes]) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """Several kernels' reports and their sweep, in words: who is right, who is wrong, and why."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -8,26 +8,23 @@ import pandas as pd
 from ..checking.faults import tells_reductions_apart
 from ..checking.outcome import CheckVerdict, Outcome, walk
 from ..checking.probes import Role
-from ..checking.record import Record
+from ..checking.record import Finding, Record
 from ..core.trial import first_line
 from ..core.verdict import FAILURES, RIGHT, Cause, Obstacle, Verdict
 from ..core.words import joined
-from .calling import domain_words, is_negated
-from .headline import caveats, counting_findings, leading_finding, sentences
+from .calling import called, domain_words, is_negated, was_worked_out
+from .caveats import assumptions, warnings
+from .headline import as_sentences, counting_findings, leading_finding, sentences, split_headline
 from .report import FORMAT, Report
-from .wording import advice, smallest_case
+from .wording import advice, explanation
 
 _STATES = {
     CheckVerdict.OK: "right",
     CheckVerdict.CHECK_YOUR_CALL: "right",
-    CheckVerdict.LIMITED: "right wherever there is an answer",
+    CheckVerdict.LIMITED: "right on the inputs that got an answer",
     CheckVerdict.NOT_CHECKED: "not fully checked",
     CheckVerdict.FAILED: "wrong",
 }
-_COLOURS = (
-    "Each cell is the largest error, divided by the budget: what rounding alone can do to that input. Blue is "
-    "rounding, and orange is more."
-)
 
 
 @dataclass(frozen=True)
@@ -62,7 +59,7 @@ class _Kernel:
             what, rows = (
                 ("failed", self.failed_rows) if len(self.failed_rows) else ("gave no answer", self.unanswered_rows)
             )
-            return f"It {what} in the sweep, and not again in a check: {first_line(rows.detail.iloc[0])}."
+            return f"It {what} once, but not when that input was repeated: {first_line(rows.detail.iloc[0])}."
         finding = leading_finding(record)
         return finding.summary if finding else sentences(record)[0].partition(": ")[2]
 
@@ -76,17 +73,23 @@ def conclusion(reports: Mapping[str, Sequence[Report]], table: pd.DataFrame) -> 
         kernels.append(_Kernel(f"`{label}`", sorted(records, key=lambda each: -each.verdict.severity), rows))
     kernels.sort(key=lambda kernel: kernel.verdict.severity)
     verdict = kernels[-1].verdict
-    if verdict is CheckVerdict.OK:
-        return verdict, f"OK: {_agreement(kernels)}", list(_points(kernels, verdict))
+    said = _agreement(kernels) if verdict is CheckVerdict.OK else f"{_who(kernels)}. {_why(kernels, verdict)}"
+    headline, rest = split_headline(as_sentences(f"{verdict}: {said}"))
+    return verdict, headline, [*filter(None, [" ".join(rest)]), *_points(kernels, verdict)]
+
+
+def leading_fault(reports: Iterable[Report]) -> Finding | None:
+    """The leading fault of the first of these reports that has one, without the numbers of the user's batch."""
+    return next(filter(None, (leading_finding(report.for_sharing()._record) for report in reports)), None)
+
+
+def _why(kernels: Sequence[_Kernel], verdict: CheckVerdict) -> str:
+    """The reason of each kernel that has the worst verdict. A reason that they share is given once."""
     reasons = {kernel.name: kernel.reason for kernel in kernels if kernel.verdict is verdict}
-    why = {*reasons.values()}
     is_clear_whose = verdict is not CheckVerdict.CHECK_YOUR_CALL or len(reasons) == len(kernels)
-    said = (
-        why.pop()
-        if len(why) == 1 and is_clear_whose
-        else " ".join(f"{name}: {reason}" for name, reason in reasons.items())
-    )
-    return verdict, f"{verdict}: {_who(kernels)}. {said}", list(_points(kernels, verdict))
+    if len({*reasons.values()}) == 1 and is_clear_whose:
+        return next(iter(reasons.values()))
+    return " ".join(f"For {name}: {reason}" for name, reason in reasons.items())
 
 
 def as_dict(verdict: CheckVerdict, headline: str, reports: Mapping[str, Sequence[Report]]) -> dict[str, object]:
@@ -121,7 +124,7 @@ def _differences(kernels: Sequence[_Kernel]) -> list[str]:
     records = [kernel.records[0] for kernel in kernels]
     conventions = [dict.fromkeys(_conventions(record, records)) for record in records]
     own = [[clause for clause in its if not all(clause in other for other in conventions)] for its in conventions]
-    return [f"{kernel.name} {joined(clauses)}." for kernel, clauses in zip(kernels, own) if clauses]
+    return [f"The kernel {kernel.name} {joined(clauses)}." for kernel, clauses in zip(kernels, own) if clauses]
 
 
 def _conventions(record: Record, everyone: Sequence[Record]) -> Iterator[str]:
@@ -131,7 +134,7 @@ def _conventions(record: Record, everyone: Sequence[Record]) -> Iterator[str]:
         yield _reduction(max(reduced, key=tells_reductions_apart))
     yield from (cause.convention for outcome in right for cause in outcome.conventions if cause is not Cause.REDUCTION)
     if len({_form(each) for each in everyone} - {""}) > 1 and _form(record):
-        yield f"gives its gradient in {record.checks.forms[_form(record)]}"
+        yield f"returns as its gradient {record.checks.forms[_form(record)]}"
     if is_negated(record):
         yield "returns minus the loss, as a log-probability is"
     if record.given:
@@ -144,7 +147,7 @@ def _conventions(record: Record, everyone: Sequence[Record]) -> Iterator[str]:
             name for name, value in found.built_in.fixed.items() if all(of.get(name, value) == value for of in others)
         ]
         if disputed := found.built_in.without(agreed):
-            yield f"has {domain_words(record.subject, disputed)} built in"
+            yield f"always uses {domain_words(record.subject, disputed)}"
 
 
 def _reduction(outcome: Outcome) -> str:
@@ -163,19 +166,21 @@ def _form(record: Record) -> str:
 
 
 def _points(kernels: Sequence[_Kernel], verdict: CheckVerdict) -> Iterator[str]:
-    """What the picture shows, and then the kernels one by one, the worst first."""
+    """The kernels one by one, the worst first."""
     worst_first = sorted(kernels, key=lambda kernel: -kernel.verdict.severity)
-    yield " ".join([_COLOURS, *filter(None, map(_in_the_sweep, worst_first))])
+    yield from filter(None, map(_in_the_sweep, worst_first))
+    first_wrong = next((kernel for kernel in worst_first if leading_finding(kernel.records[0])), None)
     for kernel in worst_first:
         if kernel.verdict not in (verdict, CheckVerdict.OK):
             yield f"{kernel.name}: {kernel.reason}"
-        yield from _faults(kernel)
+        yield from _other_faults(kernel, is_explained=kernel is first_wrong)
         for record in kernel.records:
             if any(case.given.private for case in record.cases):
                 yield _on_the_batch(kernel, record)
         of_probes = next((record for record in kernel.records if not record.cases), kernel.records[0])
-        remedy = sentences(of_probes)[1:-1] if of_probes.verdict is CheckVerdict.LIMITED else caveats(of_probes)
-        if said := " ".join(remedy):
+        remarks = sentences(of_probes)[1:] if of_probes.verdict is CheckVerdict.LIMITED else list(warnings(of_probes))
+        remarks += [*assumptions(of_probes), *([called(of_probes)] if was_worked_out(of_probes) else [])]
+        if said := " ".join(remarks):
             yield f"{kernel.name}: {said}"
     if verdict is not CheckVerdict.OK and (differences := _differences(kernels)):
         yield f"They also differ by convention, which is no fault. {' '.join(differences)}"
@@ -186,32 +191,31 @@ def _on_the_batch(kernel: _Kernel, record: Record) -> str:
     states = {Verdict.WRONG: "is wrong", Verdict.CRASH: "crashes", **dict.fromkeys(RIGHT, "is right")}
     state = states.get(record.own[0].outcome.final.verdict) if record.own else None
     if state is None:
-        return f"{kernel.name} got no verdict on your batch. {sentences(record)[0]}"
+        return f"{kernel.name} could not be judged on your batch. {sentences(record)[0]}"
     return " ".join([f"{kernel.name} {state} on your batch.", *advice(record)])
 
 
 def _in_the_sweep(kernel: _Kernel) -> str:
     judged = kernel.rows.verdict.isin([*RIGHT, *FAILURES]).sum()
     if len(kernel.failed_rows):
-        return f"{kernel.name} fails on {len(kernel.failed_rows):,} of {judged:,} inputs."
+        return f"{kernel.name} fails on {len(kernel.failed_rows):,} of the {judged:,} inputs of the sweep."
     if not judged:
-        return f"{kernel.name} was judged on none of these inputs."
+        return f"{kernel.name} could be judged on no input of the sweep."
     if kernel.verdict is CheckVerdict.FAILED:
-        return f"These inputs miss the fault of {kernel.name}, which its check found."
+        return f"The sweep misses the fault of {kernel.name}, which only its own check found."
     return ""
 
 
-def _faults(kernel: _Kernel) -> Iterator[str]:
-    """The numbers and the cause of the fault that the headline names, and a line for each of the others.
+def _other_faults(kernel: _Kernel, is_explained: bool) -> Iterator[str]:
+    """A line for each of the kernel's faults, but for the one that `is_explained` under the headline.
 
     A later check, as on the user's batch, mostly meets the same faults again, so it adds only a new cause.
     """
     leading = leading_finding(kernel.records[0])
-    if leading:
-        numbers = f"{smallest_case(leading)} {' '.join(leading.evidence[:1])}"
-        yield f"The cause in {kernel.name} is {leading.cause}. {leading.cause.advice} {numbers}"
+    if leading and not is_explained:
+        yield " ".join([f"{kernel.name}:", *explanation(leading).values()])
     others = [each for each in counting_findings(kernel.records[0]) if each is not leading]
     named = {Cause.UNEXPLAINED, *(each.cause for each in counting_findings(kernel.records[0]))}
     others += [each for record in kernel.records[1:] for each in counting_findings(record) if each.cause not in named]
     for finding in others:
-        yield f"Another finding on {kernel.name}: {finding.summary}"
+        yield f"Another fault of {kernel.name}: {finding.summary}"

@@ -12,6 +12,7 @@ from ..backend.subject import Subject
 from ..core.privacy import scrub, without_options
 from ..core.trial import Trial
 from ..core.verdict import Symptom
+from ..core.words import shortened
 from ..running.errors import is_device_error
 from ..running.worker import INSIDE_CHILD
 
@@ -46,7 +47,9 @@ def confirm(subject: Subject, trial: Trial, path: Path, variables: Mapping[str, 
         return CONFIRMED
     if raised:
         raised = raised.partition(":")[0] if trial.call.case.given.private else raised  # it may quote the batch
-        return f"unconfirmed: it failed in another way ({scrub(without_options(raised, subject.asked))[:200]})"
+        return (
+            f"unconfirmed: it failed in another way ({shortened(scrub(without_options(raised, subject.asked)), 200)})"
+        )
     return "unconfirmed: it did not fail when it was run"
 
 

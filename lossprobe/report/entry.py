@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 from ..checking.record import Finding
 from ..core.expectation import Expectation
+from ..core.verdict import Verdict
 from .error_map import error_map
-from .pictures import png
-from .wording import finding_label, smallest_case
+from .pictures import RATIO_CAPTION, png
+from .wording import explanation
 
 
 @dataclass(frozen=True)
@@ -20,17 +21,18 @@ class Entry:
     case_file: str = ""
     script: str = ""
     status: str = ""  # what running the script showed it to be
+    caption = RATIO_CAPTION
 
     @staticmethod
     def of(finding: Finding, is_shared: bool) -> "Entry":
-        trial, title = finding._trial, "Where is the error, on the smallest case?"
+        trial, title = finding._trial, "Where is the error, on the smallest failing input?"
         is_withheld = is_shared and finding.case.given.private
         picture = png(error_map(trial, title)) if trial.failure.numerical and not is_withheld else b""
         return Entry(finding, picture, is_withheld)
 
     @property
     def label(self) -> str:
-        return finding_label(self.finding)
+        return "No fault" if self.finding.verdict is Verdict.CONVENTION else "Another fault"
 
     @property
     def expectations(self) -> tuple[Expectation, ...]:
@@ -38,18 +40,15 @@ class Entry:
         return () if self.is_withheld else self.finding._trial.expectations
 
     @property
-    def observation(self) -> str:
-        """The smallest case, and what happened on it if the table does not show that plainly."""
-        blamed = self.finding._trial.failure.output
-        said = [smallest_case(self.finding)]
-        if not blamed or blamed.discrete:
-            said += self.finding.evidence[:1]
+    def explanation(self) -> dict[str, str]:
+        """What was observed, the likely cause and what to do, by their labels."""
+        said = explanation(self.finding)
         if self.is_withheld and self.case_file:
-            said.append(
-                f"It comes from your batch, so it is saved as {self.case_file} beside report.zip, and not in it. The "
-                "script needs that file, so attach it too if you may share it."
+            said["To share it"] = (
+                f"That input comes from your batch, so it is saved as {self.case_file} beside report.zip, and not in "
+                "it. The script needs that file, so attach it too if you may share it."
             )
-        return " ".join(said)
+        return said
 
     @property
     def further_evidence(self) -> tuple[str, ...]:

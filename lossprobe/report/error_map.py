@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from ..core.arrays import Array
 from ..core.trial import Trial
-from .pictures import RATIO_COLOURS, RATIO_SCALE, Picture, as_text, colour_bar
+from .pictures import RATIO_CAPTION, RATIO_COLOURS, RATIO_SCALE, Picture, as_text, colour_bar
 
 
 def error_map(trial: Trial, title: str = "Where is the error?") -> Figure:
@@ -28,7 +28,7 @@ def error_map(trial: Trial, title: str = "Where is the error?") -> Figure:
     batch, samples = max(map(len, ratios)), case.batch_name.replace("batch", "sample")
     worst = np.array([np.resize(np.fmax.reduce(each.reshape(len(each), -1), 1), batch) for each in ratios]).T
 
-    figure = Picture((9, 3.3), layout="constrained")
+    figure = Picture((5.6, 2.5), layout="constrained")
     left, right = figure.subplots(1, 2, width_ratios=(1, 2))
     _image(left, worst, colours, "output", samples, "the worst of each")
     left.set_xticks(range(len(outputs)), [output.name for output in outputs])
@@ -43,8 +43,9 @@ def error_map(trial: Trial, title: str = "Where is the error?") -> Figure:
         blamed = -1 if ratios[blamed].ndim == 1 else blamed  # the first panel has all of such an output
         across = outputs[blamed].axes[-1] if outputs[blamed].gradient else "position"
         _image(right, ratios[blamed].reshape(len(ratios[blamed]), -1), colours, across, samples, outputs[blamed].name)
-    colour_bar(figure, [left, right], colours, "error ÷ budget (grey: not judged)", True)
-    figure.suptitle(as_text(title), size=11, weight="bold")
+    colour_bar(figure, [left, right], colours, "error ÷ budget\n(grey: not judged)", True)
+    figure.suptitle(as_text(title), size=10, weight="bold")
+    figure.caption = RATIO_CAPTION
     return figure
 
 

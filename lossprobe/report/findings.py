@@ -13,9 +13,10 @@ from ..checking.probes import Role
 from ..checking.record import Finding, Record
 from ..core.judge import Terms
 from ..core.traits import NO_GRADIENT
-from ..core.trial import Trial, first_line
+from ..core.trial import Trial
 from ..core.verdict import Cause, Symptom, Verdict
 from ..core.words import counted, joined
+from .unanswered import raised_at
 
 _EXTREME = Cause.RANGE, Cause.NON_FINITE_INPUT
 
@@ -47,7 +48,7 @@ def worded(
     findings.sort(key=lambda each: (each.hazard, each.cause is Cause.UNEXPLAINED, each.cause in _EXTREME))
     for cause, trial in conventions.items():
         said = trial.conventions[cause]
-        summary = f"{said[0].upper()}{said[1:]}; allowing for that, it is right."
+        summary = f"{said[0].upper()}{said[1:]}."
         findings.append(Finding(Verdict.CONVENTION, cause, False, summary, (), trial.call.case, trial))
     return findings
 
@@ -70,7 +71,8 @@ def _of_fault(record: Record, group: list[Fault], unexamined: int) -> Finding:
     only = not record.stop and all(each.call and fault.meets(each.call, each.probe.traits) for each in others)
     summary = _summary(record, fault, only)
 
-    evidence = [f"On the smallest case, {trial.detail}."]
+    happened = f"it raises {trial.detail}" if trial.result.error and not trial.parts else trial.detail
+    evidence = [f"On the smallest failing input, {happened}. {raised_at(trial.result)}".rstrip()]
     if fault.cause is not Cause.UNEXPLAINED:
         evidence += [
             said for each in group[1:] if (said := _summary(record, each, False)) != _summary(record, fault, False)
@@ -78,15 +80,15 @@ def _of_fault(record: Record, group: list[Fault], unexamined: int) -> Finding:
     if fault.varies and fault.cause is not Cause.NON_DETERMINISTIC:
         evidence.append("The wrong values differ between identical calls, as they do where memory is never written.")
     if fault.hazard and not trial.call.risky:
-        evidence.append("Only hazard probes showed this, yet the smallest case is ordinary input.")
+        evidence.append("This was found on input that torch gets wrong too, but the smallest failing input is plain.")
     if undecided := [trait.present for trait in fault.conditions.undecided if fault.cause is Cause.UNEXPLAINED]:
-        evidence.append(f"Left open, since the experiments got no clear answer: {joined(undecided)}.")
+        evidence.append(f"It is not known whether the failure needs {joined(undecided)}.")
     if trial.result.route:
         evidence.append(f"torch ran its {trial.result.route} kernel.")
     first = outcomes[0].probe
-    evidence.append(f'Seen on {counted(len(outcomes), "probes")}, first on "{first.group}: {first.name}".')
+    evidence.append(f'This was seen on {counted(len(outcomes), "test inputs")}, first on "{first.name}".')
     if unexamined:
-        evidence.append(f"{unexamined} more fail, whose cause was not looked for.")
+        evidence.append(f"{unexamined} more test inputs failed, and their cause was not looked for.")
     return Finding(
         trial.verdict,
         fault.cause,
@@ -121,10 +123,10 @@ def _summary(record: Record, fault: Fault, only: bool) -> str:
     if conditions.trial.call.label is None:
         said += _conditions(conditions, only)
     if fault.onset:
-        said.append(f"On the smallest case, that sets in where {fault.onset}.")
+        said.append(f"The failure begins where {fault.onset}.")
     if fault.varies and not any(said):
         said.append(f"{fault.failure.complaint}, and its output varies between identical calls.")
-    unexplained = "the check was stopped before its cause was found" if record.stop else "no experiment explains it"
+    unexplained = "the check was stopped before its cause was found" if record.stop else "its cause was not found"
     return " ".join(filter(None, said)) or f"{fault.failure.complaint}, and {unexplained}."
 
 
@@ -145,11 +147,11 @@ def _conditions(conditions: Conditions, only: bool) -> Iterator[str]:
             *(f"at {counted(each.good, each.axis)}" for each in boundaries),
             *(f"with {each.absent}" for each in traits),
         ]
-        at = f"at {joined(counted(each.bad, each.axis) for each in boundaries)}" if boundaries else "then"
-        yield f"It fails {at}, and not {', nor '.join(instead)}."
+        at = f"fails at {joined(counted(each.bad, each.axis) for each in boundaries)}, but " if boundaries else ""
+        yield f"It {at}is right {', and '.join(instead)}."
     for boundary in boundaries:
         if boundary.refuses_between:
-            yield "It refuses the sizes between that were tried."
+            yield "It raises an error on the sizes between those two that were tried."
         if boundary.together_with:
             yield from _limit_on_a_product(conditions, boundary)
 
@@ -184,7 +186,7 @@ def _failing_sizes(boundary: Boundary) -> str:
 def _limit_on_a_product(conditions: Conditions, boundary: Boundary) -> Iterator[str]:
     assert conditions.recipe
     beside = joined(counted(conditions.recipe.sizes[axis], axis) for axis in boundary.together_with)
-    yield f"That is with {beside}; with more, it fails sooner, so the limit is on these sizes together."
+    yield f"That boundary holds with {beside}. With more it fails sooner, so the limit is on these sizes together."
     after = conditions.trial.call.case.values.size
     if (power := (after - 1).bit_length() - 1) >= 10 and after * boundary.good / boundary.bad <= 2**power:
         yield f"The input passes 2**{power} elements there."
@@ -192,15 +194,15 @@ def _limit_on_a_product(conditions: Conditions, boundary: Boundary) -> Iterator[
 
 def _refusal(conditions: Conditions) -> str:
     """Which declared size or setting the kernel refuses."""
-    values, message = conditions.trial.call.case.sizes_and_settings, first_line(conditions.trial.detail)
+    values = conditions.trial.call.case.sizes_and_settings
     names = [each.axis for each in conditions.boundaries] or [
         name for each in conditions.traits for name in each.avoided_by
     ]
     if not names:
-        return f"{conditions.trial.failure.complaint} ({message})."
+        return f"{conditions.trial.failure.complaint}."
     what = [
         counted(values[name], name) if name in conditions.trial.call.case.sizes else f"{name} = {values[name]}"
         for name in names
     ]
     taken = f"; it takes {conditions.boundaries[0].good:,}" if len(conditions.boundaries) == 1 else ""
-    return f"The kernel refuses {' with '.join(what)}, which `supports` includes ({message}){taken}."
+    return f"The kernel refuses {' with '.join(what)}, which `supports` includes{taken}."

@@ -16,14 +16,21 @@ from ..core.trial import first_line
 from ..core.verdict import Obstacle, Verdict
 from ..core.words import joined
 from .calling import calling_notes, integer_words
+from .caveats import assumptions
 from .wording import changes, own_name, tally
 
 _MOST_CASES, _MOST_LENGTHS = 5, 16  # that are spelt out
 
 
 def notes(record: Record) -> Iterator[str]:
-    """Every change that was made to the user's call, and everything that was assumed of the kernel."""
+    """The counts, how the kernel was called, every change to the user's batch, and everything that was assumed."""
     subject, outcomes = record.subject, list(walk(record.outcomes))
+    if counted := [each for each in outcomes if record.strict or each.role is not Role.HAZARD]:
+        name = f"{subject.backend.name} ({subject.op.title}, {record.dtype}, {subject.device})"
+        yield f"{name} was compared with an exact float64 answer on {len(counted)} test inputs: {tally(counted)}."
+    yield from calling_notes(record)
+    if counted:
+        yield from assumptions(record)
     if subject.notice:
         yield subject.notice
     for own in record.own[:_MOST_CASES]:
@@ -41,18 +48,17 @@ def notes(record: Record) -> Iterator[str]:
         yield from _power(own)
     if record.is_shared and any(case.given.private for case in record.cases):
         yield "The scores and labels of your batch, and the numbers that come from them, are left out here."
-    yield from calling_notes(record)
     if subject.ignored and not subject.problem:
-        yield f"The kernel does not take {joined(subject.ignored)}, so it was judged without."
+        yield f"The kernel does not take {joined(subject.ignored)}, so it was called and judged without that option."
     for form, words in record.checks.forms.items():
         if not subject.normalises and any(outcome.form == form for outcome in outcomes if outcome.role is Role.BASIC):
-            yield f"Its gradient was accepted in {words}."
+            yield f"As its gradient, it returns {words}."
     for outcome in [each for each in outcomes if each.stray and not each.leaked][:3]:
-        yield f'On "{outcome.probe.name}", once and not again, {first_line(outcome.stray)}.'
+        yield f'On "{outcome.probe.name}", {first_line(outcome.stray)}. That did not happen again in a new process.'
     if record.stop and not stopped(record.outcomes):
-        yield f"Every probe ran, but the experiments on them ended early, as {record.stop.value}."
+        yield f"Every test input ran, but the search for causes ended early, as {record.stop.value}."
     if record.clock_fired:
-        yield "The clock cut some experiments short, so another run may find a cause or a smaller case."
+        yield "The search for causes ran out of time, so another run may find a cause or a smaller input."
 
 
 def _reading(case: Case, is_shared: bool) -> str:
@@ -88,9 +94,12 @@ def _passed(record: Record, own: OwnCase) -> str:
 def _power(own: OwnCase) -> Iterator[str]:
     batch, twin = own.outcome.final, own.outcome.twin.final if own.outcome.twin else None
     if batch.resolution:
-        yield f"The smallest error that it could have revealed is {_resolution(batch)}."
+        yield f"On that batch, an error below {_resolution(batch)} would look like rounding."
     if twin and twin.resolution:
-        yield f"Its low-loss twin, with the same shapes and other scores, could reveal an error of {_resolution(twin)}."
+        yield (
+            "The batch also ran with its scores changed to give a low loss, where rounding hides only an error below "
+            f"{_resolution(twin)}."
+        )
 
 
 def _resolution(outcome: Outcome) -> str:
@@ -121,8 +130,8 @@ def covered(record: Record) -> dict[str, str]:
     for group, members in groups.items():
         said = [tally(members)]
         axis = group.removeprefix(SIZES)
-        if sized := [each for each in members if each.right and axis in each.sizes]:
-            said.append(f"the largest that passed is {max(sized, key=lambda each: each.sizes[axis]).probe.name}")
+        if sized := [each for each in members if each.answered and axis in each.sizes]:
+            said.append(f"the largest that was tried is {max(sized, key=lambda each: each.sizes[axis]).probe.name}")
         if routes := dict.fromkeys(each.route for each in members if each.route):
             said.append(f"torch's {' and '.join(routes)} kernel")
         summary[group] = "; ".join(said)
@@ -138,11 +147,11 @@ def not_covered(record: Record) -> Iterator[str]:
     elif record.subject.op.differentiable and not weighted:
         yield "upstream gradients: no backward pass of the kernel's ran with them"
     if not any(each.role is Role.ORDINARY for each in outcomes):
-        yield "every probe but the basic ones"
+        yield "every input but your own and a few small ones"
     elif any(each.probe.again for each in outcomes):
-        yield "the probes that did not fail before; a whole check shows whether the change broke those"
+        yield "the inputs that did not fail before; a whole check shows whether the change broke those"
     elif record.quick:
-        yield "large sizes, and most combinations of sizes and traits; a check without `quick` has those"
+        yield "large sizes, and most combinations of conditions; a check without `quick` has those"
     elif any(each.probe.group == COMBINATIONS for each in outcomes):
         yield "two sizes at once beyond the largest that are listed, and most sets of three conditions with a size"
     if record.declared or (record.discovery and record.discovery.built_in):

@@ -2,14 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
-from ..core.privacy import scrub
-from ..core.words import joined
+from ..core.kernel import Named
 from .entry import Entry
-from .headline import leading_finding, sentences
+from .headline import leading_finding
 from .report import Report
 
-_BUDGET = "A tolerance is one or two budgets: what rounding in the kernel's own precision can do to that very input."
+_TOLERANCE = (
+    "A tolerance is the largest error that rounding in the kernel's own precision could cause on that input. It is "
+    "doubled where the kernel is far off, so that a mended kernel passes however it rounds."
+)
 
 
 @dataclass(frozen=True)
@@ -30,15 +33,6 @@ class Outline:
         return Outline(report, lead, [entry for entry in rest if entry not in hazards], hazards)
 
     @property
-    def sentence(self) -> str:
-        return scrub(sentences(self.report._record)[0])
-
-    @property
-    def qualifications(self) -> str:
-        """The rest of the headline, without the findings that have their own place here."""
-        return scrub(" ".join(sentences(self.report._record, with_other_findings=False)[1:]))
-
-    @property
     def origin(self) -> str:
         """The call that makes the user's one case, if a generator made it."""
         cases = self.report._record.cases
@@ -48,15 +42,27 @@ class Outline:
         return f"The batch is `lossprobe.{cases[0].op}.generate({keywords})`."
 
     @property
+    def kernel_file(self) -> str:
+        """A sentence on the user's file that the scripts import, or "" if they need none."""
+        kernel = self.report._record.subject.backend.kernel
+        if not (self.lead and self.lead.script and isinstance(kernel, Named) and kernel.where.endswith(".py")):
+            return ""
+        return (
+            f"The scripts import the kernel from `{Path(kernel.where).name}`, which is not in this report. Attach that "
+            "file too, and keep it beside the scripts."
+        )
+
+    @property
     def hazard_sentence(self) -> str:
+        """One sentence on all the failures that do not count."""
         if not self.hazards:
             return ""
-        causes = joined(entry.finding.cause for entry in self.hazards)
         return (
-            f"It also fails on input that torch or torchaudio gets wrong too, which counts only under strict: {causes}."
+            "The kernel also fails on some input that torch or torchaudio gets wrong too, which does not count unless "
+            f"`strict` is set. {' '.join(dict.fromkeys(entry.finding.cause.meaning for entry in self.hazards))}"
         )
 
     @property
     def definition(self) -> str:
         """Why the expected values are right."""
-        return f"{self.report._record.subject.op.definition} {_BUDGET}"
+        return f"{self.report._record.subject.op.definition} {_TOLERANCE}"

@@ -1,54 +1,59 @@
 """A report as plain text."""
 
-import textwrap
 from collections.abc import Iterator
+from textwrap import indent
 from typing import TYPE_CHECKING
 
 from ..checking.record import Finding
 from ..core.verdict import Verdict
-from .headline import leading_finding
-from .wording import finding_label, smallest_case
+from .headline import counting_findings, leading_finding
+from .wording import explanation
 
 if TYPE_CHECKING:
     from .report import Report
 
-_MOST_GAPS = 7
-
 
 def in_brief(report: "Report") -> str:
-    """Faults come with their evidence, and conventions take a line. Hazards are shown only if they count."""
-    lines = list(_opening(report))
-    lines += [f"  {finding.summary}" for finding in report.findings if finding.verdict is Verdict.CONVENTION]
-    leading = leading_finding(report._record)
-    for finding in sorted(report.findings, key=lambda each: each is not leading):
-        if finding.verdict is not Verdict.CONVENTION and (report.strict or not finding.hazard):
-            lines += _with_evidence(finding)
-    if report.ok:
-        gaps = [textwrap.shorten(gap, 140, placeholder=" …") for gap in report.not_covered]
-        lines += ["Not covered:", *(f"  {gap}" for gap in gaps[:_MOST_GAPS])]
-        if gaps[_MOST_GAPS:]:
-            lines.append(f"  and {len(gaps) - _MOST_GAPS} more")
+    """The headline, each fault that counts, and how the kernel was checked."""
+    lines = list(_faults(report))
+    conventions = [finding.summary for finding in report.findings if finding.verdict is Verdict.CONVENTION]
+    lines += _section("It differs from the exact answer in these ways, which are no fault", conventions)
+    lines += _section("How it was checked", list(report._method))
     if report.checked:
-        lines += ["", "The rest is in report.details, or --details."]
+        lines += ["", "To see what was and was not tested, print report.details, or add --details."]
     return "\n".join(lines)
 
 
 def in_full(report: "Report") -> str:
     """Every finding, and what was covered."""
-    lines = list(_opening(report))
+    lines, counting = list(_faults(report)), counting_findings(report._record)
     for finding in report.findings:
-        lines += _with_evidence(finding)
+        if finding.verdict is Verdict.CONVENTION:
+            lines += ["", f"No fault: {finding.summary}"]
+        elif finding not in counting:
+            lines += ["", f"On input that torch or torchaudio gets wrong too: {finding.summary}", *_explained(finding)]
+    lines += _section("How it was checked", list(report._method))
     if report.checked:
-        lines += ["", "Covered:", *(f"  {group}: {said}" for group, said in report.covered.items())]
-        lines += ["Not covered:", *(f"  {gap}" for gap in report.not_covered)]
+        lines += _section("Covered", [f"{group}: {said}" for group, said in report.covered.items()])
+        lines += _section("Not covered", list(report.not_covered))
     return "\n".join(lines)
 
 
-def _opening(report: "Report") -> Iterator[str]:
+def _faults(report: "Report") -> Iterator[str]:
+    leading = leading_finding(report._record)
     yield report.headline
-    yield from (textwrap.indent(remark, "  ") for remark in report._remarks)
+    yield from (indent(line, "  ") for line in report._sequel)
+    if leading:
+        yield from _explained(leading)
+    for finding in counting_findings(report._record):
+        if finding is not leading:
+            yield from ("", f"Another fault: {finding.summary}", *_explained(finding))
 
 
-def _with_evidence(finding: Finding) -> Iterator[str]:
-    yield from ("", finding_label(finding))
-    yield from (f"  {line}" for line in (finding.summary, *finding.evidence, smallest_case(finding)))
+def _explained(finding: Finding) -> Iterator[str]:
+    yield from (f"  {label}: {text}" for label, text in explanation(finding).items())
+    yield from (f"  {line}" for line in finding.evidence[1:])
+
+
+def _section(heading: str, lines: list[str]) -> list[str]:
+    return ["", f"{heading}:", *(indent(line, "  ") for line in lines)] if lines else []

@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from ..core.privacy import scrub
+from ..core.words import shortened
 from .html import ANSWER, FOLDED, fill
 
 PAGE_LIMIT = 5_000_000
@@ -84,8 +85,8 @@ def failure_of(notebook: Notebook) -> str:
     for number, cell in enumerate(code, 1):
         for output in cell.get("outputs", ()):
             if output["output_type"] == "error":
-                first = "".join(cell["source"]).strip().partition("\n")[0][:80]
-                return f"code cell {number} ({first}) raised {output['ename']}: {output['evalue'][:1000]}"
+                first = shortened("".join(cell["source"]).strip().partition("\n")[0], 80)
+                return f"code cell {number} ({first}) raised {output['ename']}: {shortened(output['evalue'], 1000)}"
     return ""
 
 

@@ -14,7 +14,8 @@ from ..core.privacy import scrub
 from ..core.supports import Supports
 from ..core.traits import Recipe
 from . import combinations, notes, printed
-from .headline import headline
+from .calling import signature_help
+from .headline import sentences, split_headline
 from .sharing import without_batch
 from .wording import advice
 
@@ -63,8 +64,8 @@ class Report:
 
     @property
     def headline(self) -> str:
-        """The finding, in a few sentences."""
-        return scrub(headline(self._record))
+        """The verdict and the finding, in about 40 words at most."""
+        return scrub(split_headline(sentences(self._record))[0])
 
     @property
     def advice(self) -> tuple[str, ...]:
@@ -73,14 +74,24 @@ class Report:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """How your cases were run, how small an error they could show, and what was assumed."""
-        return tuple(map(scrub, notes.notes(self._record)))
+        """What did not fit into the headline; then the counts, how the kernel was called, and what was assumed."""
+        return *self._rest_of_headline, *self._method
 
     @property
-    def _remarks(self) -> tuple[str, ...]:
-        """What is shown under the headline, which may have the first advice itself."""
-        headline = self.headline
-        return *(text for text in self.advice if scrub(text) not in headline), *self.notes
+    def _rest_of_headline(self) -> tuple[str, ...]:
+        rest = " ".join(split_headline(sentences(self._record))[1])
+        return tuple(scrub(text) for text in (rest, *signature_help(self._record)) if text)
+
+    @property
+    def _sequel(self) -> tuple[str, ...]:
+        """What is shown right under the headline: the rest of it, and the other advice."""
+        said = " ".join(sentences(self._record))
+        return *self._rest_of_headline, *(scrub(text) for text in self.advice if text not in said)
+
+    @property
+    def _method(self) -> tuple[str, ...]:
+        """How the kernel was checked."""
+        return tuple(map(scrub, notes.notes(self._record)))
 
     @property
     def _outcome(self) -> "Tone":

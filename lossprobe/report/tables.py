@@ -99,10 +99,10 @@ def finding(table: pd.DataFrame, subject: str = "") -> str:
     if len(cleared := right[~right.backend.isin(failed.backend)]):
         verb = "are" if cleared.backend.nunique() > 1 else "is"
         silent = rows.backend.isin(cleared.backend).sum() - len(cleared)
-        rest = f"; {silent:,} more got no verdict" if silent else ""
+        rest = f"; {silent:,} more could not be judged" if silent else ""
         count = f"{len(cleared):,} comparison{'s' if len(cleared) > 1 else ''}"
         said.append(f"{_names(cleared)} {verb} right, up to rounding, in {count} with the exact answer{rest}.")
-    return " ".join(said) or "Nothing was learnt: no backend gave an ordinary result that could be judged."
+    return " ".join(said) or "Nothing was learnt: no kernel gave a result on valid input that could be judged."
 
 
 def _wrong(backend: str, failed: pd.DataFrame, total: int) -> str:
@@ -147,7 +147,7 @@ def summary(table: pd.DataFrame, subject: str = "") -> str:
         said.append(f"Not judged: {_names(unjudged)}.")
     said += conventions(rows)
     if len(hazards):
-        said.append(f"On hazards, which torch or torchaudio gets wrong too, these fail: {_names(hazards)}.")
+        said.append(f"These fail on input that torch or torchaudio gets wrong too: {_names(hazards)}.")
     return " ".join(said)
 
 
@@ -161,7 +161,7 @@ def _of_one_case(rows: pd.DataFrame) -> str:
     said = ["; ".join(clauses)]
     if len(right) > 1 and not len(failing):
         causes = right.cause.where(right.verdict == Verdict.CONVENTION, "")
-        said[0] += f": they differ only by {'a convention' if causes.nunique() > 1 else 'rounding'}"
+        said[0] += f": they differ only by {'a deliberate choice' if causes.nunique() > 1 else 'rounding'}"
     said += [f"For `{row.backend}`: {first_line(row.detail)}" for row in right.itertuples() if row.detail]
     for row in rows.drop([*right.index, *failing.index]).itertuples():
         said.append(f"Not judged: `{row.backend}` ({row.verdict}: {first_line(row.detail)})")

@@ -15,7 +15,7 @@ from ..core.supports import Supports
 from ..core.traits import OWN_STRIDES, Trait
 from ..core.trial import first_line
 from ..core.verdict import Cause, Obstacle
-from ..core.words import joined
+from ..core.words import joined, shortened
 from .wording import changes, own_name, supports_line
 
 _VERBS = {
@@ -29,45 +29,51 @@ _MOST_LIMITS = 3  # that are spelt out
 def limit_sentences(record: Record) -> Iterator[str]:
     """Each limit with the kernel's own error and line, and then what to do."""
     for outcome in record.without_any_gradient[:1]:
-        yield f"The kernel gives no gradient, since {first_line(outcome.no_gradient)}."
+        yield "The kernel gives no gradient."
+        yield f"The reason is that {first_line(outcome.no_gradient)}."
         yield from _raised_at(outcome)
     narrowest = {tuple(limit.within.allowed) if limit.within else (): limit for limit in record.limits}
     for limit in list(narrowest.values())[:_MOST_LIMITS]:
-        yield _sentence(record, limit)
+        yield from _limit(record, limit)
         yield from _raised_at(limit.outcome)
     if record.unanswered:
         yield _remedy(record)
 
 
-def _sentence(record: Record, limit: Limit) -> str:
+def _limit(record: Record, limit: Limit) -> Iterator[str]:
+    """Which input got no answer, and then the kernel's own error."""
     outcome, what = limit.outcome, limit.what
     if outcome.role is Role.OWN and not limit.within:
         what = own_name(record, outcome)
     if outcome.right:
-        return f"The kernel gives no gradient on {what}, since {outcome.no_gradient}."
-    said = f"The kernel {_VERBS.get(outcome.obstacle, 'got no verdict on')} {what} ({first_line(outcome.detail)})"
+        yield f"The kernel gives no gradient on {what}."
+        yield f"The reason is that {first_line(outcome.no_gradient)}."
+        return
+    said = f"The kernel {_VERBS.get(outcome.obstacle, 'could not be judged on')} {what}"
     if outcome.role is Role.OWN and limit.within:
-        return f"{said}, and so {own_name(record, outcome)}."
-    if outcome.role is Role.OWN and outcome.final.right:
-        return f"{said}; with {changes(outcome.final)}, it is right."
-    return f"{said}."
+        said += f", and so {own_name(record, outcome)}"
+    elif outcome.role is Role.OWN and outcome.final.right:
+        said += f"; with {changes(outcome.final)}, it is right"
+    yield f"{said}."
+    opening = "It raises" if outcome.obstacle is Obstacle.REFUSED else "The call ended with this message:"
+    yield f"{opening} {first_line(outcome.detail)}."
 
 
 def raised_at(result: Result | None) -> str:
-    """The kernel's line that raised an error, or "". It is read here, where the source of any cell is known."""
+    """The kernel's line that raised, crashed or hung, or "". It is read here, where any cell's source is known."""
     if not (result and result.line):
         return ""
     file, number = result.line
     linecache.checkcache(file)
     code = linecache.getline(file, number).strip()
-    return f"That is raised in {Path(file).name}, line {number}" + (f": `{code[:160]}`." if code else ".")
+    return f"That happens in {Path(file).name}, line {number}" + (f": `{shortened(code, 160)}`." if code else ".")
 
 
 def _raised_at(outcome: Outcome) -> Iterator[str]:
     if said := raised_at(outcome.result):
         yield said
     elif outcome.result and outcome.result.error and outcome.no_gradient:
-        yield "That is raised in its backward pass."
+        yield "That happens in its backward pass."
 
 
 def _remedy(record: Record) -> str:
@@ -78,12 +84,12 @@ def _remedy(record: Record) -> str:
     if any(OWN_DTYPE in outcome.final.dropped for outcome in unlocated):
         return f'If it is not built for that dtype, check it with dtype="{USUAL_DTYPE}".'
     if not all(outcome.no_gradient for outcome in unlocated):
-        return "No size or setting in `supports` leaves that input out."
+        return "Mend the kernel or wrap it, since no size or setting in `supports` would leave that input out."
     if any(domain.strays(own.ran) for own in record.own):
         return "Your batch lies beyond that limit."
     line = supports_line(record, domain, gradient=not (unlocated or record.without_any_gradient))
     slow = any(limit.outcome.obstacle is Obstacle.OUT_OF_TIME for limit in limits)
-    return f"If that is meant, check it with {line}{'; or else raise `timeout`' if slow else ''}."
+    return f"If that limit is meant, check it with {line}{'; or else raise `timeout`' if slow else ''}."
 
 
 def refused_forms(record: Record) -> Iterator[str]:
@@ -105,4 +111,4 @@ def refused_forms(record: Record) -> Iterator[str]:
     if forms := dict.fromkeys(
         (OWN_STRIDES if several_views and each.cause is Cause.STRIDES else each).present for each in refused
     ):
-        yield f"It refuses {joined(forms)}."
+        yield f"It refuses {joined(forms)}, which a kernel is allowed to do."

@@ -12,22 +12,34 @@ from ..core.supports import Supports
 from ..core.verdict import Verdict
 from ..core.words import counted, joined
 
+_OUTCOMES = {
+    Verdict.MATCH: "right",
+    Verdict.CONVENTION: "right",
+    Verdict.INCONCLUSIVE: "not judged",
+    Verdict.NOT_RUN: "not run",
+    Verdict.REFUSED: "refused",
+    Verdict.WRONG: "wrong",
+    Verdict.CRASH: "crashed",
+}
+
 
 def tally(outcomes: Iterable[Outcome]) -> str:
-    """As in "40 match, 2 wrong"."""
-    counts = collections.Counter(outcome.verdict for outcome in outcomes)
-    return ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
+    """As in "40 right, 2 wrong"."""
+    counts = collections.Counter(_OUTCOMES[outcome.verdict] for outcome in outcomes)
+    return ", ".join(f"{counts[word]} {word}" for word in dict.fromkeys(_OUTCOMES.values()) if counts[word])
 
 
 def setting_words(name: str, values: Sequence[Any], setting: Field | None) -> str:
-    """As in "8 experts", "k = 1 to 8" or "the blank last". `setting` is None for a size."""
+    """As in "8 experts", "k = 1 to 8" or "the last class as the blank". `setting` is None for a size."""
     if len(values) == 1 and setting is None:
         return counted(values[0], name)
     if len(values) == 1 and setting and setting.kind is not Kind.SETTING:
         return f"a {name}" if values[0] else f"no {name}"
+    if len(values) == 1 and values[0] is None:
+        return f"no {name}"
     spelt = {value: word for word, value in setting.spellings.items()} if setting else {}
     if len(values) == 1 and values[0] in spelt:
-        return f"the {name} {spelt[values[0]]}"
+        return f"the {spelt[values[0]]} class as the {name}"
     if isinstance(values, range) and len(values) > 2:
         return f"{name} = {values[0]:,} to {values[-1]:,}" + (f" in steps of {values.step}" if values.step > 1 else "")
     return f"{name} = {' or '.join(map(str, values))}"
@@ -48,7 +60,7 @@ def advice(record: Record) -> Iterator[str]:
         for name, value in own.built_in.items():
             theirs, mine = setting_words(name, [value], settings[name]), getattr(own.case, name)
             yield (
-                f"The kernel has {theirs} built in, but {own_name(record, own.outcome)} has {name} = {mine}. It was "
+                f"The kernel always uses {theirs}, but {own_name(record, own.outcome)} has {name} = {mine}. It was "
                 f"changed to match, for this check. Mend the kernel's setting, or load the batch with its true {name}."
             )
         batch = own_name(record, own.outcome).capitalize()
@@ -60,31 +72,38 @@ def advice(record: Record) -> Iterator[str]:
         yield from (each.text for each in own.advice if each.amiss)
 
 
-def cause_label(finding: Finding) -> str:
-    """The cause, marked if only hazards showed it."""
-    return f"{finding.cause} (hazard)" if finding.hazard else finding.cause
+def explanation(finding: Finding) -> dict[str, str]:
+    """What was observed against what was expected, the likely cause, and what to do, each under its label."""
+    cause = finding.cause
+    if finding.verdict is Verdict.CONVENTION:
+        return {}
+    return {
+        "Observed": f"{finding.evidence[0]} {_smallest_input(finding)}",
+        "Likely cause": f"{cause.meaning.removesuffix('.')} (`{cause}`).",
+        "What to do": cause.advice,
+    }
 
 
-def finding_label(finding: Finding) -> str:
-    """As in "wrong: padding"."""
-    return f"{finding.verdict}: {cause_label(finding)}"
-
-
-def smallest_case(finding: Finding) -> str:
+def _smallest_input(finding: Finding) -> str:
     """The sentence that gives its sizes."""
-    said, trial = ", ".join(f"{name} {size:,}" for name, size in finding.case.sizes.items()), finding._trial
+    said, trial = joined(counted(size, axis) for axis, size in finding.case.sizes.items()), finding._trial
     if (case := finding.case).trim() is not case:
         said += f", with spare padding; the scores have the shape [{', '.join(case.axes)}] = {list(case.values.shape)}"
     if trial.call.copies > 1:
         said += f", repeated {trial.call.copies:,} times"
         if trial.parts:
             said += f"; the indices count from the start of copy {trial.result.copy + 1:,}"
-    return f"The smallest case found: {said}."
+    return f"That input has {said}."
 
 
 def own_name(record: Record, outcome: Outcome) -> str:
     """What the user would call one of their cases."""
     return "your batch" if len(record.own) == 1 else f"your {outcome.probe.name}"
+
+
+def easier_batch(record: Record, outcome: Outcome) -> str:
+    """The twin of one of the user's cases, in words."""
+    return f"a copy of {own_name(record, outcome)} whose scores were changed to give a low loss"
 
 
 def changes(outcome: Outcome) -> str:

@@ -17,5 +17,5 @@ CHOICES = sequence_choices(
     replace(LOG_PROBS, steps=(_NORMALISING,)),
     BATCH_FIRST,
     replace(TIME_FIRST, steps=(Step(swapped, ("logits",), swapped_back, swaps_axes=True),)),
-    Choice("layout", "packed", "packed", _PACKING),
+    Choice("layout", "packed", "packed scores", _PACKING),
 )

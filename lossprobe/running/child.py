@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import faulthandler
 import fcntl
 import os
 import re
@@ -120,6 +121,8 @@ def main(channel_fd: str, lifeline: str) -> None:
     """Answer "describe", "load" and "call" on the socket, until the parent closes the lifeline."""
     _die_with_parent(int(lifeline))
     signal.signal(signal.SIGINT, signal.default_int_handler)  # even if the parent ignores it
+    faulthandler.enable(2, all_threads=False)  # the parent reads the line of a crash, or of a hang, from the output
+    faulthandler.register(signal.SIGUSR1, 2, all_threads=False, chain=True)
     os.set_inheritable(int(channel_fd), False)
     sys.dont_write_bytecode = True  # Python would take it for that of an edit of the same length in the same second
     channel, speaking, preload = socket.socket(fileno=int(channel_fd)), threading.Lock(), Preload()

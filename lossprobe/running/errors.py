@@ -3,16 +3,27 @@
 Each library spells a GPU error in its own way: "an illegal memory access" in torch, CUDA_ERROR_ILLEGAL_ADDRESS in
 numba, cudaErrorIllegalAddress in CuPy. So the patterns ignore case and separators. Where the words
 show no damage, the device itself is tried.
+
+    an illegal address, a device-side assert, or an error that leaves the device unusable   crash
+    a launch that fails, as with too many threads in a block                                crash
+    out of memory                                                                           inconclusive
+    no kernel image for this GPU, PTX that the driver cannot read, or too old a driver      not-run
+    any other exception                                                                     refused
+
+A launch that failed unnoticed is picked up after every call. After a crash, the next call gets a new process; in the
+user's own process, no further call is made.
 """
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import sysconfig
 import traceback
 
 from ..core.result import Result, Status
+from ..core.words import shortened
 from .build_locks import AbandonedLock
 from .devices import settle
 
@@ -64,6 +75,7 @@ _GPU_RUNTIME = _any_of(r"\b(cuda|hip) (api |driver |runtime )?error", r"triton e
 _BAD_KEYWORD = _any_of(
     "unexpected keyword", "invalid keyword", "multiple values for", "incompatible function arguments"
 )
+_STACK_DUMP = re.compile(r"Fatal Python error: |Stack \(most recent call first\):")
 _GRAPH_NODE = re.compile(r"\{\{function_node .*?\}\} ")  # TensorFlow puts this before what it has to say
 _NEEDS_DETACHING = re.compile("(?<!leaf Variable that )requires grad|tensors that require gradient")
 
@@ -77,6 +89,14 @@ def result_of(error: BaseException, device: str) -> Result:
     ]
     text = "\n".join(["Traceback (most recent call last):", *shown, _spelt(error)])
     return Result(*ending(error, device), error=type(error).__name__, traceback=text, line=_kernel_line(frames))
+
+
+def split_off_stack(printed: str) -> tuple[str, tuple[str, int] | None]:
+    """What a process printed before faulthandler's dump of its stack, and the kernel's line in that dump."""
+    before, *dump = _STACK_DUMP.split(printed, maxsplit=1)
+    places = re.findall(r'^  File "(.*)", line (\d+)', "".join(dump), re.MULTILINE)  # the innermost first
+    inside = itertools.takewhile(lambda place: not place[0].startswith(_PACKAGE), places)
+    return before, _kernel_line([traceback.FrameSummary(file, int(line), "") for file, line in inside][::-1])
 
 
 def _kernel_line(frames: list[traceback.FrameSummary]) -> tuple[str, int] | None:
@@ -119,11 +139,11 @@ def rejected_option(error: BaseException, options: list[str]) -> str:
 
 def _spelt(error: BaseException) -> str:
     """An assertion that gives no reason in words has its own line for one."""
-    said = _GRAPH_NODE.sub("", str(error)).strip()[:1000]
+    said = shortened(_GRAPH_NODE.sub("", str(error)).strip(), 1000)
     if isinstance(error, AssertionError) and error.__traceback__ and not re.search("[a-z] [a-z]", said):
         line = traceback.extract_tb(error.__traceback__)[-1].line or ""
         if line.startswith("assert "):
-            said = f"`{line[:200]}` failed" + (f" with {said}" if said else "")
+            said = f"`{shortened(line, 200)}` failed" + (f" with {said}" if said else "")
     return f"{type(error).__name__}: {said}".rstrip(": ")
 
 

@@ -1,4 +1,9 @@
-"""The parent's side: a long-lived child that is replaced when it dies or hangs."""
+"""The parent's side: a long-lived child that is replaced when it dies or hangs.
+
+Compilation does not count against the time limit. A child is taken to be compiling while a process that it started is
+using the CPU, or while any of its threads is importing, is in a compiler's file, or is in a function whose name begins
+with `compile` or `autotune`. After 30 minutes of compiling, the call is not run.
+"""
 
 import atexit
 import collections
@@ -17,6 +22,7 @@ from ..core import clock
 from ..core.result import Result, Status
 from . import processes
 from .child import REPLY, Loaded, Preload
+from .errors import split_off_stack
 from .invoke import Request
 from .messages import channel_pair, receive, send
 from .shipping import PickledKernel
@@ -39,9 +45,9 @@ _SPARING = {
 class Died(Exception):
     """The child gave no reply."""
 
-    def __init__(self, message: str, status: Status = Status.DIED) -> None:
+    def __init__(self, message: str, status: Status = Status.DIED, line: tuple[str, int] | None = None) -> None:
         super().__init__(message)
-        self.status = status
+        self.status, self.line = status, line
 
 
 def _environment(python: str, variables: Variables) -> dict[str, str]:
@@ -120,7 +126,8 @@ class _Child:
                 if time.monotonic() > since + limit + grace:
                     self.unwinding = 0
                     extra = f", nor in {grace:.3g} s more for a first call" if grace else ""
-                    raise Died(f"hung: no answer in {limit:.3g} s{extra}{self._last_output()}", Status.TIMED_OUT)
+                    self.process.signal(signal.SIGUSR1)  # it prints its stack, and ends
+                    raise self._death(f"hung: no answer in {limit:.3g} s{extra}", Status.TIMED_OUT)
                 if select.select([self.channel], [], [], 0.1)[0]:
                     if (mark := self.channel.recv(1)) == REPLY:
                         self.unwinding = 0
@@ -135,13 +142,14 @@ class _Child:
                         since, self.unwinding = time.monotonic(), UNWINDING
         code = self.process.wait(10) or 0
         how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
-        self.reader.join(1)
-        raise Died(how + self._last_output(), Status.KILLED if code == -signal.SIGKILL else Status.DIED)
+        raise self._death(how, Status.KILLED if code == -signal.SIGKILL else Status.DIED)
 
-    def _last_output(self) -> str:
-        text = b"".join(self.output.copy()).decode(errors="replace")
+    def _death(self, how: str, status: Status) -> Died:
+        """The error for a child that has ended, with the last that it printed and the line that it was on."""
+        self.reader.join(1)
+        text, line = split_off_stack(b"".join(self.output.copy()).decode(errors="replace"))
         text = re.sub(r"(?m)^(USDT|STAGE):.*\n?", "", text).strip()[-600:]  # our profiler's lines, not the kernel's
-        return f"; its last output: {text}" if text else ""
+        return Died(f"{how}; its last output: {text}" if text else how, status, line)
 
     def kill(self) -> None:
         """End it, and whatever it started. A build that is killed outright would leave its lock behind."""
@@ -222,7 +230,7 @@ class Worker:
             except Died as death:
                 if first and death.status is Status.TIMED_OUT and self.grace == FIRST_CALL:
                     self.grace = 1  # it has never answered, and waiting did not help
-                return Result(death.status, self._lost(kernel, death).problem)
+                return Result(death.status, self._lost(kernel, death).problem, line=death.line)
             if first:
                 child.warm.add(kernel.key)
                 self.grace = 1 + 2 * (time.monotonic() - started)

@@ -8,8 +8,10 @@ from ..loss.returns import RETURNS, guess_returns
 _TARGETS = "targets", "target_lengths"
 LOGITS = Choice("scores", "logits", "logits", named=("logit",))
 LOG_PROBS = Choice("scores", "log-probs", "log-probs", named=("logp", "lprob", "logsoftmax"))
-TIME_FIRST = Choice("layout", "time-first", "time-first", named=("timefirst", "timemajor", "tnc", "tbc", "tbv"))
-BATCH_FIRST = Choice("layout", "batch-first", "batch-first", named=("batchfirst", "batchmajor", "ntc", "btc", "btv"))
+TIME_FIRST = Choice("layout", "time-first", "time-first scores", named=("timefirst", "timemajor", "tnc", "tbc", "tbv"))
+BATCH_FIRST = Choice(
+    "layout", "batch-first", "batch-first scores", named=("batchfirst", "batchmajor", "ntc", "btc", "btv")
+)
 
 
 def sequence_choices(*forms: Choice) -> Choices:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..core.values import literal
+from ..core.words import shortened
 from .naming import leaves
 
 _ZIP, _PICKLE = b"PK\x03\x04", b"\x80"
@@ -52,7 +53,7 @@ def read_file(path: Path, max_bytes: int) -> object:
     except ValueError:
         raise
     except Exception as error:  # each library has its own errors for a broken file
-        raise ValueError(f"it is damaged or cut short ({type(error).__name__}: {str(error)[:200]})") from None
+        raise ValueError(f"it is damaged or cut short ({type(error).__name__}: {shortened(str(error), 200)})") from None
     tensors = [value for _, value in leaves(saved) if hasattr(value, "element_size") and hasattr(value, "numel")]
     within_limit(sum(tensor.numel() * tensor.element_size() for tensor in tensors))
     return saved

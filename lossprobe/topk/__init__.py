@@ -18,7 +18,7 @@ OPERATION = Operation(
     definition=(
         "The weights are the softmax over all experts, taken at the k most probable ones, and divided by their sum if "
         "renormalize is set. Ids must be distinct; ties may break either way, in any order. The expected values come "
-        "from a float64 softmax of the same rounded inputs. A variant adds its steps in this order: a soft cap; a bias "
+        "from a float64 softmax of the same rounded inputs. Options add their steps in this order: a soft cap; a bias "
         "on the logits; a sigmoid or the root of a softplus for the softmax; a bias on the scores, which counts only "
         "in choosing; keeping the groups whose best experts sum highest; and last, a scale. The gradient holds the "
         "choice constant."
