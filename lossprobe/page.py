@@ -180,6 +180,7 @@ def answer(
         from .report.comparison import leading_fault
 
         tone, fault = outcome._outcome, leading_fault([outcome])
+        points = [*outcome.for_sharing()._rest_of_headline, *points]
     _show_answer(headline, points, table, figure, tone, ran, links or {}, fault, folded=folded, caption=caption)
 
 

@@ -54,7 +54,7 @@ def causes(report):
 
 
 def first_sentence(report):
-    return report.headline.split(". ")[0]
+    return report.headline.split(". ")[0].removesuffix(".")
 
 
 def run_script(report, finding, kernel, folder=None):
@@ -67,5 +67,5 @@ def run_script(report, finding, kernel, folder=None):
 
 
 def supports_lines(report):
-    """The values of `supports` that the headline offers."""
-    return [eval(text) for text in re.findall(r"supports=(\{.*?\})", report.headline)]
+    """The values of `supports` that the report offers."""
+    return [eval(text) for text in re.findall(r"supports=(\{.*?\})", str(report))]

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ import torch
 
 import lossprobe as lp
 from lossprobe.core.backend import Backend
+from lossprobe.report.report import Report
 
 os.environ["LOSSPROBE_PROGRESS"] = "0"
 
@@ -37,6 +39,17 @@ def cpu_unless_marked(request, monkeypatch):
     """The default device is the GPU, and most kernels of these tests are written for the CPU."""
     if not request.node.get_closest_marker("gpu"):
         monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+
+
+@pytest.fixture(autouse=True)
+def every_headline_is_short_and_plain(monkeypatch):
+    """Whatever a test checks, its reports' headlines are held to the limit, and to the field's own words."""
+    reports, make = [], Report.__init__
+    monkeypatch.setattr(Report, "__init__", lambda self, *given: (make(self, *given), reports.append(self))[0])
+    yield
+    for headline in (report.headline for report in reports):
+        assert len(headline.split()) <= 45, headline
+        assert not re.search(r" (probe|hazard|twin|budget|ordinary|trait|child|domain|variant)s?\b", headline), headline
 
 
 @pytest.fixture(scope="session")

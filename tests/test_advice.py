@@ -37,7 +37,7 @@ def test_integer_types_and_spare_padding_reach_the_kernel_also_through_a_file(sa
     report = check("ctc", watching(seen), cases=[case])
     lp.run(case, watching(seen), isolate=False)
     assert seen == [(REST["labels"].tolist(), "int64", "int16", "int32")] * 3  # the batch, its twin, and `run`
-    assert "int64 targets, int16 input_lengths and int32 target_lengths, the types that it had" in report.notes[0]
+    assert "int64 targets, int16 input_lengths and int32 target_lengths, the types that it had" in str(report)
 
 
 def test_concatenated_targets_stay_so_for_a_kernel_that_takes_both_forms():
@@ -154,7 +154,8 @@ def test_a_loss_that_is_divided_while_its_gradient_is_not(divisor, words):
 
     report = check("rnnt", planted, cases=[lp.rnnt.Case(torch.zeros(1, 2, 2, 2), [[1]], [2], [1])])
     assert first_sentence(report).startswith(f"FAILED: The loss is divided by the {words} (")
-    assert "and the gradient is not; on your batch, the loss is 0.6931 for 1.386" in report.headline
+    assert "and the gradient is not." in report.headline
+    assert "On your batch, the loss is 0.6931 instead of 1.386" in str(report)
 
 
 def rounding(where, dtype):
@@ -189,6 +190,6 @@ def test_two_functions_on_one_input_get_a_sentence():
     right, in_float64 = kernels.ctc, lambda x, *rest: kernels.ctc(x.double(), *rest)
     assert said(a=right, b=in_float64) == "`a` and `b` are right: they differ only by rounding."
     assert said(a=lambda *given: right(*given) + 1, b=right).startswith("`b` is right; `a` is wrong: loss[")
-    assert "only by a convention. For `b`: the loss is" in said(a=right, b=torch.nn.functional.ctc_loss)
+    assert "only by a deliberate choice. For `b`: the loss is" in said(a=right, b=torch.nn.functional.ctc_loss)
     assert "Not judged: `b` (not-run" in said(a=right, b=lambda a, b, c, d, e, config: None)
     assert "its signature was worked out" in said(a=right, b=torch.nn.CTCLoss())

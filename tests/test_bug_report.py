@@ -74,7 +74,7 @@ def test_text_stays_text_and_private(hostile):
     _, folder = hostile
     page, issue = (folder / "report.html").read_text(), (folder / "issue.md").read_text()
     assert "<script" not in page and "<b>x" not in page and "&lt;script&gt;" in page
-    assert "````text" in issue and "&lt;b>x" in issue and len(issue) < 65_536
+    assert "````text" in issue and "<b>x" not in re.sub(r"(?ms)^(`{3,}).*?^\1$", "", issue) and len(issue) < 65_536
     assert all(f"{Path.home()}/" not in path.read_text() for path in folder.glob("*.[hmjp]*"))
     (script,) = folder.glob("repro_*.py")
     assert "\nraise SystemExit" not in script.read_text() and compile(script.read_text(), "", "exec")

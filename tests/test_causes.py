@@ -157,7 +157,7 @@ def test_the_shortest_rule_for_the_sizes_is_found(fails, words):
 def test_a_threshold_is_found_between_sizes_that_are_refused(refused, bad):
     kernel = kernels.refusing(lambda x, *_: refused(x.shape[1]), kernels.spoilt(lambda x, *_: x.shape[1] > 64))
     (finding,) = faults(quick("topk", kernel))
-    assert finding.summary.startswith(f"The weights are right at 64 experts and wrong at {bad}. It refuses")
+    assert finding.summary.startswith(f"The weights are right at 64 experts and wrong at {bad}. It raises an error")
 
 
 @pytest.mark.parametrize(("dtype", "factor"), [("bfloat16", 1.2), ("float16", 1.05)])
@@ -328,7 +328,7 @@ def test_an_experiment_that_gets_no_answer_is_left_open():
     )
     (finding,) = faults(quick("topk", planted, cases=lp.topk.generate(renormalize=True)))
     assert finding.cause == "unexplained" and any(
-        "Left open" in line and "renormalize" in line for line in finding.evidence
+        "It is not known whether" in line and "renormalize" in line for line in finding.evidence
     )
 
 

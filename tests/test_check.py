@@ -59,7 +59,7 @@ def test_state_kept_between_calls_is_seen_by_a_fresh_process(light):
 )
 def test_a_misbehaving_kernel_gets_a_clear_report(kernel, checked, words):
     report = lp.check("topk", kernel, cases=[], isolate=isinstance(kernel, str))
-    assert not report.ok and report.checked == checked and words in report.headline
+    assert not report.ok and report.checked == checked and words in str(report)
     assert len(report.findings) == checked
 
 

@@ -127,7 +127,7 @@ def test_a_limit_gives_status_2_until_it_is_declared(folder, capsys):
 
 def test_an_input_that_gets_no_answer_only_in_the_sweep_is_no_all_clear(capsys):
     assert compare("topk", "mine.py:tires", "torch-cpu", "--quick") == 2
-    assert "It gave no answer in the sweep, and not again in a check" in capsys.readouterr().out
+    assert "It gave no answer once, but not when that input was repeated" in capsys.readouterr().out
 
 
 def test_a_fault_counts_whether_only_the_sweep_or_only_the_check_finds_it(folder):
@@ -140,8 +140,8 @@ def test_a_fault_counts_whether_only_the_sweep_or_only_the_check_finds_it(folder
     headline = json.loads((folder / "out" / "index.json").read_text())["edited"]["headline"]
     assert headline.startswith("FAILED: `right` is right, and `<b>77</b>` and `views` are wrong.")
     page = page_in(folder, "edited")
-    assert "These inputs miss the fault of <code>views</code>" in page and "is strides" in page
-    assert "from the sweep" in page and "experts 77" in page and "<b>77" not in page
+    assert "The sweep misses the fault of <code>views</code>" in page and "<code>strides</code>" in page
+    assert "from the sweep" in page and "77 experts" in page and "<b>77" not in page
 
 
 def test_your_batch_is_judged_and_stays_out_of_the_page(folder, capsys):

@@ -82,7 +82,7 @@ def test_an_ending_that_a_fresh_process_does_not_repeat(status, calls, fails):
         return kernels.topk(*arguments)
 
     report = simulated("topk", kernel)
-    assert report.ok != fails and (fails or "once and not again" in str(report))
+    assert report.ok != fails and (fails or "did not happen again" in str(report))
 
 
 def test_probes_like_those_that_killed_it_are_left_out_and_the_others_still_run():

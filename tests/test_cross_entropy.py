@@ -59,15 +59,15 @@ class Fused(torch.autograd.Function):
 @pytest.mark.parametrize(
     ("kernel", "supports", "words"),
     [
-        (torch.nn.CrossEntropyLoss(), None, "it has ignore_index = -100 built in"),
+        (torch.nn.CrossEntropyLoss(), None, "always uses ignore_index = -100"),
         (torch.nn.CrossEntropyLoss(ignore_index=0, label_smoothing=0.1), None, "judged with label_smoothing = 0.1"),
         (cross_entropy, {"weight": [False, True], "label_smoothing": [0, 0.1]}, "divided by the"),
-        (lambda x, y: cross_entropy(x, y, ignore_index=-1), None, "ignore_index = -1 built in"),
+        (lambda x, y: cross_entropy(x, y, ignore_index=-1), None, "always uses ignore_index = -1"),
         (log_probs, None, "but only as a log-probability, since it returns minus the loss"),
-        (in_sequences, None, "logits of [batch, time, classes]"),
-        (with_z_losses, {"z_loss": 1e-4}, "it returns (loss, something else)"),
+        (in_sequences, None, "logits of shape [batch, time, classes]"),
+        (with_z_losses, {"z_loss": 1e-4}, "It returns (loss, something else)"),
         (smooths_the_others, {"label_smoothing": 0.1}, "over the other classes only"),
-        (Fused.apply, {"softcap": [0, 30], "weight": [False, True]}, "It writes over its logits"),
+        (Fused.apply, {"softcap": [0, 30], "weight": [False, True]}, "The kernel writes over its logits"),
     ],
 )
 def test_a_usual_kernel_is_taken_as_it_is_and_the_report_says_how(kernel, supports, words, tmp_path):
@@ -237,7 +237,7 @@ def test_class_weights_without_a_dtype_suit_torch():
 
 def test_the_twin_shows_what_an_untrained_batch_hides():
     report = quick(zoo.rounded_before_subtracting, cases=generate(4, 500, dtype="bfloat16"))
-    assert report.verdict == "FAILED" and "Only the low-loss twin" in report.headline
+    assert report.verdict == "FAILED" and "only on a copy of your batch" in report.headline
 
 
 @pytest.mark.parametrize(
@@ -283,3 +283,35 @@ def test_notebook_06_checks_one(tmp_path):
     assert cli.main(["report", "06_your_kernel", "-p", "op", "cross_entropy", "--out", str(tmp_path)]) == 0
     headline = json.loads((tmp_path / "index.json").read_text())["06_your_kernel"]["headline"]
     assert "planted fault" in headline and "right at 1,024 classes and wrong at 1,025" in headline
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum"])
+def test_a_reduction_that_is_taken_on_some_inputs_must_be_taken_on_all(reduction):
+    def planted(logits, targets, ignore_index, reduction="none", fragile=reduction):
+        assert reduction != fragile or (targets != ignore_index).any()
+        return cross_entropy(logits, targets, ignore_index=ignore_index, reduction=reduction)
+
+    def never(logits, targets, ignore_index, reduction="none", lacking=reduction):
+        assert reduction != lacking
+        return cross_entropy(logits, targets, ignore_index=ignore_index, reduction=reduction)
+
+    small = {"isolate": False, "supports": {"rows": range(1, 9), "classes": range(2, 9)}}
+    report = lp.check("cross_entropy", planted, **small)
+    assert report.verdict == "LIMITED" and f'reduction="{reduction}"' in report.headline
+    assert lp.check("cross_entropy", never, **small).ok
+
+
+@pytest.mark.parametrize("rows", [range(1, 9), 2, 3])
+def test_a_kernel_that_sums_is_not_read_as_a_mean_when_every_row_is_ignored(rows):
+    def total(logits, targets, ignore_index):
+        return cross_entropy(logits, targets, ignore_index=ignore_index, reduction="sum")
+
+    def mean(logits, targets, ignore_index):
+        return cross_entropy(logits, targets, ignore_index=ignore_index)
+
+    def planted(logits, targets, ignore_index):
+        return total(logits, targets, ignore_index) + (0 if (targets != ignore_index).any() else torch.nan)
+
+    small = {"isolate": False, "supports": {"rows": rows, "classes": range(2, 9)}}
+    verdicts = [lp.check("cross_entropy", kernel, **small).verdict for kernel in (total, mean, planted)]
+    assert verdicts == ["OK", "OK", "FAILED"]

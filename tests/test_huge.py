@@ -97,7 +97,7 @@ def test_a_crash_at_another_size_is_not_blamed_on_an_offset(monkeypatch):
 @pytest.mark.parametrize("reduce", [torch.mean, lambda loss: loss / len(loss)])
 def test_a_reduced_loss_is_not_accused_and_the_headline_says_what_was_left_open(reduce):
     report = check("ctc", lambda *given: reduce(kernels.ctc(*given)))
-    assert report.headline.startswith('LIMITED: The kernel got no verdict on the input "huge')
+    assert report.headline.startswith('LIMITED: The kernel could not be judged on the input "huge')
 
 
 def test_lack_of_memory_or_time_is_stated(monkeypatch):
@@ -109,10 +109,10 @@ def test_lack_of_memory_or_time_is_stated(monkeypatch):
             raise TooLarge(f"{job} would not fit")
 
     monkeypatch.setattr(caller, "require_memory", no_room)
-    assert check("topk", kernels.topk).headline.startswith("LIMITED: The kernel got no verdict")
+    assert check("topk", kernels.topk).headline.startswith("LIMITED: The kernel could not be judged")
 
 
 def test_check_runs_it_only_on_request():
     asked, plain = (lp.check("topk", kernels.topk, cases=[], huge=wanted) for wanted in (True, False))
     assert asked.probes.verdict.tolist() == [*plain.probes.verdict, "match"]
-    assert "--huge" in str(plain) and "--huge" not in asked.details
+    assert "--huge" in plain.details and "--huge" not in asked.details

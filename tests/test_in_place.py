@@ -22,8 +22,8 @@ def sticky(calls, from_rows):
 @pytest.mark.parametrize("from_rows", [1, 30])
 def test_a_check_stops_at_the_first_dead_device(from_rows):
     report = bench.quick("topk", sticky(calls := [], from_rows))
-    assert report.verdict == "FAILED" and "restart Python" in report.headline
-    assert len(calls) == 1 == (report.probes.verdict == "crash").sum() and "no experiment" not in str(report)
+    assert report.verdict == "FAILED" and "until Python is restarted" in report.headline
+    assert len(calls) == 1 == (report.probes.verdict == "crash").sum() and "cause was not found" not in str(report)
 
 
 def test_a_sweep_does_not_blame_the_later_cases():
@@ -34,4 +34,4 @@ def test_a_sweep_does_not_blame_the_later_cases():
 def test_a_dead_device_is_not_held_against_the_next_kernel(monkeypatch):
     monkeypatch.setattr("lossprobe.running.errors.settle", lambda _: sticky([1], 0)([], 1, False))
     report = bench.quick("topk", torch_topk)
-    assert report.verdict == "NOT CHECKED" and "restart Python" in report.headline
+    assert report.verdict == "NOT CHECKED" and "until Python is restarted" in report.headline

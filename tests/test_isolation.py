@@ -86,7 +86,7 @@ def test_a_kernel_that_cannot_travel_runs_in_place_with_a_notice():
     lock = threading.Lock()
     with pytest.warns(UserWarning, match="runs in this process"):
         report = lp.check("topk", lambda *given: lock and kernels.topk(*given), cases=CASES)
-    assert report.ok and "cannot be sent to a child" in str(report)
+    assert report.ok and "cannot be sent to a separate process" in str(report)
 
 
 def test_another_environment_needs_only_numpy(numpy_only, tmp_path):

@@ -150,7 +150,7 @@ def test_a_slow_backend_takes_a_large_case_only_by_name(slow):
 
 def test_a_slow_backend_is_spared_large_probes_but_not_the_users_batch(slow):
     report = bench.quick("ctc", slow)
-    assert report.ok and report.covered["sizes: frames"].startswith("1 not-run")
+    assert report.ok and report.covered["sizes: frames"].startswith("1 not run")
     assert any("slow at that size" in gap for gap in report.not_covered)
     assert (bench.quick("ctc", slow, cases=[lp.ctc.generate(2, 50, 5, 3)]).probes.verdict == "match").iloc[:-1].all()
 

@@ -25,7 +25,8 @@ import torch
 def test_the_first_sentence_says_what_is_refused(condition, what):
     report = bench.quick("topk", kernels.refusing(condition))
     assert not report.ok and not report.findings and report.headline.count("kernel refuses") == 1
-    assert bench.first_sentence(report) == f"LIMITED: The kernel refuses {what} (RuntimeError: not built for that)"
+    assert bench.first_sentence(report) == f"LIMITED: The kernel refuses {what}"
+    assert "It raises RuntimeError: not built for that." in report.headline
 
 
 def test_a_limit_on_a_loss_names_its_own_axis():
@@ -36,8 +37,8 @@ def test_a_limit_on_a_loss_names_its_own_axis():
 def test_what_a_caller_can_do_without_leaves_the_verdict_ok_and_is_stated():
     kernel = kernels.refusing(lambda x, *_: not x.is_contiguous())
     report = bench.quick("topk", kernel)
-    assert report.headline.startswith("OK") and "It refuses input that is not contiguous." in report.headline
-    assert (report.covered["strides"], report.covered["second tries"]) == ("1 match, 5 refused", "5 match")
+    assert report.headline.startswith("OK") and "It refuses input that is not contiguous," in report.headline
+    assert (report.covered["strides"], report.covered["second tries"]) == ("1 right, 5 refused", "5 right")
 
 
 def test_a_fault_is_found_and_named_behind_a_setting_that_is_always_refused():
@@ -46,7 +47,7 @@ def test_a_fault_is_found_and_named_behind_a_setting_that_is_always_refused():
         return kernels.ctc(x, targets, frames, labels, blank) + (labels == 0)
 
     report = bench.quick("ctc", planted)
-    assert bench.causes(report) == ["empty-target"] and "refuses a blank other than the last class" in report.headline
+    assert bench.causes(report) == ["empty-target"] and "refuses a blank other than the last class" in str(report)
 
 
 @pytest.mark.parametrize(
@@ -56,12 +57,12 @@ def test_a_fault_is_found_and_named_behind_a_setting_that_is_always_refused():
             lambda x, targets, *_: (targets < 0).any(),
             "It refuses targets that are padded with a number that is no class.",
         ),
-        (lambda x, targets, frames, labels, blank: not labels.any(), "refuses an empty target ("),
+        (lambda x, targets, frames, labels, blank: not labels.any(), "refuses an empty target."),
     ],
 )
 def test_a_limit_claims_no_more_than_was_refused(condition, sentence):
     report = bench.quick("ctc", kernels.refusing(condition, kernels.ctc))
-    assert sentence in report.headline and report.headline.count("refuses") == 1
+    assert sentence.removesuffix(".") in report.headline and report.headline.count("refuses") == 1
 
 
 def test_a_refusal_that_nothing_explains_is_still_stated():

@@ -56,7 +56,7 @@ def returns_them_too(topk_weights, topk_indices, token_expert_indices, gating_ou
 )
 def test_they_are_checked_and_swept_as_they_are(kernel):
     report = lp.check("topk", kernel, quick=True, isolate=False)
-    assert report.ok and "weights" in report.headline and "Forward only" in report.headline, report
+    assert report.ok and "weights" in report.notes[1] and "Forward only" in report.headline, report
     table = lp.compare([lp.topk.generate(5, 16, k) for k in (1, 3, 8)], kernel, isolate=False)
     assert table.verdict.tolist() == ["match"] * 3
 
@@ -69,7 +69,7 @@ def test_a_registered_op_is_called_by_its_schema():
     )
     library.impl("topk_softmax", like_sglang, "CPU")
     report = lp.check("topk", torch.ops.lossprobe_tests.topk_softmax, quick=True, isolate=False)
-    assert report.ok and "(weights, ids, gating, renormalize)" in report.headline, report
+    assert report.ok and "(weights, ids, gating, renormalize)" in str(report), report
 
 
 def test_they_can_be_stated_and_then_called_as_documented():

@@ -32,7 +32,7 @@ def test_an_id_out_of_range_on_a_padding_row_is_the_kernels_fault():
     padded = lp.topk.Case([[1, 2], [np.nan, np.nan]], 1)
     report = check("topk", planted, cases=[padded])
     assert not report.ok and causes(report) == ["non-finite-input"]
-    assert first_sentence(report).startswith("FAILED") and "row 1 has id 2 of 2 experts" in first_sentence(report)
+    assert first_sentence(report).startswith("FAILED") and "row 1 has id 2 of 2 experts" in report.headline
     assert check("topk", kernels.topk, cases=[padded]).headline.startswith("CHECK YOUR CALL")
 
 
@@ -103,7 +103,7 @@ def test_the_smallest_error_that_the_report_names_is_the_smallest_that_is_caught
     case = lp.ctc.generate(2, 200, 30, 40)
     report = check("ctc", kernels.ctc, cases=[case])
     (error,) = [error for output, error in report._record.own[0].outcome.resolution.items() if output.gradient]
-    assert f"and {100 * error:g}% of the gradient" in str(report) and "low-loss twin" in str(report)
+    assert f"and {100 * error:g}% of the gradient" in str(report) and "changed to give a low loss" in str(report)
     for factor, verdict in ((1 + error, "wrong"), (1 + error / 3, "match")):
         assert (
             lp.run(case, lambda *given, f=factor: kernels.scale_gradient(kernels.ctc(*given), f), isolate=False).verdict
@@ -145,7 +145,7 @@ def test_refusing_a_faulty_call_is_right_unless_it_would_be_refused_anyway():
     assert not report.ok and report.headline.startswith("CHECK YOUR CALL: Sample 0 has too few frames")
     limited = kernels.refusing(lambda x, targets, frames, labels, blank: labels.max() > 20, kernels.ctc)
     report = check("ctc", limited, cases=[lp.ctc.generate(1, 60, 5, 30, "randn")])
-    assert not report.ok and "refuses more than 20 labels" in report.headline
+    assert not report.ok and "refuses more than 20 labels" in str(report)
 
 
 @pytest.mark.parametrize(
@@ -162,7 +162,7 @@ def test_it_says_when_the_call_is_at_fault(spoil, frames, words):
     own = lp.ctc.Case(spoil(case.log_probs), case.targets, frames, case.target_lengths, dtype="float32")
     report = check("ctc", "torch-cpu", cases=[own])
     assert not report.ok and words in report.advice[0]
-    assert report.headline.startswith(f"CHECK YOUR CALL: {report.advice[0]}")
+    assert " ".join(str(report).split()).startswith(f"CHECK YOUR CALL: {report.advice[0]}")
 
 
 def test_logits_are_no_mistake_for_a_kernel_that_takes_logits():
@@ -219,12 +219,12 @@ def test_the_dtype_that_a_batch_runs_in_is_stated(own, requested, takes, ran, sa
 def test_float64_that_is_answered_in_float32_gets_that_budget_unless_float64_was_requested():
     case = lp.topk.Case(np.random.default_rng(0).standard_normal((40, 8)), 2)
     report = check("topk", kernels.topk, cases=[case])
-    assert report.ok and report.dtype == "float64" and "held to float32's budget" in report.headline
+    assert report.ok and report.dtype == "float64" and "allowed float32's rounding" in report.headline
     assert causes(check("topk", kernels.topk, cases=[case], dtype="float64")) == ["low-precision"]
     planted = kernels.spoilt(lambda x, *_: x.dtype == torch.float64 and len(x) > 20)
     assert causes(check("topk", planted, cases=[case])) == ["size-threshold"]
     widening = check("topk", lambda *given: [each.double() for each in kernels.topk(*given)], cases=[case])
-    assert causes(widening) == ["low-precision"] and 'dtype="float32"' in widening.headline
+    assert causes(widening) == ["low-precision"] and 'dtype="float32"' in str(widening)
 
 
 @pytest.mark.parametrize(
@@ -233,7 +233,7 @@ def test_float64_that_is_answered_in_float32_gets_that_budget_unless_float64_was
 )
 def test_a_refusal_is_not_excused_by_a_mask_or_by_a_mistake_that_is_not_its_reason(row, refused):
     report = check("topk", kernels.refusing(refused), cases=[lp.topk.Case([row, [1, -7, 2]], 1)])
-    assert not report.ok and re.search(r"The kernel refuses [^.]*your batch", report.headline)
+    assert not report.ok and re.search(r"The kernel refuses [^.]*your batch", str(report))
 
 
 def test_a_requested_dtype_that_is_refused_is_not_replaced():

@@ -81,7 +81,7 @@ def test_a_refused_form_hides_no_fault():
         return kernels.topk(gating, k, False)
 
     report = bench.quick("topk", planted)
-    assert bench.causes(report) == ["renormalization"] and "It refuses input that is not contiguous." in report.headline
+    assert bench.causes(report) == ["renormalization"] and "It refuses input that is not contiguous" in str(report)
 
 
 def test_a_placeholder_for_an_unwanted_gradient_and_a_reused_output_are_no_faults():
@@ -98,4 +98,4 @@ def test_a_placeholder_for_an_unwanted_gradient_and_a_reused_output_are_no_fault
 
 
 def test_a_built_in_kernel_is_seen_to_run_without_a_gradient_too():
-    assert bench.quick("ctc", "torch-cpu").covered["in a training loop"].endswith("match; torch's native kernel")
+    assert bench.quick("ctc", "torch-cpu").covered["in a training loop"].endswith("right; torch's native kernel")

@@ -559,3 +559,14 @@ def test_a_backend_or_a_module_runs_on_the_device_that_it_is_tied_to(gpu_in_sigh
 def test_a_kernel_that_cannot_be_called_is_told_of_the_device():
     report = lp.check("topk", refusing(lambda gating, *_: not gating.is_cuda), cases=[], device="cpu")
     assert verdict(report) == "NOT CHECKED" and "on device cpu" in report.headline and "--device cuda" in str(report)
+
+
+@pytest.mark.parametrize("usual", ["sum", "mean"])
+def test_a_loss_may_not_change_its_reduction_with_the_size(usual):
+    def planted(log_probs, targets, input_lengths, target_lengths, blank):
+        losses = ctc(log_probs, targets, input_lengths, target_lengths, blank)
+        if len(losses) > 8:
+            return (losses / target_lengths.clamp(min=1)).mean()
+        return getattr(losses, usual)()
+
+    assert lp.check("ctc", planted, quick=True, isolate=False).verdict == "FAILED"

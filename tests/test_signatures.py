@@ -47,8 +47,8 @@ def test_every_usual_ctc_signature_is_worked_out_by_check_and_by_compare(form):
     layout, scores, targets, integers, blank = form
     report = quick("ctc", kernel := strict_ctc(*form))
     assert report.headline.startswith("OK")
-    assert f"{scores}, {layout}, {targets} targets, {integers} integers" in report.headline
-    assert f"the blank {'last' if blank else 'first'} built in" in report.headline
+    assert f"{scores}, {layout} scores, {targets} targets and {integers} integers" in str(report)
+    assert f"always uses the {'last' if blank else 'first'} class as the blank" in str(report)
     case = lp.ctc.generate(ragged=True, blank=blank % 10)
     assert lp.compare(case, [kernel, pasted(report, kernel)], isolate=False).verdict.tolist() == ["match"] * 2
 
@@ -129,12 +129,12 @@ def masked(*arguments):
 @pytest.mark.parametrize(
     ("op", "kernel", "words"),
     [
-        ("ctc", F.ctc_loss, "it reduces its loss"),
-        ("ctc", torch.nn.CTCLoss(), "the blank first built in"),
-        ("ctc", torch.nn.CTCLoss(28, "sum"), "blank = 28 built in"),
-        ("ctc", functools.partial(F.ctc_loss, blank=3), "blank = 3 built in"),
-        ("ctc", lambda *given: torch.nn.CTCLoss()(*given), "the blank first built in"),
-        ("ctc", lambda x, y, frames, labels: kernels.ctc(x, y, frames, labels, 2), "blank = 2 built in"),
+        ("ctc", F.ctc_loss, "It sums or averages its losses"),
+        ("ctc", torch.nn.CTCLoss(), "always uses the first class as the blank"),
+        ("ctc", torch.nn.CTCLoss(28, "sum"), "always uses blank = 28"),
+        ("ctc", functools.partial(F.ctc_loss, blank=3), "always uses blank = 3"),
+        ("ctc", lambda *given: torch.nn.CTCLoss()(*given), "always uses the first class as the blank"),
+        ("ctc", lambda x, y, frames, labels: kernels.ctc(x, y, frames, labels, 2), "always uses blank = 2"),
         ("ctc", by_names, "(targets, log_probs, target_lengths, input_lengths, blank)"),
         ("ctc", lambda x, y, a, b: kernels.ctc(x, y, b, a, 0), "(log_probs, targets, target_lengths, input_lengths)"),
         (
@@ -143,10 +143,10 @@ def masked(*arguments):
             "(log_probs, input_lengths, targets,",
         ),
         ("ctc", lambda *given: kernels.ctc(*given)[:, None], "It was called with"),
-        ("ctc", with_another_fifth, "the blank first built in"),
+        ("ctc", with_another_fifth, "always uses the first class as the blank"),
         ("ctc", flat_memory, "concatenated targets"),
         ("ctc", mixed_integers, "int64 targets"),
-        ("ctc", lambda *given: kernels.ctc(*given).sum(0, keepdim=True), "it reduces its loss"),
+        ("ctc", lambda *given: kernels.ctc(*given).sum(0, keepdim=True), "It sums or averages its losses"),
         ("ctc", lambda *given: {"frames": 7, "loss": kernels.ctc(*given)}, "returns (something else, loss)"),
         ("ctc", lambda *given: (kernels.ctc(*given).sum(), torch.ones(())), "returns (loss, something else)"),
         ("ctc", lambda x, *rest: (kernels.ctc(x, *rest), x.log_softmax(2)), "returns (loss, something else)"),
@@ -154,14 +154,18 @@ def masked(*arguments):
         ("topk", lambda *given: (*kernels.topk(*given), "text"), "returns (weights, ids, something else)"),
         ("topk", masked, "returns (weights, mask)"),
         ("topk", dense, "returns (dense, ids)"),
-        ("topk", lambda gating, k: kernels.topk(gating, k, True), "renormalize = True built in"),
-        ("topk", lambda gating, k, order="best first": kernels.topk(gating, k, False), "renormalize = False built in"),
+        ("topk", lambda gating, k: kernels.topk(gating, k, True), "always uses renormalize = True"),
+        (
+            "topk",
+            lambda gating, k, order="best first": kernels.topk(gating, k, False),
+            "always uses renormalize = False",
+        ),
         (
             "topk",
             lambda gating, *, renormalize, top_k: kernels.topk(gating, top_k, renormalize),
             "(gating, renormalize, k)",
         ),
-        ("topk", lambda gating: kernels.topk(gating, 4, True), "k = 4 and renormalize = True built in"),
+        ("topk", lambda gating: kernels.topk(gating, 4, True), "always uses k = 4 and renormalize = True"),
     ],
 )
 def test_a_right_kernel_is_ok_and_the_report_says_how_it_was_called(op, kernel, words):
@@ -176,7 +180,7 @@ def test_torchaudio_as_it_is(needs):
     unfused = functools.partial(functional.rnnt_loss, fused_log_softmax=False)
     for kernel, words in (
         (functional.rnnt_loss, "logits"),
-        (transforms.RNNTLoss(), "blank last"),
+        (transforms.RNNTLoss(), "the last class as the blank"),
         (unfused, "judged with fused_log_softmax = False"),
     ):
         report = bench.quick("rnnt", kernel)
@@ -194,7 +198,7 @@ def test_mixtrals_router_as_it_is(transformers):
     router = mixtral.MixtralTopKRouter(mixtral.MixtralConfig(hidden_size=8))
     router.weight.data = torch.eye(8)  # so that its input is its logits
     report = lp.check("topk", router, isolate=False)
-    assert report.headline.startswith("OK") and "8 experts, k = 2 and renormalize = True built in" in report.headline
+    assert report.headline.startswith("OK") and "always uses 8 experts, k = 2 and renormalize = True" in str(report)
 
 
 def faulty_when_padded(x, y, frames, labels, blank):

@@ -50,7 +50,7 @@ def test_a_fault_of_ours_in_the_search_is_announced_and_costs_only_the_cause(mon
 def test_the_backstop_is_reported_and_leaves_the_failure(monkeypatch):
     monkeypatch.setattr(*SABOTAGE["no time"])
     report = bench.quick("topk", kernels.spoilt(lambda x, k, flag: flag))
-    assert bench.causes(report) == ["unexplained"] and "The clock cut some experiments short" in str(report)
+    assert bench.causes(report) == ["unexplained"] and "The search for causes ran out of time" in str(report)
 
 
 @pytest.mark.whole

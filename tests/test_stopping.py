@@ -49,7 +49,7 @@ def test_an_interrupted_check_that_found_nothing_is_not_ok(call, tmp_path):
 def test_a_failure_from_before_the_interrupt_stands(tmp_path):
     report = lp.check("topk", interrupted_at(60, ignores_the_flag), isolate=False)
     assert report.checked and not report.ok and first_sentence(report).startswith("FAILED (a partial check")
-    assert "stopped before its cause was found" in report.findings[0].summary
+    assert "stopped before the cause was found" in report.findings[0].summary
     assert list(report.save(tmp_path).glob("repro_*.py"))
 
 
@@ -158,7 +158,7 @@ def test_the_recheck_of_a_partial_check_is_a_whole_one():
 def test_a_recheck_says_how_many_it_now_refuses():
     report = lp.check("topk", wrong_beyond(2048), isolate=False, supports={"rows": 2, "k": 2})
     again = report.recheck(kernels.refusing(lambda x, *_: x.shape[1] > 2048))
-    assert again.headline.startswith("LIMITED") and "fails on 0, and gets no verdict on" in again.headline
+    assert again.headline.startswith("LIMITED") and "fails on 0, and gives no answer on" in str(again)
 
 
 @pytest.mark.whole

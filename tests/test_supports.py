@@ -74,7 +74,8 @@ def test_a_fault_at_one_listed_size_is_located_among_those_sizes_and_its_script_
 def test_a_refusal_inside_is_a_failure_with_a_script(supports, words):
     planted = kernels.refusing(lambda x, k, flag: x.shape[1] > 64 if "experts" in words else not flag)
     report = check("topk", planted, supports=supports)
-    assert report.headline.startswith(f"FAILED: The kernel refuses {words}, which `supports` includes (RuntimeError")
+    assert report.headline.startswith(f"FAILED: The kernel refuses {words}, which `supports` includes")
+    assert "it raises RuntimeError" in str(report) and "The kernel stops in " in str(report)
     (finding,) = bench.faults(report)
     bench.run_script(report, finding, kernels.topk)
     with pytest.raises(RuntimeError, match="not built for that"):
@@ -135,7 +136,7 @@ def test_experiments_on_an_own_case_keep_the_settings_that_the_kernel_needs():
 def test_a_batch_that_does_not_fit_what_is_built_in_or_declared_is_the_callers_mistake():
     report = check("ctc", torch.nn.CTCLoss(), cases=[lp.ctc.generate(blank=9)])
     assert report.headline.startswith(
-        "CHECK YOUR CALL: The kernel has the blank first built in, but your batch has blank = 9"
+        "CHECK YOUR CALL: The kernel always uses the first class as the blank, but your batch has blank = 9"
     )
     report = check("topk", kernels.topk, cases=[lp.topk.generate(4, 16, 2, renormalize=True)], supports=MIXTRAL)
     assert report.headline.startswith("CHECK YOUR CALL: Your batch is outside `supports` in its experts")
@@ -219,7 +220,7 @@ def test_the_flag_as_people_type_it(words, monkeypatch):
         ({"expert": 8}, "are rows, k, experts, renormalize, scoring"),
         ({"experts": []}, "no value of experts"),
         ({"experts": "1,024"}, "a comma separates"),
-        ({"experts": 4, "k": 8}, "no probe fits"),
+        ({"experts": 4, "k": 8}, "no test input fits"),
         ({"scoring": "tanh"}, "softmax, sigmoid"),
         ({"k": 2.5}, "whole numbers"),
         ({"renormalize": "no"}, "True or False"),
@@ -246,7 +247,7 @@ def test_a_declared_scoring_is_passed_even_if_it_is_the_plain_one():
 
 def test_copies_do_not_leave_the_declared_rows():
     report = check("topk", kernels.topk, supports={"rows": range(1, 65537)}, cases=[], huge=True)
-    assert report.headline.startswith("LIMITED") and "would exceed the rows" in report.headline
+    assert report.headline.startswith("LIMITED") and "would exceed the rows" in str(report)
 
 
 def test_own_cases_at_extreme_sizes_mislead_neither_the_probes_nor_the_signature():

@@ -149,7 +149,7 @@ def test_a_bias_that_it_was_set_up_with_is_replaced_and_that_is_stated(as_option
     given, rest = {"bias": torch.rand(256)}, {name: value for name, value in V3.items() if name != "bias"}
     kernel = routers.grouped_sigmoid if as_option else partial(routers.grouped_sigmoid, **given)
     report = bench.quick("topk", kernel, supports=rest, options=given if as_option else {})
-    assert report.ok and "was replaced by that of each input" in report.headline
+    assert report.ok and "was replaced by that of each input" in str(report)
 
 
 @pytest.mark.whole

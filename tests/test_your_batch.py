@@ -300,7 +300,7 @@ def test_a_weight_that_an_epsilon_may_lower_is_not_spelt_out_either(tmp_path):
 def test_an_error_that_quotes_the_batch_is_shared_without_its_numbers(private, tmp_path):
     report = lp.check("ctc", f"{tmp_path}/mine.py:quotes_its_input", cases=private)
     text = shared_text(report.save(tmp_path / "report"))
-    assert "4242" in report.headline and "cannot align" in text and "4242" not in text
+    assert "4242" in str(report) and "cannot align" in text and "4242" not in text
     assert "4242" not in report.for_sharing().probes.to_csv()
 
 
@@ -318,7 +318,7 @@ def test_the_integer_types_of_the_probes_are_not_said_to_be_those_of_your_batch(
         torch.randn(6, 1, 4).log_softmax(2), torch.tensor([[1, 2]]), torch.tensor([6]), torch.tensor([2])
     )
     report = str(lp.check("ctc", torch.nn.CTCLoss(), cases=case, isolate=False))
-    assert "int32 integers in the probes" in report and "the kernel got int64 integers" in report
+    assert "int32 integers (in the generated inputs)" in report and "the kernel got int64 integers" in report
 
 
 @pytest.mark.whole

@@ -99,7 +99,7 @@ def _another_variant(checks: Checks, trials: Sequence[Trial]) -> Iterator[WrongM
     case, changes = trials[0].call.case, checks.other_variant(trials)
     if changes.keys() & set(case.variant_names()):
         theirs, ours = (joined(f"{name} = {each[name]}" for name in changes) for each in (changes, case.settings))
-        said = f"It is right for {theirs}, and was checked for {ours}."
+        said = f"It computes the answer for {theirs}, but was checked for {ours}."
         yield WrongModel(Cause.OTHER_VARIANT, said, partial(is_right_with, changes), changes)
 
 

@@ -44,7 +44,7 @@ class Stop(Enum):
 
     TIME = "its time was up"
     INTERRUPT = "it was interrupted"
-    DEVICE = "a crash ruined the device (restart Python)"
+    DEVICE = "a crash left the device unusable until Python is restarted"
 
     @staticmethod
     def of(interrupt: KeyboardInterrupt) -> "Stop":

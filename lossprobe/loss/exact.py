@@ -124,7 +124,7 @@ class LossComparison(Comparison):
         return str(worst)
 
     def reduced_alone(self) -> str:
-        """If the loss is divided by something and the gradient is not: the loss, as "0.693 for 1.386". Otherwise ""."""
+        """If the loss is divided by something and the gradient is not: the loss, as "1 instead of 2". Otherwise ""."""
         loss, grad = self.parts["loss"], self.parts.get("grad")
         if grad is None or loss.outside or Cause.REDUCTION not in self.conventions or not grad.outside:
             return ""
@@ -136,7 +136,7 @@ class LossComparison(Comparison):
             return ""
         true = self.reading.loss if loss.observed.ndim else self.reading.loss.sum(keepdims=True)
         sample = np.argmax(np.nan_to_num(np.abs(true - loss.observed), posinf=0))
-        return f"{np.ravel(loss.observed)[sample]:.4g} for {true[sample]:.4g}"
+        return f"{np.ravel(loss.observed)[sample]:.4g} instead of {true[sample]:.4g}"
 
     def _widest_tolerance(self, output: Output) -> Part:
         """A wrong part under the widest budget that needs no convention, since a mended kernel may use all of that."""

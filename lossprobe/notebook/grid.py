@@ -101,8 +101,9 @@ class Grid:
         x, y, *others = self.sizes
         varying = [name for name in others if len(self.sizes[name]) > 1]
         table = table.assign(sizes=[cell.place(varying) for cell in self.cells])
-        title = "{} on {distribution} input in {dtype}: the error of the {}, and the cells that are wrong in any output"
-        title = title.format(self.op.title, part, **self.settings)
+        output = next(output for output in self.op.outputs if output.name == part)
+        setting = "{}, {distribution} scores, {dtype}".format(self.op.title, **self.settings)
+        title = f"{output.verb.capitalize()} the {output.noun} right? ({setting})"
         return heatmap(table, f"{part}_ratio", x, y, col="backend", row="sizes" if varying else None, title=title)
 
 

@@ -73,7 +73,7 @@ def _write_all(report: Report, scratch: Path, destination: Path) -> tuple[Outlin
         )
         if entry.is_withheld:
             record["case_digest"] = keeping.digest((scratch / entry.case_file).read_bytes())
-    title = scrub(f"Is {report.kernel} right? A check of its {report._record.subject.op.title}")
+    title = scrub(f"Is the {report._record.subject.op.title} of {report.kernel} right?")
     files = {outline.lead.file: outline.lead.script.encode()} if outline.lead else {}
     files["results.csv"] = as_csv(report.probes).encode()
     texts = html.fill("bug.html", title=title, outline=outline, files=files), issue(outline), json.dumps(data, indent=1)

@@ -169,8 +169,8 @@ def unknown_sentence(record: Record) -> str:
             f"wrongly. Under the nearest signature, {detail}."
         )
     if where := raised_at(found.trials[0].result if found.trials else None):
-        return f"{name} gave no answer, on device {device}. The error is {detail}. {where}"
-    return f"{name} could not be called with any usual signature, on device {device}. The likeliest gives {detail}."
+        return f"{name} gave no answer, on device {device}. The reason given is: {detail}. {where}"
+    return f"{name} could not be called with any usual signature, on device {device}. The reason given is: {detail}."
 
 
 def _likelier_operation(subject: Subject) -> str:
@@ -202,8 +202,8 @@ def _other_variant_sentences(record: Record, found: Discovery) -> str:
     """With a line for either reading, unless it gives no answer at all as a plain kernel."""
     subject, meant, plain = record.subject, {**found.variant, **found.needs}, _plain_case(record)
     said = (
-        f"{subject.backend.name} is right for {domain_words(subject, Supports.at(meant))}, which you did not name. "
-        f"If that is meant, check it with {supports_line(record, Supports.at(meant))}."
+        f"{subject.backend.name} is right only with {domain_words(subject, Supports.at(meant))}, which you did not "
+        f"declare. If that is meant, check it with {supports_line(record, Supports.at(meant))}."
     )
     if changed := [name for name in (*plain.variant_names(), *found.built_in.allowed) if name in found.variant]:
         unmeant = supports_line(record, Supports.at({changed[0]: plain.settings[changed[0]], **found.needs}))

@@ -20,7 +20,7 @@ def warnings(record: Record) -> Iterator[str]:
     if record.discovery and was_worked_out(record) and not any(map(is_understood, record.discovery.trials)):
         yield "It is right under no usual signature, so check that it was called as you intend."
     if not (record.has_gradient or record.unanswered or has_failed) and any(each.right for each in outcomes):
-        yield "Only the forward pass was checked."
+        yield "Forward only: no gradient was checked."
     for own in record.own:
         if own.outcome.twin and own.outcome.twin.final.right and not own.outcome.answered:
             yield f"The kernel is right on {easier_batch(record, own.outcome)}."
@@ -33,8 +33,6 @@ def warnings(record: Record) -> Iterator[str]:
     if leaks := sum(each.leaked for each in outcomes):
         inputs = f"{leaks} inputs" if leaks > 1 else "one input"
         yield f"It seems to leak memory: on {inputs} it ran out, and then answered in a fresh process."
-    if record.verdict is CheckVerdict.OK:
-        yield from refused_forms(record)
 
 
 def assumptions(record: Record) -> Iterator[str]:
@@ -48,5 +46,4 @@ def assumptions(record: Record) -> Iterator[str]:
         yield "It answers float64 input in float32, so it was allowed float32's rounding."
     elif is_float64 and any(finding.cause is Cause.LOW_PRECISION for finding in record.findings):
         yield 'Your batch is float64, which is numpy\'s default. If you use float32, check with dtype="float32".'
-    if record.verdict is not CheckVerdict.OK:
-        yield from refused_forms(record)
+    yield from refused_forms(record)

@@ -124,7 +124,7 @@ def _differences(kernels: Sequence[_Kernel]) -> list[str]:
     records = [kernel.records[0] for kernel in kernels]
     conventions = [dict.fromkeys(_conventions(record, records)) for record in records]
     own = [[clause for clause in its if not all(clause in other for other in conventions)] for its in conventions]
-    return [f"The kernel {kernel.name} {joined(clauses)}." for kernel, clauses in zip(kernels, own) if clauses]
+    return [f"{kernel.name} {joined(clauses)}." for kernel, clauses in zip(kernels, own) if clauses]
 
 
 def _conventions(record: Record, everyone: Sequence[Record]) -> Iterator[str]:

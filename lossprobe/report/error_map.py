@@ -30,19 +30,19 @@ def error_map(trial: Trial, title: str = "Where is the error?") -> Figure:
 
     figure = Picture((5.6, 2.5), layout="constrained")
     left, right = figure.subplots(1, 2, width_ratios=(1, 2))
-    _image(left, worst, colours, "output", samples, "the worst of each")
+    _image(left, worst, colours, "output", samples, "largest error")
     left.set_xticks(range(len(outputs)), [output.name for output in outputs])
     if case.operation.differentiable and outputs[-1].gradient and len(case.axes) > 2:
         sample = int(np.nan_to_num(worst[:, -1]).argmax())
         across, down, *_ = (axis.removesuffix(" + 1") for axis in outputs[-1].axes if axis != case.batch_name)
         shown = ratios[-1][sample]
         plane = np.fmax.reduce(shown.reshape(*shown.shape[:2], -1), -1)
-        _image(right, plane.T, colours, across, down, f"{outputs[-1].name} of sample {sample}")
+        _image(right, plane.T, colours, across, down, f"{outputs[-1].noun} of sample {sample}")
     else:
         blamed = outputs.index(trial.failure.output) if trial.failure.output in outputs else 0
         blamed = -1 if ratios[blamed].ndim == 1 else blamed  # the first panel has all of such an output
         across = outputs[blamed].axes[-1] if outputs[blamed].gradient else "position"
-        _image(right, ratios[blamed].reshape(len(ratios[blamed]), -1), colours, across, samples, outputs[blamed].name)
+        _image(right, ratios[blamed].reshape(len(ratios[blamed]), -1), colours, across, samples, outputs[blamed].noun)
     colour_bar(figure, [left, right], colours, "error ÷ budget\n(grey: not judged)", True)
     figure.suptitle(as_text(title), size=10, weight="bold")
     figure.caption = RATIO_CAPTION

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -41,14 +42,14 @@ def worded(
     left = {hazard: list(each) for hazard, each in itertools.groupby(unexamined, lambda each: each.role is Role.HAZARD)}
     for hazard in left.keys() - {fault.hazard for fault in faults}:
         trial = left[hazard][0].trial(terms)
-        why = "the check was stopped before its cause was found" if record.stop else "its cause could not be found"
+        why = "the check was stopped before the cause was found" if record.stop else "the cause could not be found"
         said = f"{trial.failure.complaint}, and {why}."
         groups.append([Fault(Cause.UNEXPLAINED, Conditions(trial), said, outcomes=left.pop(hazard))])
     findings = [_of_fault(record, group, len(left.pop(group[0].hazard, ()))) for group in groups]
     findings.sort(key=lambda each: (each.hazard, each.cause is Cause.UNEXPLAINED, each.cause in _EXTREME))
     for cause, trial in conventions.items():
         said = trial.conventions[cause]
-        summary = f"{said[0].upper()}{said[1:]}."
+        summary = re.sub("^It ", "The kernel ", f"{said[0].upper()}{said[1:]}.")
         findings.append(Finding(Verdict.CONVENTION, cause, False, summary, (), trial.call.case, trial))
     return findings
 
@@ -84,7 +85,7 @@ def _of_fault(record: Record, group: list[Fault], unexamined: int) -> Finding:
     if undecided := [trait.present for trait in fault.conditions.undecided if fault.cause is Cause.UNEXPLAINED]:
         evidence.append(f"It is not known whether the failure needs {joined(undecided)}.")
     if trial.result.route:
-        evidence.append(f"torch ran its {trial.result.route} kernel.")
+        evidence.append(f"The call reached torch's {trial.result.route} implementation.")
     first = outcomes[0].probe
     evidence.append(f'This was seen on {counted(len(outcomes), "test inputs")}, first on "{first.name}".')
     if unexamined:
@@ -109,7 +110,7 @@ def _summary(record: Record, fault: Fault, only: bool) -> str:
     conditions = fault.conditions
     if fault.failure.symptom is Symptom.REFUSAL:
         return _refusal(conditions)
-    said = [fault.sentence]
+    said = [re.sub("^It ", "The kernel ", fault.sentence)]
     if fault.meant_for:
         said.append(f"If that is meant, check it with {(record.declared | fault.meant_for).as_supports}.")
     if fault.model:  # beside that, what most inputs have says nothing more
@@ -126,7 +127,7 @@ def _summary(record: Record, fault: Fault, only: bool) -> str:
         said.append(f"The failure begins where {fault.onset}.")
     if fault.varies and not any(said):
         said.append(f"{fault.failure.complaint}, and its output varies between identical calls.")
-    unexplained = "the check was stopped before its cause was found" if record.stop else "its cause was not found"
+    unexplained = "the check was stopped before the cause was found" if record.stop else "the cause was not found"
     return " ".join(filter(None, said)) or f"{fault.failure.complaint}, and {unexplained}."
 
 

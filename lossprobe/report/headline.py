@@ -12,7 +12,7 @@ from ..core.trial import first_line
 from ..core.verdict import Cause, Obstacle
 from ..core.words import joined
 from .calling import is_negated, is_unknown, lacking_tensor, unknown_sentence
-from .caveats import warnings
+from .caveats import assumptions, warnings
 from .unanswered import limit_sentences
 from .wording import advice, changes, easier_batch, own_name
 
@@ -28,7 +28,7 @@ def split_headline(said: Sequence[str]) -> tuple[str, list[str]]:
 
 def as_sentences(text: str) -> list[str]:
     """A paragraph, sentence by sentence."""
-    return re.split(r"(?<=\.) (?=[A-Z])", text)
+    return re.split(r"(?<=\.) (?=[A-Z`])", text)
 
 
 def sentences(record: Record) -> list[str]:
@@ -44,14 +44,15 @@ def sentences(record: Record) -> list[str]:
         return as_sentences(f"NOT CHECKED: {unknown_sentence(record)}")
     partial = f" (a partial check, as {record.stop.value})" if record.stop and record.verdict == "FAILED" else ""
     first, *rest = _finding(record)
-    return [f"{record.verdict}{partial}: {first}", *rest, *warnings(record)]
+    conditions = assumptions(record) if record.verdict is CheckVerdict.OK else ()
+    return [f"{record.verdict}{partial}: {first}", *rest, *warnings(record), *conditions]
 
 
 def _finding(record: Record) -> list[str]:
     """What the verdict rests on."""
     limits, amiss = list(limit_sentences(record)), list(advice(record))[:1]
     if record.verdict is CheckVerdict.FAILED:
-        return [*_fault(record), *limits]
+        return _fault(record)
     if record.stop and (waiting := len(stopped(record.outcomes))):
         done = f"{len(record.outcomes) - waiting} of {len(record.outcomes)} test inputs"
         ended = f"This check is partial, as {record.stop.value} after {done}."
@@ -61,7 +62,7 @@ def _finding(record: Record) -> list[str]:
     if record.verdict is CheckVerdict.CHECK_YOUR_CALL:
         return [*as_sentences(amiss[0]), *limits, "The kernel made no mistake on that batch."]
     if record.verdict is CheckVerdict.LIMITED:
-        return [limits[0], "No fault was found in the answers that it gave.", *limits[1:]]
+        return [*limits[:2], "No fault was found in the answers that it gave.", *limits[2:]]
     return [f"{record.subject.backend.name} is right on {_scope(record)}{_proviso(record)}."]
 
 

@@ -32,7 +32,7 @@ def issue(outline: Outline) -> str:
 
 
 def _in_full(entry: Entry, kernel_file: str) -> Iterator[str]:
-    yield from (f"**{label}:** {_text(text)}" for label, text in entry.explanation.items())
+    yield from (f"**{label}:**\n{_remark(text)}" for label, text in entry.explanation.items())
     if entry.expectations:
         rows = [f"| {' | '.join(map(_text, each.cells))} |" for each in entry.expectations]
         yield "\n".join(["| element | observed | expected | tolerance |", "|---|--:|--:|--:|", *rows])

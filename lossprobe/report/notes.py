@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..checking.outcome import Outcome, stopped, walk
+from ..checking.outcome import CheckVerdict, Outcome, stopped, walk
 from ..checking.own import OwnCase
 from ..checking.probes import COMBINATIONS, SIZES, Role
 from ..checking.record import Record
@@ -17,6 +17,7 @@ from ..core.verdict import Obstacle, Verdict
 from ..core.words import joined
 from .calling import calling_notes, integer_words
 from .caveats import assumptions
+from .unanswered import limit_sentences
 from .wording import changes, own_name, tally
 
 _MOST_CASES, _MOST_LENGTHS = 5, 16  # that are spelt out
@@ -29,8 +30,10 @@ def notes(record: Record) -> Iterator[str]:
         name = f"{subject.backend.name} ({subject.op.title}, {record.dtype}, {subject.device})"
         yield f"{name} was compared with an exact float64 answer on {len(counted)} test inputs: {tally(counted)}."
     yield from calling_notes(record)
-    if counted:
+    if counted and record.verdict is not CheckVerdict.OK:  # the headline of an OK has them
         yield from assumptions(record)
+    if record.verdict is CheckVerdict.FAILED and record.unanswered:
+        yield " ".join(limit_sentences(record))
     if subject.notice:
         yield subject.notice
     for own in record.own[:_MOST_CASES]:

@@ -17,7 +17,7 @@ def in_brief(report: "Report") -> str:
     """The headline, each fault that counts, and how the kernel was checked."""
     lines = list(_faults(report))
     conventions = [finding.summary for finding in report.findings if finding.verdict is Verdict.CONVENTION]
-    lines += _section("It differs from the exact answer in these ways, which are no fault", conventions)
+    lines += _section("Differences from the exact answer that are no fault", conventions)
     lines += _section("How it was checked", list(report._method))
     if report.checked:
         lines += ["", "To see what was and was not tested, print report.details, or add --details."]

@@ -55,7 +55,7 @@ def _limit(record: Record, limit: Limit) -> Iterator[str]:
     elif outcome.role is Role.OWN and outcome.final.right:
         said += f"; with {changes(outcome.final)}, it is right"
     yield f"{said}."
-    opening = "It raises" if outcome.obstacle is Obstacle.REFUSED else "The call ended with this message:"
+    opening = "It raises" if outcome.obstacle is Obstacle.REFUSED else "The reason given is:"
     yield f"{opening} {first_line(outcome.detail)}."
 
 
@@ -66,14 +66,14 @@ def raised_at(result: Result | None) -> str:
     file, number = result.line
     linecache.checkcache(file)
     code = linecache.getline(file, number).strip()
-    return f"That happens in {Path(file).name}, line {number}" + (f": `{shortened(code, 160)}`." if code else ".")
+    return f"The kernel stops in {Path(file).name}, line {number}" + (f": `{shortened(code, 160)}`." if code else ".")
 
 
 def _raised_at(outcome: Outcome) -> Iterator[str]:
     if said := raised_at(outcome.result):
         yield said
     elif outcome.result and outcome.result.error and outcome.no_gradient:
-        yield "That happens in its backward pass."
+        yield "The error comes from its backward pass."
 
 
 def _remedy(record: Record) -> str:

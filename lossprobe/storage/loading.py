@@ -37,8 +37,8 @@ def load(
     values: arguments that the batch lacks or has wrong, as in blank=28 or k=8.
 
     Keys may have any letter case, and a safetensors file's metadata may hold the settings. The scores may be
-    batch-first, time-first or a list of samples, and the targets concatenated, padded or a list of rows. For
-    cross-entropy, several sequences become one list of rows, which keeps their strides only if that needs no copy;
+    batch-first, time-first or a list of samples, and the targets concatenated, padded or a list of rows. For a loss
+    over rows, several sequences become one list of rows, which keeps their strides only if that needs no copy;
     torch's [batch, classes, time] is "time-last". A label that is out of range, or is the blank, is refused with its
     position.
 
