@@ -1,6 +1,7 @@
 """The experiments that live in notebooks alone: the pruned loss of 04, and the models of 05."""
 
 import json
+import re
 import subprocess
 
 import numpy as np
@@ -29,9 +30,9 @@ for width in map(int, sys.argv[2:]):
 def pruning():
     cells = json.loads(shipped.notebooks()["04_rnnt"].read_text())["cells"]
     names = {"np": np, "lp": lp}
-    for text in ("".join(cell["source"]) for cell in cells):
-        if text.startswith("def "):
-            exec(text, names)
+    for cell in cells:
+        if "pruning" in cell["metadata"].get("tags", []):
+            exec("".join(cell["source"]), names)
     return names
 
 
@@ -69,8 +70,8 @@ def test_your_kernel_is_judged_as_the_model_that_you_name(tmp_path, monkeypatch)
 @pytest.mark.parametrize(
     ("source", "opening", "outcome"),
     [
-        ("from examples.planted import planted_rnnt as loss", "`your kernel` is right", "caution"),  # for hazards
-        ("def loss(logits, *rest):\n    return {}[0]", "NOT CHECKED: `your kernel` got no verdict", "unknown"),
+        ("from examples.planted import planted_rnnt as loss", "Yes: `your kernel` is right", "caution"),
+        ("def loss(logits, *rest):\n    return {}[0]", "NOT CHECKED: `your kernel`", "unknown"),
     ],
 )
 def test_a_port_is_not_accused_for_how_it_was_called(source, opening, outcome, tmp_path, monkeypatch):
@@ -81,4 +82,9 @@ def test_a_port_is_not_accused_for_how_it_was_called(source, opening, outcome, t
     words = [word for name, value in given.items() for word in ("-p", name, value)]
     assert cli.main(["report", "04_rnnt", "--out", str(tmp_path), *words]) == 0
     entry = json.loads((tmp_path / "index.json").read_text())["04_rnnt"]
-    assert entry["headline"].startswith(opening) and entry["outcome"] == outcome
+    assert entry["headline"].startswith(opening) and entry["outcome"] == outcome  # "caution" is for the hazards
+
+    number = r"\s*<td>([\d.e+-]+)</td>"
+    elements = np.array(re.findall(rf"\]</td>{number * 3}", (tmp_path / "04_rnnt.html").read_text()), float)
+    errors, budgets, ratios = elements.T
+    assert len(elements) >= 2 and errors / budgets == pytest.approx(ratios, rel=0.02)
