@@ -32,7 +32,6 @@ from .storage.row_keys import with_keys
 from .storage.tables import as_csv
 
 if TYPE_CHECKING:
-    from .checking.record import Finding
     from .report.report import Report
 
 __all__ = [
@@ -117,7 +116,7 @@ def gpu_notice() -> str:
             "Install a torch that suits the driver, or check CUDA_VISIBLE_DEVICES."
         )
     remedy = " In Colab: Runtime > Change runtime type > T4 GPU, then Run all." if "google.colab" in sys.modules else ""
-    return f"There is no GPU, so only CPU backends ran.{remedy}"
+    return f"There is no GPU, so only CPU kernels ran.{remedy}"
 
 
 def say(text: str) -> None:
@@ -175,13 +174,13 @@ def answer(
     folded: a label, under which it folds away in the live notebook.
     """
     if isinstance(outcome, str | None):
-        tone, fault = outcome, None
+        tone, explanation = outcome, {}
     else:
-        from .report.comparison import leading_fault
+        from .report.comparison import first_explanation, leading_faults
 
-        tone, fault = outcome._outcome, leading_fault([outcome])
+        tone, explanation = outcome._outcome, first_explanation(leading_faults({"": [outcome]}))
         points = [*outcome.for_sharing()._rest_of_headline, *points]
-    _show_answer(headline, points, table, figure, tone, ran, links or {}, fault, folded=folded, caption=caption)
+    _show_answer(headline, points, table, figure, tone, ran, links or {}, explanation, folded=folded, caption=caption)
 
 
 def answer_comparison(
@@ -194,21 +193,21 @@ def answer_comparison(
     figure: a picture of that sweep. If the sweep misses a fault, a picture of the fault is shown instead.
     preface: words to put before the headline.
     """
-    from .report.comparison import as_dict, conclusion, leading_fault
+    from .report.comparison import as_dict, conclusion, first_explanation, leading_faults
     from .report.report import TONES
 
     verdict, headline, points = conclusion(reports, table)
-    every = [report for its_reports in reports.values() for report in its_reports]
-    fault = leading_fault(every)
+    faults = leading_faults(reports)
+    fault, explanation = next(iter(faults.values()), None), first_explanation(faults)
     if fault and fault._trial.failure.numerical and not fault.case.given.private and tables.outcome(table) != "wrong":
         figure = plots.error_map(fault._trial, "Where is the error, on the smallest failing input?")
     result = {
         "exit": verdict.exit_status,
         "json": as_dict(verdict, scrub(headline), reports),
-        "details": [report.for_sharing().details for report in every],
-        "points": [*(f"{label}: {text}" for label, text in _explanation(fault).items()), *points],
+        "details": [report.for_sharing().details for its_reports in reports.values() for report in its_reports],
+        "points": [*(f"{label}: {text}" for label, text in explanation.items()), *points],
     }
-    _show_answer(f"{preface} {headline}".strip(), points, table, figure, TONES[verdict], table, {}, fault, result)
+    _show_answer(f"{preface} {headline}".strip(), points, table, figure, TONES[verdict], table, {}, explanation, result)
 
 
 def bug_report(report: "Report", folder: Path) -> None:
@@ -227,7 +226,7 @@ def _show_answer(
     tone: Tone | None,
     ran: pd.DataFrame | None,
     links: Mapping[str, Path],
-    fault: "Finding | None",
+    explanation: Mapping[str, str],
     result: Mapping[str, object] | None = None,
     folded: str = "",
     caption: str = "",
@@ -242,7 +241,7 @@ def _show_answer(
         "links": {text: os.path.relpath(path, page_folder) for text, path in links.items()},
     }
     picture: dict[str, object] = {"png": plots.png(figure), "description": _description(figure)} if figure else {}
-    picture |= {"caption": caption or getattr(figure, "caption", ""), "explanation": _explanation(fault)}
+    picture |= {"caption": caption or getattr(figure, "caption", ""), "explanation": explanation}
     parts = {"points": points, "roll_call": list(map(scrub, present)), "facts": _facts(), **entry, **picture}
     files, has_bug_report = {f"{_run.name}.csv": csv.encode()}, bool(result) and tone == "wrong"
     markup = html.fill("answer.html", files=files, has_bug_report=has_bug_report, **parts, **_remaking())
@@ -251,14 +250,6 @@ def _show_answer(
     data = {"text/html": markup, "text/plain": "\n".join([headline, *points])}
     _run.attachments = tuple(path for path in links.values() if Path(path).suffix == ".zip")
     display({**data, ANSWER: {**entry, "csv": csv}, **({RESULT: result} if result else {})}, raw=True)
-
-
-def _explanation(fault: "Finding | None") -> dict[str, str]:
-    if not fault:
-        return {}
-    from .report.wording import explanation
-
-    return {label: scrub(text) for label, text in explanation(fault).items()}
 
 
 def _values() -> dict[str, object]:

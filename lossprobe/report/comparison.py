@@ -1,6 +1,6 @@
 """Several kernels' reports and their sweep, in words: who is right, who is wrong, and why."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -9,6 +9,7 @@ from ..checking.faults import tells_reductions_apart
 from ..checking.outcome import CheckVerdict, Outcome, walk
 from ..checking.probes import Role
 from ..checking.record import Finding, Record
+from ..core.privacy import scrub
 from ..core.trial import first_line
 from ..core.verdict import FAILURES, RIGHT, Cause, Obstacle, Verdict
 from ..core.words import joined
@@ -78,9 +79,18 @@ def conclusion(reports: Mapping[str, Sequence[Report]], table: pd.DataFrame) -> 
     return verdict, headline, [*filter(None, [" ".join(rest)]), *_points(kernels, verdict)]
 
 
-def leading_fault(reports: Iterable[Report]) -> Finding | None:
-    """The leading fault of the first of these reports that has one, without the numbers of the user's batch."""
-    return next(filter(None, (leading_finding(report.for_sharing()._record) for report in reports)), None)
+def leading_faults(reports: Mapping[str, Sequence[Report]]) -> dict[str, Finding]:
+    """The leading fault of each kernel that has one, by its label, without the numbers of the user's batch."""
+    faults = {label: [leading_finding(each.for_sharing()._record) for each in its] for label, its in reports.items()}
+    return {label: next(filter(None, its)) for label, its in faults.items() if any(its)}
+
+
+def first_explanation(faults: Mapping[str, Finding]) -> dict[str, str]:
+    """The explanation of the first of these faults. If there are several, it says whose that is."""
+    for label, fault in faults.items():
+        whose = f" (`{label}`)" if len(faults) > 1 else ""
+        return {heading + whose: scrub(text) for heading, text in explanation(fault).items()}
+    return {}
 
 
 def _why(kernels: Sequence[_Kernel], verdict: CheckVerdict) -> str:
