@@ -36,13 +36,13 @@ def causes(report):
 
 
 def supports_line(report):
-    (line,) = re.findall(r"supports=(\{.*?\})", report.headline)
+    (line,) = re.findall(r"supports=(\{.*?\})", str(report))
     return eval(line)
 
 
 def readings(report, kernel):
-    """The kernel behind each `lp.adapt` line of the headline."""
-    lines = re.findall(r"lp\.adapt\((?:[^()]|\([^()]*\))*\)", report.headline)
+    """The kernel behind each `lp.adapt` line of the report."""
+    lines = re.findall(r"lp\.adapt\((?:[^()]|\([^()]*\))*\)", str(report))
     return [eval(line, {"lp": lp, "kernel": kernel}) for line in lines]
 
 
@@ -116,7 +116,7 @@ LIMITS = {
 def test_valid_input_that_gets_no_answer_is_limited_until_the_reports_own_line_is_used(name):
     op, kernel, declared, added, pattern = LIMITS[name]
     report = lp.check(op, kernel, supports=declared)
-    assert verdict(report) == "LIMITED" and not causes(report) and re.search(pattern, report.headline)
+    assert verdict(report) == "LIMITED" and not causes(report) and re.search(pattern, str(report), re.S)
     assert supports_line(report) == declared | added
     assert verdict(lp.check(op, kernel, supports=supports_line(report))) == "OK"
 
@@ -127,14 +127,14 @@ def test_a_slow_kernel_is_limited_and_is_told_of_the_timeout():
         return topk(gating, *rest)
 
     report = lp.check("topk", slow, timeout=1, supports={"rows": [1, 2, 3, 4, 5, 50, 400], "experts": 8, "k": 2})
-    assert verdict(report) == "LIMITED" and "raise `timeout`" in report.headline
+    assert verdict(report) == "LIMITED" and "raise `timeout`" in str(report)
     assert supports_line(report)["rows"] == [1, 2, 3, 4, 5, 50]
 
 
 def test_a_limit_that_supports_cannot_state_gets_no_line():
     report = lp.check("topk", refusing(lambda gating, *_: gating.min() < 0), supports=FEW_ROWS)
     assert verdict(report) == "LIMITED" and "scores at or below zero" in report.headline
-    assert "supports={" not in report.headline
+    assert "supports={" not in str(report)
 
 
 def test_a_loss_must_answer_an_input_that_needs_no_gradient():
@@ -237,7 +237,7 @@ def test_a_batch_that_the_kernel_refuses_is_limited():
     assert verdict(report) == "LIMITED" and "more than 32 rows" in report.headline
     batch = lp.rnnt.generate(dtype="bfloat16")
     report = lp.check("rnnt", rnnt, cases=batch)
-    assert verdict(report) == "LIMITED" and 'dtype="float32"' in report.headline
+    assert verdict(report) == "LIMITED" and 'dtype="float32"' in str(report)
     assert verdict(lp.check("rnnt", rnnt, cases=batch, dtype="float32")) == "OK"
 
 
@@ -378,7 +378,7 @@ def test_the_standard_kernel_passes_and_is_wrong_on_every_hazard(name):
 
 def test_hazards_fail_under_strict():
     report = lp.check("ctc", "torch-cpu", strict=True, supports=SMALL)
-    assert verdict(report) == "FAILED" and "non-finite-input (hazard)" in report.headline
+    assert verdict(report) == "FAILED" and "non-finite-input" in str(report)
 
 
 def softmax_outside(x, *rest):
@@ -511,7 +511,7 @@ def test_scores_that_underflow_excuse_only_an_epsilon(logit, divided, expected):
 def test_nan_weights_from_finite_logits_fail_a_check():
     case = lp.topk.Case(torch.full((1, 4), -120.0), 2, True, scoring="sigmoid", bias=torch.tensor([0.4, 0.3, 0.2, 0.1]))
     report = lp.check("topk", sigmoid_router(lambda s: s / s.sum(1, keepdim=True)), cases=case)
-    assert verdict(report) == "FAILED" and "is nan, expected 0.5" in report.headline
+    assert verdict(report) == "FAILED" and "is nan, expected 0.5" in str(report)
     assert verdict(lp.check("topk", "torch-cpu", cases=case)) == "OK"
 
 

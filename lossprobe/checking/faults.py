@@ -122,12 +122,9 @@ def _of_outcome(caller: Caller, outcome: Outcome, known: Sequence[Fault], calls:
     trial, source = outcome.trial(caller.terms), outcome.probe.source
     experiments = Experiments.on(trial, caller, calls)
     if trial.call.label is not None:  # it is tiny already, and each further try would cost a process
-        said = trial.failure.complaint + (
-            "" if trial.failure.symptom is Symptom.ACCEPTED_LABEL else " on an invalid label"
-        )
-        return Fault(
-            Cause.INVALID_LABELS, Conditions(trial, traits=outcome.probe.traits), f"{said}; only a refusal is right."
-        )
+        said = trial.failure.complaint + " on an invalid label" * (trial.failure.symptom is not Symptom.ACCEPTED_LABEL)
+        conditions = Conditions(trial, traits=outcome.probe.traits)
+        return Fault(Cause.INVALID_LABELS, conditions, f"{said}, where it should raise an error.")
     if trial.call.copies > 1:
         trial, said = find_overflow(experiments, trial)
         return Fault(Cause.SIZE_THRESHOLD, Conditions(trial), said)

@@ -354,7 +354,7 @@ class Failure:
 _COMPLAINTS = {
     Symptom.SHAPE: "The output has the wrong shape or type",
     Symptom.MUTATION: "The kernel overwrites its input",
-    Symptom.ACCEPTED_LABEL: "An invalid label is accepted",
+    Symptom.ACCEPTED_LABEL: "The kernel accepts an invalid label",
     Symptom.CRASH: "The kernel crashes",
     Symptom.HANG: "The kernel hangs",
     Symptom.REFUSAL: "The kernel raises an error on an input that `supports` includes",

@@ -6,7 +6,6 @@ with `compile` or `autotune`. After 30 minutes of compiling, the call is not run
 """
 
 import atexit
-import collections
 import contextlib
 import os
 import pickle
@@ -20,6 +19,7 @@ from typing import Any
 
 from ..core import clock
 from ..core.result import Result, Status
+from ..core.words import shortened
 from . import processes
 from .child import REPLY, Loaded, Preload
 from .errors import split_off_stack
@@ -87,7 +87,7 @@ class _Child:
         finally:
             for descriptor in descriptors:
                 os.close(descriptor)
-        self.output: collections.deque[bytes] = collections.deque(maxlen=64)
+        self.output = b""  # the last of what it has printed during this call
         self.loaded: dict[int, Loaded] = {}
         self.warm: set[int] = set()
         self.preload = preload  # as it last reported
@@ -98,7 +98,7 @@ class _Child:
     def _drain(self, printed: int) -> None:
         with open(printed, "rb", buffering=0) as stream:
             while chunk := stream.read(65536):
-                self.output.append(chunk)
+                self.output = self.output[-65536:] + chunk
 
     @property
     def alive(self) -> bool:
@@ -106,7 +106,7 @@ class _Child:
 
     def tell(self, *message: object) -> None:
         """Set it to work. If it has died, `reply` finds that."""
-        self.output.clear()
+        self.output = b""
         with contextlib.suppress(OSError):
             send(self.channel, message)
             self.unwinding = UNWINDING / 10
@@ -147,8 +147,9 @@ class _Child:
     def _death(self, how: str, status: Status) -> Died:
         """The error for a child that has ended, with the last that it printed and the line that it was on."""
         self.reader.join(1)
-        text, line = split_off_stack(b"".join(self.output.copy()).decode(errors="replace"))
-        text = re.sub(r"(?m)^(USDT|STAGE):.*\n?", "", text).strip()[-600:]  # our profiler's lines, not the kernel's
+        text, line = split_off_stack(self.output.decode(errors="replace"))
+        text = re.sub(r"(?m)^(USDT|STAGE):.*\n?", "", text).strip()  # our profiler's lines, not the kernel's
+        text = shortened(text[::-1], 600)[::-1]  # its end
         return Died(f"{how}; its last output: {text}" if text else how, status, line)
 
     def kill(self) -> None:
