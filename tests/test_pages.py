@@ -95,7 +95,8 @@ def test_the_page_puts_the_answer_first_and_is_self_contained(out):
     assert "<details><summary>A table (30 rows)" in text
     assert text.count("Seed 7") == 1 and "lossprobe report mine.ipynb -p seed 7" in text
     assert "<script" not in text and "<i>b" not in text and "<details><summary>code" in text
-    assert re.findall(r'(?:src|href)="(\w+)', text) == ["data", "index", "data", "data"]
+    assert re.findall(r'(?:src|href)="(\w+)', text) == ["data", "index", "data", "data", "data"]
+    assert '<a download="mine.csv"' in text
 
 
 @pytest.mark.whole
