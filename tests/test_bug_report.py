@@ -146,7 +146,7 @@ def test_a_report_is_about_one_fault_and_spends_one_line_on_the_hazards(tmp_path
     assert issue.startswith("**FAILED: The gradient is wrong with an empty target")
     assert issue.index("| observed |") < issue.index("```python") < issue.index("Other findings")
     assert issue.count("| observed |") == issue.count("```python") == 1
-    assert "which counts only under strict: range." in issue
+    assert "which does not count unless `strict` is set. A value overflows" in issue
     assert "- wrong: range" not in issue and "- wrong: non-finite-input" in issue
 
 

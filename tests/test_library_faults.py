@@ -1,8 +1,9 @@
 """Planted faults of the kinds that real libraries have, each found by the general probes and named for what it is."""
 
+import re
+
 import bench
 import kernels
-import numpy as np
 import pytest
 import torch
 
@@ -41,7 +42,7 @@ def with_log_zero(value, where):
 def test_a_finite_log_zero_shows_on_large_scores(where, value):
     report = bench.quick("ctc", with_log_zero(value, where))
     (finding,) = [each for each in bench.faults(report) if each.cause != "infeasible"]
-    assert finding.cause == ("repeated-labels" if where == "skip" else "range")
+    assert finding.cause == ("repeated-labels" if where == "skip" else "range") and "The failure begins where" in finding.summary
 
 
 def test_the_same_code_with_a_low_enough_log_zero_is_right():
@@ -49,14 +50,14 @@ def test_the_same_code_with_a_low_enough_log_zero_is_right():
 
 
 @pytest.mark.parametrize(("op", "floor"), [("ctc", 50), ("ctc", 800), ("rnnt", 800)])
-def test_a_clamp_is_a_fault_of_range(op, floor):
+def test_a_fault_of_range_says_where_it_sets_in(op, floor):
     def planted(x, *rest):
         """Its input is clamped."""
         return RIGHT[op](x.log_softmax(-1).clamp(min=-floor - 0.75), *rest)
 
     (finding,) = bench.faults(bench.quick(op, planted))
-    scores = next(iter(finding.case.arguments.values()))
-    assert finding.cause == "range" and np.ptp(scores, axis=-1).max() > floor
+    onset = float(re.search(r"scores reach about (\S+) in magnitude", finding.summary)[1])
+    assert onset == pytest.approx(floor + 0.75, rel=0.1 if op == "ctc" else 0.6)
 
 
 @pytest.mark.parametrize("op", ["ctc", "rnnt"])
@@ -66,18 +67,16 @@ def test_targets_of_width_0_are_told_from_empty_ones(op, only_without_columns):
         loss = RIGHT[op](x, targets, frames, labels, blank)
         return loss + (labels == 0) * (not (only_without_columns and targets.shape[1]))
 
-    report = bench.quick(op, planted)
-    verdicts = set(report.probes.query("group == 'empty targets'").verdict)
-    assert bench.causes(report) == ["empty-target"]
-    assert verdicts == ({"match", "wrong"} if only_without_columns else {"wrong"})
+    (finding,) = bench.faults(bench.quick(op, planted))
+    assert finding.cause == "empty-target" and ("width 0" in finding.summary) == only_without_columns
 
 
-def test_nan_that_leaks_from_the_padding_is_a_fault():
+def test_nan_that_leaks_from_the_padding_is_said_to():
     def planted(x, *rest):
         return forward_scan(x, *rest) + 0 * x.detach().nan_to_num(torch.nan, 0, 0).sum((1, 2, 3))
 
     (finding,) = bench.quick("rnnt", planted).findings
-    assert finding.cause == "non-finite-input" and not finding.hazard
+    assert finding.summary == "The loss is wrong with -inf or NaN in the padding, and right with zeros there."
 
 
 @pytest.mark.parametrize(("dtype", "half"), [("bfloat16",) * 2, ("float16",) * 2, ("float32", "bfloat16")])
@@ -88,7 +87,7 @@ def test_a_rounded_logsumexp_is_named(dtype, half):
         return scores.softmax(1) if renormalize else (scores - total).exp(), ids
 
     report = bench.quick("topk", planted, dtype=dtype)
-    assert bench.causes(report) == ["low-precision"]
+    assert bench.causes(report) == ["low-precision"] and f"logsumexp rounded to {half}" in report.headline
 
 
 def test_a_softmax_that_overflows_is_not_taken_for_that():

@@ -79,7 +79,7 @@ def test_warprnnt_numba_is_right_as_it_was_set_up(options, conventions):
     """It scales its loss, and on the CPU it clamps last. Its one fault is on NaN in the padding."""
     module = pytest.importorskip("warprnnt_numba").RNNTLossNumba(0, "none", **options)
     report = bench.quick("rnnt", module, supports=SMALL)
-    assert "as it was set up" in report.headline
+    assert "as it was set up" in str(report)
     assert {finding.cause for finding in report.findings} == {*conventions, "non-finite-input"}
 
 

@@ -71,7 +71,7 @@ def on_log_probs(log_probs, targets, frames, labels, blank):
 @pytest.mark.whole
 def test_a_transducer_on_log_probs_is_judged_through_the_softmax_and_so_is_its_script():
     report = bench.quick("rnnt", on_log_probs)
-    assert report.ok and "log-probs, time-first" in report.headline
+    assert report.ok and "log-probs, time-first" in str(report)
 
     def planted(*arguments):
         loss, grad = on_log_probs(*arguments)
@@ -266,7 +266,7 @@ def test_a_large_slip_in_another_signature_fails_if_the_scores_parameter_says_wh
         return kernels.ctc(log_probs.transpose(0, 1), y, frames, counts, 0)
 
     report = quick("ctc", planted)
-    assert report.verdict == "FAILED" and "batch-first" in report.headline and "comes nearest" in report.headline
+    assert report.verdict == "FAILED" and "batch-first" in str(report) and "no usual signature" in report.headline
     assert lp.run(lp.ctc.generate(), planted, isolate=False).verdict == "wrong"
 
 

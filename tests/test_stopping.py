@@ -136,7 +136,7 @@ def test_a_recheck_runs_all_that_failed_and_sees_half_a_fix():
     half, whole = report.recheck(wrong_beyond(512)), report.recheck(kernels.topk)
     assert lp.run(report.findings[0].case, wrong_beyond(512), isolate=False).right
     assert not half.ok and half.findings[0].case.experts == 513
-    assert whole.ok and "that failed before" in first_sentence(whole)
+    assert whole.ok and "that it failed on before" in first_sentence(whole)
     assert set(failed) <= set(whole.probes.probe) and len(whole.probes) == len(failed) + 4
     assert not half.recheck(wrong_beyond(1024)).ok
 
