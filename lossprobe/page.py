@@ -1,5 +1,6 @@
 """What a notebook uses to read as a report. All text is shown as text; only `code` is marked up."""
 
+import gzip
 import importlib.metadata
 import os
 import platform
@@ -53,6 +54,7 @@ __all__ = [
     "start",
     "summary",
 ]
+_LARGEST_PLAIN_TABLE = 500_000  # characters, beyond which a page holds its table compressed
 _LONG = 12  # rows, beyond which a table folds away
 
 
@@ -122,7 +124,7 @@ def gpu_notice() -> str:
 def say(text: str) -> None:
     """Show a sentence that was computed from this run."""
     text = scrub(text)
-    display({"text/html": f"<p><strong>This run:</strong> {html.inline(text)}</p>", "text/plain": text}, raw=True)
+    display({"text/html": f"<p><strong>Result:</strong> {html.inline(text)}</p>", "text/plain": text}, raw=True)
 
 
 def say_gaps(table: pd.DataFrame) -> None:
@@ -244,6 +246,8 @@ def _show_answer(
     picture |= {"caption": caption or getattr(figure, "caption", ""), "explanation": explanation}
     parts = {"points": points, "roll_call": list(map(scrub, present)), "facts": _facts(), **entry, **picture}
     files, has_bug_report = {f"{_run.name}.csv": csv.encode()}, bool(result) and tone == "wrong"
+    if len(csv) > _LARGEST_PLAIN_TABLE:
+        files = {f"{_run.name}.csv.gz": gzip.compress(csv.encode())}
     markup = html.fill("answer.html", files=files, has_bug_report=has_bug_report, **parts, **_remaking())
     if folded:
         markup = f'<details class="live"><summary>{escape(folded)}</summary>{markup}</details>'

@@ -87,7 +87,7 @@ def table(out):
 def test_only_a_confirmed_fault_is_an_accusation(out, table):
     headline = json.loads((out / "index.json").read_text())["atlas"]["headline"]
     assert "2 of 10 libraries" in headline
-    assert headline.endswith(": planted <doubles> (interpreted), planted <promises_strides>.")
+    assert "libraries: doubles (interpreted), promises_strides." in headline
     verdicts = table.groupby("planted").verdict.agg(set)
     assert verdicts["right"] == {"match"} and verdicts["absent"] == {"not-run"}
     assert table.detail[table.planted == "absent"].notna().all()
@@ -114,8 +114,8 @@ def test_the_page_clears_no_doubtful_library(out):
     def listed(words):
         return set(re.findall(r"planted &lt;(\w+)&gt;", text.partition(f"<li>{words}")[2].partition("</li>")[0]))
 
-    assert listed("No fault found") == {"right", "on_purpose", "ignores_strides"}
-    assert listed("Lacks a contiguity check") == {"ignores_strides"} and listed("Not run") == {"absent"}
+    assert listed("Nothing was found in these") == {"right", "on_purpose"}
+    assert listed("These lack a contiguity check") == {"ignores_strides"} and listed("These did not run") == {"absent"}
     assert "<right>" not in text
 
 

@@ -146,8 +146,8 @@ def test_a_report_is_about_one_fault_and_spends_one_line_on_the_hazards(tmp_path
     assert issue.startswith("**FAILED: The gradient is wrong with an empty target")
     assert issue.index("| observed |") < issue.index("```python") < issue.index("Other findings")
     assert issue.count("| observed |") == issue.count("```python") == 1
-    assert "which does not count unless `strict` is set. A value overflows" in issue
-    assert "- wrong: range" not in issue and "- wrong: non-finite-input" in issue
+    assert "this kernel would also get these findings: `range`." in issue
+    assert issue.count("- Another fault") == 1 and "NaN" in issue.partition("- Another fault")[2].splitlines()[0]
 
 
 @pytest.mark.whole

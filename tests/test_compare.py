@@ -140,7 +140,7 @@ def test_a_fault_counts_whether_only_the_sweep_or_only_the_check_finds_it(folder
     headline = json.loads((folder / "out" / "index.json").read_text())["edited"]["headline"]
     assert headline.startswith("FAILED: `right` is right, and `<b>77</b>` and `views` are wrong.")
     page = page_in(folder, "edited")
-    assert "The sweep misses the fault of <code>views</code>" in page and "<code>strides</code>" in page
+    assert "below misses the fault of <code>views</code>" in page and "<code>strides</code>" in page
     assert "from the sweep" in page and "77 experts" in page and "<b>77" not in page
 
 

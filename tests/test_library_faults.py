@@ -42,7 +42,10 @@ def with_log_zero(value, where):
 def test_a_finite_log_zero_shows_on_large_scores(where, value):
     report = bench.quick("ctc", with_log_zero(value, where))
     (finding,) = [each for each in bench.faults(report) if each.cause != "infeasible"]
-    assert finding.cause == ("repeated-labels" if where == "skip" else "range") and "The failure begins where" in finding.summary
+    assert (
+        finding.cause == ("repeated-labels" if where == "skip" else "range")
+        and "The failure begins where" in finding.summary
+    )
 
 
 def test_the_same_code_with_a_low_enough_log_zero_is_right():

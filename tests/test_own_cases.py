@@ -57,7 +57,7 @@ def test_the_twin_shows_what_a_realistic_batch_may_hide(planted, own):
     report = check("ctc", planted, cases=[REALISTIC])
     assert report.headline.startswith("FAILED: The gradient is right at 128 labels and wrong at 129")
     verdicts = report.probes.set_index("group").verdict
-    assert verdicts["your cases"] in (own, "inconclusive") and verdicts["their low-loss twins"] == "wrong"
+    assert verdicts["your cases"] in (own, "inconclusive") and verdicts["your cases with low-loss scores"] == "wrong"
 
 
 def test_a_gradient_of_zeros_is_never_put_down_to_rounding():

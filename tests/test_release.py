@@ -51,7 +51,7 @@ def test_a_notebook_keeps_its_parameters(name):
 
 def test_the_vocabulary_and_the_backends_stay(backends):
     assert set(INTERFACE["causes"]) <= set(lp.Cause)
-    assert list(lp.Verdict) == INTERFACE["verdicts"]  # notebook 01 ranks verdicts by this order
+    assert list(lp.Verdict) == INTERFACE["verdicts"]  # a released notebook ranks verdicts by this order
     assert set(INTERFACE["backends"]) <= set(backends.op + " " + backends.backend)
 
 

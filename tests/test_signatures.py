@@ -47,7 +47,7 @@ def test_every_usual_ctc_signature_is_worked_out_by_check_and_by_compare(form):
     layout, scores, targets, integers, blank = form
     report = quick("ctc", kernel := strict_ctc(*form))
     assert report.headline.startswith("OK")
-    assert f"{scores}, {layout} scores, {targets} targets and {integers} integers" in str(report)
+    assert f"{scores}, the {layout[:-6]} axis first, {targets} targets and {integers} integers" in str(report)
     assert f"always uses the {'last' if blank else 'first'} class as the blank" in str(report)
     case = lp.ctc.generate(ragged=True, blank=blank % 10)
     assert lp.compare(case, [kernel, pasted(report, kernel)], isolate=False).verdict.tolist() == ["match"] * 2
@@ -71,7 +71,7 @@ def on_log_probs(log_probs, targets, frames, labels, blank):
 @pytest.mark.whole
 def test_a_transducer_on_log_probs_is_judged_through_the_softmax_and_so_is_its_script():
     report = bench.quick("rnnt", on_log_probs)
-    assert report.ok and "log-probs, time-first" in str(report)
+    assert report.ok and "log-probs, the time axis first" in str(report)
 
     def planted(*arguments):
         loss, grad = on_log_probs(*arguments)
@@ -266,7 +266,7 @@ def test_a_large_slip_in_another_signature_fails_if_the_scores_parameter_says_wh
         return kernels.ctc(log_probs.transpose(0, 1), y, frames, counts, 0)
 
     report = quick("ctc", planted)
-    assert report.verdict == "FAILED" and "batch-first" in str(report) and "no usual signature" in report.headline
+    assert report.verdict == "FAILED" and "batch axis first" in str(report) and "no usual signature" in report.headline
     assert lp.run(lp.ctc.generate(), planted, isolate=False).verdict == "wrong"
 
 

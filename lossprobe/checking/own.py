@@ -115,7 +115,9 @@ def _screen_one(screen: Screen, name: str, given: Case, requested: str | None, b
             twin.as_logits() if caller.subject.takes_logits else twin,
             weights=weights if case.operation.differentiable else None,
         )
-        screen.run(Probe("their low-loss twins", name, call, Role.TWIN), dtype, [*caller.optional_traits, *widening])
+        screen.run(
+            Probe("your cases with low-loss scores", name, call, Role.TWIN), dtype, [*caller.optional_traits, *widening]
+        )
         outcome = screen.outcomes[-1] = replace(outcome, twin=screen.outcomes.pop())
     return OwnCase(given, case, change, differing, dtype, outcome, tuple(advice))
 

@@ -11,7 +11,7 @@ from ..core.verdict import Cause
 from ..loss.traits import LOSS_MASK, REDUCTIONS
 from .case import USUAL_IGNORE_INDEX, Case
 
-_MODERATE, _FINITE = "moderate logits", "finite values in its place"
+_MODERATE, _FINITE = "moderate logits", "finite values there"
 
 
 def is_target(case: Case) -> Array:

@@ -66,7 +66,7 @@ CHECKS = sequence_checks(
     plain=plain,
     advice=advice,
     forms={
-        TORCH_FORM: "the true derivative plus exp(log_probs), as torch does, which is right only after a log-softmax",
+        TORCH_FORM: "the true derivative plus exp(log_probs), as in torch; the extra term cancels in a log-softmax",
         TRUE_FORM: "the true derivative with respect to the log-probabilities",
     },
     not_covered=("second derivatives",),

@@ -34,7 +34,7 @@ def called(record: Record) -> str:
     if keywords := _variant_keywords(record):
         said += f" and, by name, {joined(keywords)}"
     if forms:
-        said += f". It works with {joined(forms)}"
+        said += f". It expects {joined(forms)}"
     if record.discovery and (built_in := record.discovery.built_in):
         said += f". It always uses {domain_words(subject, built_in)}"
     if signature.returns:
@@ -91,7 +91,7 @@ def calling_notes(record: Record) -> Iterator[str]:
         return
     yield called(record)
     if was_worked_out(record) and not record.subject.backend.library:
-        yield f"That signature was found by trying the usual ones. To state it yourself, check {adapt_line(record)}"
+        yield f"That signature was found by trying the usual ones. To skip the search, pass {adapt_line(record)}"
     if found.misread:
         yield (
             f"If it is not given {joined(found.misread)}, it returns wrong numbers and raises no error. That is a "

@@ -85,7 +85,7 @@ def _of_fault(record: Record, group: list[Fault], unexamined: int) -> Finding:
     if undecided := [trait.present for trait in fault.conditions.undecided if fault.cause is Cause.UNEXPLAINED]:
         evidence.append(f"It is not known whether the failure needs {joined(undecided)}.")
     if trial.result.route:
-        evidence.append(f"The call reached torch's {trial.result.route} implementation.")
+        evidence.append(f"On that input the kernel calls torch's own loss, which runs its {trial.result.route} code.")
     first = outcomes[0].probe
     evidence.append(f'This was seen on {counted(len(outcomes), "test inputs")}, first on "{first.name}".')
     if unexamined:

@@ -107,8 +107,12 @@ def _label_axes(axes: Axes, xs: list[Hashable], ys: list[Hashable], across: str,
     axes.set_xticks(np.arange(len(xs)) + 0.5, [_wrapped(str(each), 13) for each in xs], size=8)
     axes.set_yticks(np.arange(len(ys)) + 0.5, list(map(as_text, ys)), size=8)
     axes.tick_params(length=0)
-    axes.set_xlabel(across.replace("_", " "), size=9)
-    axes.set_ylabel(down.replace("_", " "), size=9)
+    axes.set_xlabel(_axis_name(across), size=9)
+    axes.set_ylabel(_axis_name(down), size=9)
+
+
+def _axis_name(column: str) -> str:
+    return "implementation" if column == "backend" else column.replace("_", " ")
 
 
 @dataclass
@@ -172,7 +176,7 @@ class _Painter:
 
     def key(self, idle: list[Hashable]) -> list[Patch]:
         hatched = [each for each in _BLANKS if each in self.hatched]
-        key = [Patch(fc="white", ec="#999", hatch=_BLANKS[each][1], label=each) for each in hatched]
+        key = [Patch(fc="white", ec="#999", hatch=_BLANKS[each][1], label=each.replace("-", " ")) for each in hatched]
         if Verdict.WRONG in self.coloured:
             key.append(Patch(fc="white", ec="black", lw=2, label="wrong"))
         if Verdict.CONVENTION in self.coloured:

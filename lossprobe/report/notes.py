@@ -55,7 +55,7 @@ def notes(record: Record) -> Iterator[str]:
         yield f"The kernel does not take {joined(subject.ignored)}, so it was called and judged without that option."
     for form, words in record.checks.forms.items():
         if not subject.normalises and any(outcome.form == form for outcome in outcomes if outcome.role is Role.BASIC):
-            yield f"As its gradient, it returns {words}."
+            yield f"Its gradient is {words}. That is no fault."
     for outcome in [each for each in outcomes if each.stray and not each.leaked][:3]:
         yield f'On "{outcome.probe.name}", {first_line(outcome.stray)}. That did not happen again in a new process.'
     if record.stop and not stopped(record.outcomes):
@@ -136,7 +136,7 @@ def covered(record: Record) -> dict[str, str]:
         if sized := [each for each in members if each.answered and axis in each.sizes]:
             said.append(f"the largest that was tried is {max(sized, key=lambda each: each.sizes[axis]).probe.name}")
         if routes := dict.fromkeys(each.route for each in members if each.route):
-            said.append(f"torch's {' and '.join(routes)} kernel")
+            said.append(f"the kernel called torch's {' and '.join(routes)} code")
         summary[group] = "; ".join(said)
     return summary
 

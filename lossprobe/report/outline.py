@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..core.kernel import Named
+from ..core.words import joined
 from .entry import Entry
 from .headline import leading_finding
 from .report import Report
@@ -57,9 +58,10 @@ class Outline:
         """One sentence on all the failures that do not count."""
         if not self.hazards:
             return ""
+        causes = joined(dict.fromkeys(f"`{entry.finding.cause}`" for entry in self.hazards))
         return (
-            "The kernel also fails on some input that torch or torchaudio gets wrong too, which does not count unless "
-            f"`strict` is set. {' '.join(dict.fromkeys(entry.finding.cause.meaning for entry in self.hazards))}"
+            "Inputs that even torch or torchaudio mishandles, such as invalid labels, do not count unless you set "
+            f"`strict`. With `strict`, this kernel would also get these findings: {causes}."
         )
 
     @property

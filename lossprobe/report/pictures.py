@@ -16,7 +16,10 @@ RATIO_COLOURS = LinearSegmentedColormap.from_list(
     "budget", [(0, "#f2f7fc"), (0.5, "#2171b5"), (0.5, "#fdd49e"), (0.75, "#ec7014"), (1, "#662506")], 512
 )
 RATIO_SCALE = 1e-4, 1e4
-RATIO_CAPTION = "Blue is rounding; orange and brown are more. The budget is the largest error that rounding can cause."
+RATIO_CAPTION = (
+    "A blue error is only rounding, and an orange or brown one is too large for that. The budget is the largest error "
+    "that rounding can cause."
+)
 
 
 class Picture(Figure):

@@ -147,7 +147,7 @@ def summary(table: pd.DataFrame, subject: str = "") -> str:
         said.append(f"Not judged: {_names(unjudged)}.")
     said += conventions(rows)
     if len(hazards):
-        said.append(f"These fail on input that torch or torchaudio gets wrong too: {_names(hazards)}.")
+        said.append(f"Failures on input that even torch or torchaudio mishandles are not counted: {_names(hazards)}.")
     return " ".join(said)
 
 

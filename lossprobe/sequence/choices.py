@@ -6,11 +6,13 @@ from ..core.translations import concatenated, concatenated_in_place
 from ..loss.returns import RETURNS, guess_returns
 
 _TARGETS = "targets", "target_lengths"
-LOGITS = Choice("scores", "logits", "logits", named=("logit",))
+LOGITS = Choice("scores", "logits", "raw logits", named=("logit",))
 LOG_PROBS = Choice("scores", "log-probs", "log-probs", named=("logp", "lprob", "logsoftmax"))
-TIME_FIRST = Choice("layout", "time-first", "time-first scores", named=("timefirst", "timemajor", "tnc", "tbc", "tbv"))
+TIME_FIRST = Choice(
+    "layout", "time-first", "the time axis first", named=("timefirst", "timemajor", "tnc", "tbc", "tbv")
+)
 BATCH_FIRST = Choice(
-    "layout", "batch-first", "batch-first scores", named=("batchfirst", "batchmajor", "ntc", "btc", "btv")
+    "layout", "batch-first", "the batch axis first", named=("batchfirst", "batchmajor", "ntc", "btc", "btv")
 )
 
 

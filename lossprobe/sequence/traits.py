@@ -229,7 +229,7 @@ def _masked(present: str, where: Callable[[Any], tuple[Any, ...]], value: float 
         scores[where(case)] = value
         return case.edit(scores, renormalise=case.takes_log_probs)
 
-    return of_case(present, "finite values in its place", Cause.NON_FINITE_INPUT, add=add, samples=2, **more)
+    return of_case(present, "finite values there", Cause.NON_FINITE_INPUT, add=add, samples=2, **more)
 
 
 def _unused_class(case: SequenceCase) -> Array:
@@ -255,7 +255,7 @@ SHARP = of_case(
     remove=_moderate,
     amount=_magnitude,
 )
-SHARP_AND_WRONG = Trait("large scores with a few confident mistakes", _MODERATE, Cause.RANGE)
+SHARP_AND_WRONG = Trait("confident scores that are wrong in a few frames", _MODERATE, Cause.RANGE)
 SHIFTED = of_case("scores far above and below zero", _MODERATE, Cause.RANGE, add=_shifted)
 RAISED = of_case(
     "scores that are all far above zero",
@@ -280,7 +280,7 @@ UNTRAINED = of_case(
 )
 NOT_FINITE = of_case(
     "-inf or NaN in the input",
-    "finite values in its place",
+    "finite values there",
     Cause.NON_FINITE_INPUT,
     shows=lambda case: ~np.isfinite(case.scores[case.live]),
     remove=lambda case: case.edit(

@@ -73,12 +73,12 @@ def _not_finite(present: str, value: float, columns: slice) -> Trait:
         x[::-2, columns] = value
         return x
 
-    return _of_scores(present, "finite values in its place", Cause.NON_FINITE_INPUT, add=add, samples=2)
+    return _of_scores(present, "finite values there", Cause.NON_FINITE_INPUT, add=add, samples=2)
 
 
 NOT_FINITE = _of_scores(
     "-inf or NaN in a row",
-    "finite values in its place",
+    "finite values there",
     Cause.NON_FINITE_INPUT,
     shows=lambda x: ~np.isfinite(x),
     remove=lambda x: np.where(np.isfinite(x), x, x[np.isfinite(x)].min(initial=1) * np.linspace(0.2, 0.9, x.shape[1])),
