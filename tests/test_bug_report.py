@@ -146,7 +146,7 @@ def test_a_report_is_about_one_fault_and_spends_one_line_on_the_hazards(tmp_path
     assert issue.startswith("**FAILED: The gradient is wrong with an empty target")
     assert issue.index("| observed |") < issue.index("```python") < issue.index("Other findings")
     assert issue.count("| observed |") == issue.count("```python") == 1
-    assert "this kernel would also get these findings: `range`." in issue
+    assert issue.count("which counts only if you set `strict`") == 1
     assert issue.count("- Another fault") == 1 and "NaN" in issue.partition("- Another fault")[2].splitlines()[0]
 
 

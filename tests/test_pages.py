@@ -183,7 +183,7 @@ def test_backends_that_did_not_run_take_one_line_and_every_refusal_has_its_reaso
 def test_a_bare_assertion_gives_its_line_as_the_reason(tmp_path):
     (tmp_path / "mine.py").write_text("def route(gating, k, renormalize):\n    assert k <= 2, k")
     trial = lp.run(lp.topk.generate(k=3), f"{tmp_path}/mine.py:route")
-    assert (trial.verdict, trial.detail) == ("refused", "AssertionError: `assert k <= 2, k` failed with 3")
+    assert (trial.verdict, trial.detail) == ("refused", "AssertionError: `assert k <= 2, k` failed with the value 3")
 
 
 def test_a_finding_leads_with_who_is_wrong_and_sets_the_colour():

@@ -34,8 +34,8 @@ class Cause(StrEnum):
 
     SIZE_THRESHOLD = (
         "size-threshold",
-        "The kernel takes another path, or runs out of room, at a certain size.",
-        "Look for a block size, a fixed buffer or the tail of a loop at that size.",
+        "From a certain size on, the kernel runs different code, or overflows a buffer or an integer.",
+        "Look for a block size, a fixed buffer, a narrow integer type or the tail of a loop at that size.",
     )
     PADDING = (
         "padding",

@@ -271,7 +271,7 @@ def _fit_loss(exact: ExactLoss, result: Result, reading: Reading, weights: Array
         conventions[Cause.ZERO_INFINITY] = "an infeasible sample gets a loss of 0 and no gradient"
     if large.any():
         conventions[Cause.SENTINEL] = (
-            f"an infeasible sample gets a finite loss, {np.max(observed * large):.6g}, for inf"
+            f"an infeasible sample gets a finite loss, {np.max(observed * large):.6g}, instead of inf"
         )
     counted = np.where(np.isnan(expected), np.nan, counted)
     budget = np.asarray(np.nan_to_num(budget, posinf=0), float)

@@ -34,7 +34,7 @@ def called(record: Record) -> str:
     if keywords := _variant_keywords(record):
         said += f" and, by name, {joined(keywords)}"
     if forms:
-        said += f". It expects {joined(forms)}"
+        said += f". It was given {joined(forms)}, as it expects"
     if record.discovery and (built_in := record.discovery.built_in):
         said += f". It always uses {domain_words(subject, built_in)}"
     if signature.returns:

@@ -193,7 +193,7 @@ def _points(kernels: Sequence[_Kernel], verdict: CheckVerdict) -> Iterator[str]:
         if said := " ".join(remarks):
             yield f"{kernel.name}: {said}"
     if verdict is not CheckVerdict.OK and (differences := _differences(kernels)):
-        yield f"The kernels also differ in ways that are deliberate, and no fault. {' '.join(differences)}"
+        yield f"The kernels also differ on purpose, which is no fault. {' '.join(differences)}"
 
 
 def _on_the_batch(kernel: _Kernel, record: Record) -> str:
@@ -208,7 +208,9 @@ def _on_the_batch(kernel: _Kernel, record: Record) -> str:
 def _in_the_sweep(kernel: _Kernel) -> str:
     judged = kernel.rows.verdict.isin([*RIGHT, *FAILURES]).sum()
     if len(kernel.failed_rows):
-        return f"{kernel.name} fails on {len(kernel.failed_rows):,} of the {judged:,} inputs in the picture."
+        return (
+            f"{kernel.name} fails on {len(kernel.failed_rows):,} of the {judged:,} inputs that all kernels were given."
+        )
     if not judged:
         return f"{kernel.name} could be judged on no input of the grid."
     if kernel.verdict is CheckVerdict.FAILED:

@@ -84,10 +84,10 @@ def _of_fault(record: Record, group: list[Fault], unexamined: int) -> Finding:
         evidence.append("This was found on input that torch gets wrong too, but the smallest failing input is plain.")
     if undecided := [trait.present for trait in fault.conditions.undecided if fault.cause is Cause.UNEXPLAINED]:
         evidence.append(f"It is not known whether the failure needs {joined(undecided)}.")
-    if trial.result.route:
-        evidence.append(f"On that input the kernel calls torch's own loss, which runs its {trial.result.route} code.")
+    if trial.result.route not in ("", "native"):
+        evidence.append(f"On that input, torch hands the loss to {trial.result.route}.")
     first = outcomes[0].probe
-    evidence.append(f'This was seen on {counted(len(outcomes), "test inputs")}, first on "{first.name}".')
+    evidence.append(f'The fault showed on {counted(len(outcomes), "test inputs")}, such as "{first.name}".')
     if unexamined:
         evidence.append(f"{unexamined} more test inputs failed, and their cause was not looked for.")
     return Finding(

@@ -23,6 +23,7 @@ _BLANKS = {  # verdicts with no error to show: label, hatching
     Verdict.INCONCLUSIVE: ("?", "..."),
     Verdict.WRONG: ("wrong", "xxx"),
 }
+_KEY = {Verdict.NOT_RUN: "not run", Verdict.REFUSED: "refused: it raised an error"}
 
 
 def heatmap(
@@ -69,7 +70,7 @@ def heatmap(
 
     colour_bar(figure, list(panels.flat), painter.colours, painter.label, painter.ratio, painter.budgets)
     if key := painter.key(idle):
-        figure.legend(handles=key, loc="outside lower center", ncols=int(width // 2.3), frameon=False, fontsize=8)
+        figure.legend(handles=key, loc="outside lower center", ncols=int(width // 2.1), frameon=False, fontsize=8)
     figure.suptitle(as_text(textwrap.fill(title, int(width * 10))), size=11, weight="bold")
     figure.caption = RATIO_CAPTION if painter.ratio else f"A darker cell has a larger {value.replace('_', ' ')}."
     return figure
@@ -176,7 +177,7 @@ class _Painter:
 
     def key(self, idle: list[Hashable]) -> list[Patch]:
         hatched = [each for each in _BLANKS if each in self.hatched]
-        key = [Patch(fc="white", ec="#999", hatch=_BLANKS[each][1], label=each.replace("-", " ")) for each in hatched]
+        key = [Patch(fc="white", ec="#999", hatch=_BLANKS[each][1], label=_KEY.get(each, each)) for each in hatched]
         if Verdict.WRONG in self.coloured:
             key.append(Patch(fc="white", ec="black", lw=2, label="wrong"))
         if Verdict.CONVENTION in self.coloured:

@@ -14,7 +14,7 @@ from ..core.arrays import USUAL_DTYPE
 from ..core.case import Case, Kind
 from ..core.trial import first_line
 from ..core.verdict import Obstacle, Verdict
-from ..core.words import joined
+from ..core.words import counted, joined
 from .calling import calling_notes, integer_words
 from .caveats import assumptions
 from .unanswered import limit_sentences
@@ -26,11 +26,11 @@ _MOST_CASES, _MOST_LENGTHS = 5, 16  # that are spelt out
 def notes(record: Record) -> Iterator[str]:
     """The counts, how the kernel was called, every change to the user's batch, and everything that was assumed."""
     subject, outcomes = record.subject, list(walk(record.outcomes))
-    if counted := [each for each in outcomes if record.strict or each.role is not Role.HAZARD]:
+    if counting := [each for each in outcomes if record.strict or each.role is not Role.HAZARD]:
         name = f"{subject.backend.name} ({subject.op.title}, {record.dtype}, {subject.device})"
-        yield f"{name} was compared with an exact float64 answer on {len(counted)} test inputs: {tally(counted)}."
+        yield f"{name} was compared with an exact float64 answer on {len(counting)} test inputs: {tally(counting)}."
     yield from calling_notes(record)
-    if counted and record.verdict is not CheckVerdict.OK:  # the headline of an OK has them
+    if counting and record.verdict is not CheckVerdict.OK:  # the headline of an OK has them
         yield from assumptions(record)
     if record.verdict is CheckVerdict.FAILED and record.unanswered:
         yield " ".join(limit_sentences(record))
@@ -156,7 +156,7 @@ def not_covered(record: Record) -> Iterator[str]:
     elif record.quick:
         yield "large sizes, and most combinations of conditions; a check without `quick` has those"
     elif any(each.probe.group == COMBINATIONS for each in outcomes):
-        yield "two sizes at once beyond the largest that are listed, and most sets of three conditions with a size"
+        yield "inputs that are very large on two axes at once, and most inputs that are unusual in over three ways"
     if record.declared or (record.discovery and record.discovery.built_in):
         yield "sizes and settings other than those that are declared or built in"
     dtypes = dict.fromkeys([record.dtype, *(own.dtype for own in record.own)])
@@ -171,5 +171,5 @@ def not_covered(record: Record) -> Iterator[str]:
         if not (outcome.right or outcome.failed or rightly):
             missed[group, outcome.verdict].append((name, outcome))
     for (group, verdict), ((name, first), *others) in missed.items():
-        more = f" and {len(others)} more" if others else ""
-        yield f'{group}, "{name}"{more}: {verdict} ({first_line(first.detail)})'
+        inputs = counted(1 + len(others), "inputs")
+        yield f'{inputs} of the group "{group}" ({verdict}), such as "{name}": {first_line(first.detail)}'

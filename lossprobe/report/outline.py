@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..core.kernel import Named
-from ..core.words import joined
 from .entry import Entry
 from .headline import leading_finding
 from .report import Report
@@ -58,11 +57,17 @@ class Outline:
         """One sentence on all the failures that do not count."""
         if not self.hazards:
             return ""
-        causes = joined(dict.fromkeys(f"`{entry.finding.cause}`" for entry in self.hazards))
         return (
-            "Inputs that even torch or torchaudio mishandles, such as invalid labels, do not count unless you set "
-            f"`strict`. With `strict`, this kernel would also get these findings: {causes}."
+            "A few extreme inputs, such as invalid labels, are mishandled even by torch or torchaudio. This kernel "
+            "fails on some of them too, which counts only if you set `strict`. They are left out of the counts above, "
+            'and are marked "hazard" in the table of results.'
         )
+
+    @property
+    def coverage(self) -> list[tuple[str, str, str]]:
+        """Each group of test inputs, with how it went and the last of its inputs as an example."""
+        examples = self.report.probes.groupby("group").probe.last()
+        return [(group, said, examples.get(group, "")) for group, said in self.report.covered.items()]
 
     @property
     def definition(self) -> str:

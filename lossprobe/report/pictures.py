@@ -17,8 +17,8 @@ RATIO_COLOURS = LinearSegmentedColormap.from_list(
 )
 RATIO_SCALE = 1e-4, 1e4
 RATIO_CAPTION = (
-    "A blue error is only rounding, and an orange or brown one is too large for that. The budget is the largest error "
-    "that rounding can cause."
+    "Blue means that the error is only rounding, and orange or brown that it is larger. The budget is the largest "
+    "error that rounding can cause."
 )
 
 

@@ -143,7 +143,7 @@ def _spelt(error: BaseException) -> str:
     if isinstance(error, AssertionError) and error.__traceback__ and not re.search("[a-z] [a-z]", said):
         line = traceback.extract_tb(error.__traceback__)[-1].line or ""
         if line.startswith("assert "):
-            said = f"`{shortened(line, 200)}` failed" + (f" with {said}" if said else "")
+            said = f"`{shortened(line, 200)}` failed" + (f" with the value {said}" if said else "")
     return f"{type(error).__name__}: {said}".rstrip(": ")
 
 
