@@ -124,7 +124,7 @@ def gpu_notice() -> str:
 def say(text: str) -> None:
     """Show a sentence that was computed from this run."""
     text = scrub(text)
-    display({"text/html": f"<p><strong>Result:</strong> {html.inline(text)}</p>", "text/plain": text}, raw=True)
+    display({"text/html": f"<p><strong>{html.inline(text)}</strong></p>", "text/plain": text}, raw=True)
 
 
 def say_gaps(table: pd.DataFrame) -> None:

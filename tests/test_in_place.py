@@ -34,4 +34,4 @@ def test_a_sweep_does_not_blame_the_later_cases():
 def test_a_dead_device_is_not_held_against_the_next_kernel(monkeypatch):
     monkeypatch.setattr("lossprobe.running.errors.settle", lambda _: sticky([1], 0)([], 1, False))
     report = bench.quick("topk", torch_topk)
-    assert report.verdict == "NOT CHECKED" and "until Python is restarted" in report.headline
+    assert report.verdict == "NOT CHECKED" and "restart Python" in report.headline

@@ -112,6 +112,19 @@ def test_a_full_disk_is_named_and_the_earlier_page_is_marked_stale(tmp_path, mon
     assert "No space left" in json.loads((tmp_path / "out" / "index.json").read_text())["mine"]["error"]
 
 
+def test_a_class_is_not_taken_for_a_kernel():
+    report = lp.check("ctc", "torch.nn:CTCLoss", quick=True)
+    assert report.verdict == "NOT CHECKED" and "it is a class" in report.headline and "CTCLoss()" in str(report)
+
+
+def test_the_lengths_of_the_smallest_input_are_given_where_they_differ():
+    def planted(x, targets, frames, labels, blank):
+        return kernels.ctc(x, targets, frames, labels, blank) + (len(set(frames.tolist())) > 1)
+
+    report = bench.quick("ctc", planted)
+    assert f"input_lengths = {report.findings[0].case.input_lengths.tolist()}" in str(report)
+
+
 def test_every_cause_is_explained_in_whole_sentences():
     for cause in lp.Cause:
         assert all(re.fullmatch(r"[A-Z].{15,}\.", text) for text in (cause.meaning, cause.advice)), cause

@@ -17,7 +17,7 @@ documented signature comes first, unless the parameters' names give another orde
 - A kernel that is right under no signature is judged under the signature whose loss comes within 10%, or that gets most
   of the gradient right. Failing that, the kernel is FAILED if it answers the documented or stated call, or answers
   another call and has a parameter whose name says what the scores are. Otherwise it is NOT CHECKED.
-- A cross-entropy has no `ignore_index` only if it has no such parameter and raises on a target of -100. If it silently
+- A loss has no `ignore_index` only if it has no such parameter and raises on a target of -100. If it silently
   trains on that row, the check is NOT CHECKED. A kernel that takes both two and three axes gets two.
 
 A kernel that fits a variant which nobody named is NOT CHECKED, since only the user knows which was meant. It is FAILED

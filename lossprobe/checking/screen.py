@@ -143,7 +143,7 @@ class Screen:
         if optional and subject.backend.seconds_for(call.case, subject.device) > _SLOW:
             return "this backend is slow at that size; a case of your own runs at any size"
         if self._deadly and reaches(sizes, self._deadly[0]) and self._deadly[1] <= _traits_and_settings(probe, call):
-            return "it is like the inputs on which the kernel has already died or hung"
+            return "it was skipped, since the kernel had already crashed or hung and might have done so again"
         if any(reaches(sizes, least) for least in self._too_large):
             return "the kernel ran out of time or memory on a smaller input"
         return ""

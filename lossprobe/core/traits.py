@@ -160,7 +160,9 @@ SPARE = of_case(
     remove=lambda case: case.trim(),
     optional=True,
 )
-REPEATED = of_call("32 calls on dirty memory", "a single call", Cause.NON_DETERMINISTIC, "repeats", 32)
+REPEATED = of_call(
+    "32 identical calls, with junk left in freed memory", "a single call", Cause.NON_DETERMINISTIC, "repeats", 32
+)
 AFTER_ANOTHER = _usage(Usage.AFTER_ANOTHER, Cause.NON_DETERMINISTIC)
 INTERLEAVED = _usage(Usage.INTERLEAVED, Cause.NON_DETERMINISTIC)
 TWICE = _usage(Usage.TWICE, Cause.UPSTREAM_GRADIENT, "a single one", optional=True)

@@ -45,7 +45,7 @@ _NAMED = {
     ],
     "class weights": one_each(traits.ZERO_WEIGHT, at=_SMALL, beside=(MEAN,)),
     "strides": one_each(*VIEW.values(), at=_SMALL),
-    "range": one_each(*traits.FINITE, at=_SMALL),
+    "spread or shifted scores": one_each(*traits.FINITE, at=_SMALL),
     "non-finite input": [
         *one_each(traits.MASKED_TARGET, traits.NAN_ROW, *traits.MASKS, at=_SMALL),
         *one_each(traits.NAN_IGNORED, *traits.MASKS, at=_SMALL, beside=(traits.IGNORED,)),

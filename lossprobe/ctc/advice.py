@@ -41,8 +41,8 @@ def _gradcheck(case: Case, trial: Trial) -> Iterator[Advice]:
         given, true = _listed(part.observed[0, sample]), _listed(trial.exact.grad[0, sample] * scales[sample])
         yield Advice(
             f"In frame 0 of sample {sample} the kernel returns the gradient {given}, where the derivative is {true}. "
-            "Like torch, it adds exp(log_probs), which is right only through a log-softmax. So training is right, but "
-            "gradcheck fails unless you check the log_softmax and the loss together.",
+            "The extra term is exp(log_probs), which torch adds too, and which cancels in a log-softmax over the "
+            "classes. So gradcheck fails unless you check the log_softmax and the loss together.",
             amiss=False,
         )
 

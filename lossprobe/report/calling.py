@@ -31,6 +31,8 @@ def called(record: Record) -> str:
         differs = any(subject.dtypes(own.ran) != subject.dtypes(own.ran.without_integer_types()) for own in record.own)
         forms.append(integer_words(signature.integers) + (" (in the generated inputs)" if differs else ""))
     said = f"It was called with ({', '.join(signature.arguments)})"
+    if any(theirs != ours for ours, theirs in named_parameters(subject.op, signature, subject.parameters).items()):
+        said += ", in lossprobe's names for those arguments"
     if keywords := _variant_keywords(record):
         said += f" and, by name, {joined(keywords)}"
     if forms:

@@ -15,7 +15,10 @@ def covered(record: Record) -> dict[str, str]:
     traits = dict.fromkeys(trait.present for each in answered for trait in each.probe.traits)
     largest = _largest_pairs([each.sizes for each in answered])
     return (
-        {"conditions that were combined": "; ".join(traits), "largest sizes that were combined": "; ".join(largest)}
+        {
+            "what the combinations included": "; ".join(traits),
+            "largest pairs of sizes in the combinations": "; ".join(largest),
+        }
         if answered
         else {}
     )

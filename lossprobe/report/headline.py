@@ -50,7 +50,8 @@ def sentences(record: Record) -> list[str]:
 
 def _finding(record: Record) -> list[str]:
     """What the verdict rests on."""
-    limits, amiss = list(limit_sentences(record)), list(advice(record))[:1]
+    limits = list(limit_sentences(record))
+    amiss = [sentence for text in list(advice(record))[:1] for sentence in as_sentences(text)]
     if record.verdict is CheckVerdict.FAILED:
         return _fault(record)
     if record.stop and (waiting := len(stopped(record.outcomes))):
@@ -60,7 +61,7 @@ def _finding(record: Record) -> list[str]:
     if record.verdict is CheckVerdict.NOT_CHECKED:
         return [*as_sentences(_why_unjudged(record)), *amiss, *limits]
     if record.verdict is CheckVerdict.CHECK_YOUR_CALL:
-        return [*as_sentences(amiss[0]), *limits, "The kernel made no mistake on that batch."]
+        return [*amiss, *limits, "The kernel made no mistake on that batch."]
     if record.verdict is CheckVerdict.LIMITED:
         return [*limits[:2], "No fault was found in the answers that it gave.", *limits[2:]]
     return [f"{record.subject.backend.name} is right on {_scope(record)}{_proviso(record)}."]

@@ -181,7 +181,7 @@ class _Painter:
         if Verdict.WRONG in self.coloured:
             key.append(Patch(fc="white", ec="black", lw=2, label="wrong"))
         if Verdict.CONVENTION in self.coloured:
-            key.append(Patch(visible=False, label="* differs on purpose"))
+            key.append(Patch(visible=False, label="* right, in its own convention"))
         if idle:
             key.append(Patch(visible=False, label=as_text(textwrap.fill(f"not run: {', '.join(map(str, idle))}", 45))))
         return key

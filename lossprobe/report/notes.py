@@ -28,7 +28,7 @@ def notes(record: Record) -> Iterator[str]:
     subject, outcomes = record.subject, list(walk(record.outcomes))
     if counting := [each for each in outcomes if record.strict or each.role is not Role.HAZARD]:
         name = f"{subject.backend.name} ({subject.op.title}, {record.dtype}, {subject.device})"
-        yield f"{name} was compared with an exact float64 answer on {len(counting)} test inputs: {tally(counting)}."
+        yield f"{name} was compared with an exact float64 answer in {len(counting)} calls: {tally(counting)}."
     yield from calling_notes(record)
     if counting and record.verdict is not CheckVerdict.OK:  # the headline of an OK has them
         yield from assumptions(record)
@@ -135,8 +135,8 @@ def covered(record: Record) -> dict[str, str]:
         axis = group.removeprefix(SIZES)
         if sized := [each for each in members if each.answered and axis in each.sizes]:
             said.append(f"the largest that was tried is {max(sized, key=lambda each: each.sizes[axis]).probe.name}")
-        if routes := dict.fromkeys(each.route for each in members if each.route):
-            said.append(f"the kernel called torch's {' and '.join(routes)} code")
+        if routes := dict.fromkeys(each.route for each in members if each.route not in ("", "native")):
+            said.append(f"torch handed some or all of them to {joined(routes)}")
         summary[group] = "; ".join(said)
     return summary
 
@@ -156,9 +156,9 @@ def not_covered(record: Record) -> Iterator[str]:
     elif record.quick:
         yield "large sizes, and most combinations of conditions; a check without `quick` has those"
     elif any(each.probe.group == COMBINATIONS for each in outcomes):
-        yield "inputs that are very large on two axes at once, and most inputs that are unusual in over three ways"
+        yield "inputs that are very large on two axes at once, and most that have an odd size and three other oddities"
     if record.declared or (record.discovery and record.discovery.built_in):
-        yield "sizes and settings other than those that are declared or built in"
+        yield "sizes and settings outside `supports`, or other than those that the kernel always uses"
     dtypes = dict.fromkeys([record.dtype, *(own.dtype for own in record.own)])
     yield f"any dtype but {joined(dtypes)}, and any device but {record.subject.device}"
     if not any(each.probe.requested for each in outcomes):

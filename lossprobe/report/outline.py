@@ -10,8 +10,8 @@ from .headline import leading_finding
 from .report import Report
 
 _TOLERANCE = (
-    "A tolerance is the largest error that rounding in the kernel's own precision could cause on that input. It is "
-    "doubled where the kernel is far off, so that a mended kernel passes however it rounds."
+    "A tolerance is the largest error that rounding in the kernel's own precision could cause on that input. Where "
+    "the kernel is far beyond that, the table and the script allow twice as much, to leave room for a mended kernel."
 )
 
 
@@ -58,15 +58,15 @@ class Outline:
         if not self.hazards:
             return ""
         return (
-            "A few extreme inputs, such as invalid labels, are mishandled even by torch or torchaudio. This kernel "
-            "fails on some of them too, which counts only if you set `strict`. They are left out of the counts above, "
-            'and are marked "hazard" in the table of results.'
+            "A few inputs, such as invalid labels or, for CTC, -inf scores, are mishandled even by torch or "
+            "torchaudio. This kernel fails on some of them too, which counts only if you set `strict`. They are left "
+            'out of the counts above, and are marked "hazard" in the table of results.'
         )
 
     @property
     def coverage(self) -> list[tuple[str, str, str]]:
-        """Each group of test inputs, with how it went and the last of its inputs as an example."""
-        examples = self.report.probes.groupby("group").probe.last()
+        """Each group of test inputs, with how it went and the first of its inputs as an example."""
+        examples = self.report.probes.groupby("group").probe.first()
         return [(group, said, examples.get(group, "")) for group, said in self.report.covered.items()]
 
     @property

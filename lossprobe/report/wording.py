@@ -12,6 +12,7 @@ from ..core.supports import Supports
 from ..core.verdict import Verdict
 from ..core.words import counted, joined
 
+_MOST_SHOWN = 8  # samples, whose lengths are spelt out
 _OUTCOMES = {
     Verdict.MATCH: "right",
     Verdict.CONVENTION: "right",
@@ -87,7 +88,11 @@ def explanation(finding: Finding) -> dict[str, str]:
 def _smallest_input(finding: Finding) -> str:
     """The sentence that gives its sizes."""
     said, trial = joined(counted(size, axis) for axis, size in finding.case.sizes.items()), finding._trial
-    if (case := finding.case).trim() is not case:
+    case = finding.case
+    if case.ragged and case.batch_size <= _MOST_SHOWN and not case.given.private:
+        per_sample = [each.name for each in case.declared() if each.axes == (case.batch_name,)]
+        said += f" ({', '.join(f'{name} = {getattr(case, name).tolist()}' for name in per_sample)})"
+    if case.trim() is not case:
         said += f", with spare padding; the scores have the shape [{', '.join(case.axes)}] = {list(case.values.shape)}"
     if trial.call.copies > 1:
         said += f", repeated {trial.call.copies:,} times"

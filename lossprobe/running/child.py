@@ -64,6 +64,9 @@ def opened(given: Kernel | PickledKernel) -> tuple[Any, Loaded]:
         if isinstance(given, Adapted):
             function, loaded = opened(given.kernel)
             return function, replace(loaded, stated={**(loaded.stated or {}), **given.keywords})
+        if isinstance(given, type):
+            how = f"`loss = {given.__name__}()`, or `{given.__name__}.apply` for an autograd Function"
+            return given, Loaded(problem=f"it is a class. Put an instance into a file and name that, as in {how}")
         if not callable(given):
             return given, Loaded(problem=f"it is a {type(given).__name__}, not a function")
         is_interpreted = "triton" in sys.modules and os.environ.get("TRITON_INTERPRET") == "1"

@@ -45,10 +45,10 @@ def takes_log_probs(case: SequenceCase, choices: Choices, trial: Trial | None) -
 def _too_short(case: SequenceCase, trial: Trial | None) -> Iterator[Advice]:
     short = np.flatnonzero(case.frames < case.frames_needed)
     for sample in short[:_MOST_SAMPLES]:
-        text = (
-            f"Sample {sample} has too few frames: {case.frames[sample]}, where its {case.target_lengths[sample]} "
-            f"labels need {case.frames_needed[sample]}. Its true loss is inf."
-        )
+        frames, labels, needed = case.frames[sample], case.target_lengths[sample], case.frames_needed[sample]
+        why = ", with blanks between equal labels" if needed > max(labels, 1) else ""
+        text = f"Sample {sample} has too few frames: {frames}, where its {labels} labels need {needed}{why}."
+        text += " Its true loss is inf."
         if sample == short[0]:
             count = f"{len(short)} such samples" if short[1:].size else "such samples"
             text += f" {_fate(case, trial)}Leave out {count}, or subsample less."

@@ -63,12 +63,12 @@ def _named_probes(too_short: Trait, real_sizes: Sequence[Sizes], columns: int) -
             *one_each(too_short, at=small, beside=(traits.REPEATS,)),
         ],
         "strides": one_each(*VIEW.values(), at=small),
-        "range": [
+        "spread or shifted scores": [
             *one_each(traits.UNTRAINED, traits.UNIFORM, traits.SHARP_AND_WRONG, traits.SHIFTED, at=small),
             *one_each(traits.RULED_OUT, at=small, beside=(traits.REPEATS,)),
             *one_each(traits.SCALED[0], at=small, beside=(traits.UNTRAINED,)),
         ],
-        "magnitudes": one_each(traits.SCALED[1], traits.RAISED, at=two, beside=(traits.UNTRAINED,)),
+        "very large scores": one_each(traits.SCALED[1], traits.RAISED, at=two, beside=(traits.UNTRAINED,)),
         "non-finite input": one_each(
             traits.NAN_SAMPLE,
             traits.NAN_PADDING,
