@@ -15,7 +15,7 @@ The package is in layers, and imports point down only. `compare` loads nothing a
     sweep.py, table.py                   cases x backends -> one table
     backend/                             from a name or a function to a loaded kernel, and one judged call of it
     running/                             one call, in this process or in a child
-    ctc/, rnnt/, topk/, cross_entropy/   case, generator, reference with its budget, built-in backends
+    ctc/, rnnt/, topk/ and the like      case, generator, reference with its budget, built-in backends
     sequence/                            what CTC and RNN-T share: frames, labels and their lengths
     loss/                                comparing any loss and its gradient with a reference
     core/                                `Case`, `Operation`, `Backend`, `Signature`, `Trial`, the judge
