@@ -55,6 +55,6 @@ def test_a_notebook_runs_on_a_second_device(name, tmp_path, monkeypatch):
     elif name == "08_libraries":
         assert set(table.backend) == {"torchaudio-cuda"} and (table.verdict == "match").any()
     else:
-        assert headline.startswith("OK") and "float32, toy" in headline
+        assert headline.startswith("OK") and "in float32 on toy" in text
     if name == "02_ctc_edge_cases":
         assert "like_cudnn` is left out in float32" in text and "rejects up to 100%" not in text
