@@ -19,6 +19,12 @@ def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="without a GPU, fail rather than deselect its tests")
 
 
+def pytest_ignore_collect(collection_path, config):
+    """A machine that runs only the GPU's tests need not have Jupyter, which other test files import."""
+    if config.getoption("--require-gpu") and collection_path.match("test_*.py"):
+        return "mark.gpu" not in collection_path.read_text() or None
+
+
 def pytest_runtest_setup(item):
     has_toy = hasattr(torch.utils.backend_registration, "_setup_privateuseone_for_python_backend")
     if item.get_closest_marker("toy") and not has_toy:

@@ -97,28 +97,21 @@ def test_01_leads_with_a_constructed_fault():
     assert named_in(headline, "right") == {"torch-cpu"}
 
 
-def test_01_clears_a_constructed_cudnn_that_applies_a_softmax():
-    table = with_copies(stored("01_ctc_backends"), {"torch-cuda": "torch-cpu", "torch-cudnn": "optax"})
-    said = conclude(
-        "01_ctc_backends", without_results(table, (table.backend == "torch-cudnn") & (table.target_length > 255))
-    )
+def test_01_clears_cudnn_which_applies_a_softmax():
+    said = conclude("01_ctc_backends", stored("01_ctc_backends", "gpu"))
     assert named_in(said["headline"], "right") == {"torch-cpu", "torch-cuda", "torch-cudnn", "optax"}
     assert named_in(said["headline"], "softmax") == {"torch-cudnn", "optax"} and "mistaken" in said["story"]
 
 
 @pytest.mark.parametrize("others", [{}, {"torch-cpu@old": "torch-cpu", "torch-cudnn@old": "torch-cudnn"}])
-def test_02_accuses_a_constructed_cudnn_of_the_faults_that_a_gpu_showed(others):
-    table = with_copies(stored("02_ctc_edge_cases"), {"torch-cuda": "torch-cpu", "torch-cudnn": "torch-cpu"})
-    cudnn = table.backend == "torch-cudnn"
-    table = with_fault(table, cudnn & table.edge.str.contains("empty|infeasible|frame$|reduction"))
-    table = with_fault(table, cudnn & table.edge.str.contains("padding"), "grad")
-    table = without_results(table, cudnn & ((table.dtype == "float64") | table.edge.str.contains("blank|more labels")))
+def test_02_accuses_cudnn_alone_also_beside_a_constructed_second_torch(others):
+    table = stored("02_ctc_edge_cases", "gpu")
     headline = conclude("02_ctc_edge_cases", with_copies(table, others))["headline"]
     assert headline.startswith(
-        "`torch-cudnn` gives a wrong loss on empty targets and infeasible targets, and a wrong gradient on padded"
+        "`torch-cudnn` gives a wrong loss on empty targets, and a wrong gradient on infeasible targets and padded"
     )
     assert named_in(headline, "wrong") == {name for name in ("torch-cudnn", *others) if "cudnn" in name}
-    assert named_in(headline, "right") - set(others) == {"torch-cpu", "torch-cuda", "optax", "k2"}
+    assert named_in(headline, "right") - set(others) == {"torch-cpu", "torch-cuda", "optax"}
 
 
 def test_02_clears_k2_and_says_who_gives_nan():
@@ -157,10 +150,8 @@ def test_04_clears_the_port_and_k2():
     assert named_in(headline, "No fault") == {"torchaudio-cpu", "k2"}
 
 
-def test_04_accuses_a_constructed_torchaudio_cuda_and_not_the_port():
-    table = with_copies(stored("04_rnnt"), {"torchaudio-cuda": "torchaudio-cpu"})
-    constructed = with_fault(table, (table.backend == "torchaudio-cuda") & (table.target_length == 0))
-    headline = conclude("04_rnnt", constructed)["headline"]
+def test_04_accuses_torchaudio_cuda_and_not_the_port():
+    headline = conclude("04_rnnt", stored("04_rnnt", "gpu"))["headline"]
     assert headline.startswith("Yes: `packed example` is right") and headline.endswith("target length 0.")
     assert named_in(headline, "wrong loss") == {"torchaudio-cuda"}
 
@@ -177,6 +168,13 @@ def test_05_counts_the_planted_faults_apart():
     headline = conclude("05_topk_softmax", stored("05_topk_softmax"))["headline"]
     assert named_in(headline, "With half-precision logits") == {"transformers", "megatron-core"}
     assert named_in(headline, "right experts") == {"torch", "C++", "Triton (interpreted)"} and "2 of 2" in headline
+
+
+def test_05_and_09_clear_the_gpus_kernels():
+    routers = conclude("05_topk_softmax", stored("05_topk_softmax", "gpu"))["headline"]
+    assert named_in(routers, "right experts") == {"torch", "CUDA", "Triton"} and "2 of 2" in routers
+    losses = conclude("09_cross_entropy", stored("09_cross_entropy", "gpu"))["headline"]
+    assert named_in(losses, "right") == {"torch-cuda", "torch after .float()"} and "Liger" not in losses
 
 
 def test_09_says_on_which_input_each_is_wrong():
