@@ -25,8 +25,7 @@ def interpreter() -> str:
 def main(arguments: list[str]) -> int:
     python = interpreter()
     record = subprocess.run([python, "-m", "benchmarks.gpu_record"], cwd=ROOT)
-    files = "tests/test_gpu.py", "tests/test_examples.py"
-    tests = subprocess.run([python, "-m", "pytest", "-m", "gpu", "--require-gpu", *files, *arguments], cwd=ROOT)
+    tests = subprocess.run([python, "-m", "pytest", "-m", "gpu", "--require-gpu", *arguments], cwd=ROOT)
     return record.returncode or tests.returncode
 
 

@@ -30,7 +30,9 @@ def called(record: Record) -> str:
     if signature.integers:
         differs = any(subject.dtypes(own.ran) != subject.dtypes(own.ran.without_integer_types()) for own in record.own)
         forms.append(integer_words(signature.integers) + (" (in the generated inputs)" if differs else ""))
-    said = f"It was called with ({', '.join(signature.arguments)})"
+    scores = subject.op.case.declared()[0].name  # named for what the kernel got, which may be logits or log-probs
+    names = [signature.choices.get("scores", name) if name == scores else name for name in signature.arguments]
+    said = f"It was called with ({', '.join(names).replace('-', '_')})"
     if any(theirs != ours for ours, theirs in named_parameters(subject.op, signature, subject.parameters).items()):
         said += ", in lossprobe's names for those arguments"
     if keywords := _variant_keywords(record):

@@ -193,7 +193,7 @@ def _points(kernels: Sequence[_Kernel], verdict: CheckVerdict) -> Iterator[str]:
         if said := " ".join(remarks):
             yield f"{kernel.name}: {said}"
     if verdict is not CheckVerdict.OK and (differences := _differences(kernels)):
-        yield f"Apart from that, the kernels follow different conventions, which is no fault. {' '.join(differences)}"
+        yield f"The kernels follow different conventions, which is no fault. {' '.join(differences)}"
 
 
 def _on_the_batch(kernel: _Kernel, record: Record) -> str:

@@ -100,7 +100,7 @@ def _power(own: OwnCase) -> Iterator[str]:
         yield f"On that batch, an error below {_resolution(batch)} would look like rounding."
     if twin and twin.resolution:
         yield (
-            "The batch also ran with its scores changed to give a low loss, where rounding hides only an error below "
+            "The batch also ran with its scores changed to give a low loss, where the same holds for an error below "
             f"{_resolution(twin)}."
         )
 
@@ -156,9 +156,9 @@ def not_covered(record: Record) -> Iterator[str]:
     elif record.quick:
         yield "large sizes, and most combinations of conditions; a check without `quick` has those"
     elif any(each.probe.group == COMBINATIONS for each in outcomes):
-        yield "inputs that are very large on two axes at once, and most that have an odd size and three other oddities"
+        yield "inputs that are very large on two axes, and most faults that need a size and three other conditions"
     if record.declared or (record.discovery and record.discovery.built_in):
-        yield "sizes and settings outside `supports`, or other than those that the kernel always uses"
+        yield "sizes and settings that the kernel is not built for, such as another blank if its blank is fixed"
     dtypes = dict.fromkeys([record.dtype, *(own.dtype for own in record.own)])
     yield f"any dtype but {joined(dtypes)}, and any device but {record.subject.device}"
     if not any(each.probe.requested for each in outcomes):
