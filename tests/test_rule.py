@@ -570,3 +570,12 @@ def test_a_loss_may_not_change_its_reduction_with_the_size(usual):
         return getattr(losses, usual)()
 
     assert lp.check("ctc", planted, quick=True, isolate=False).verdict == "FAILED"
+
+
+def test_a_loss_that_sums_may_not_stop_summing_at_some_size():
+    def planted(*arguments):
+        losses = ctc(*arguments)
+        return losses.sum() if len(losses) <= 8 else losses
+
+    report = lp.check("ctc", planted, quick=True, isolate=False)
+    assert report.verdict == "FAILED" and "wrong shape" in report.headline and "9 samples" in report.headline

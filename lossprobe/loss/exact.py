@@ -88,7 +88,9 @@ class ExactLoss(Exact):
         with np.errstate(all="ignore"):
             reductions = list(_reductions(self, not result.outputs[0].ndim, asked))
             if is_open and terms.reductions:
-                reductions = [each for each in reductions if each[1] in terms.reductions] or reductions[:1]
+                reductions = [each for each in reductions if each[1] in terms.reductions]
+            if not reductions:  # it gave a scalar on earlier batches and now gives a vector, or the reverse
+                _check_shapes(self.case, result, "sum" if result.outputs[0].ndim else "none")
             best = _best_fit(self, result, _fit_losses(self, result, unit, reductions, terms), terms.form)
             fitting = frozenset(
                 words
