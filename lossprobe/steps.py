@@ -79,9 +79,7 @@ def run_check(plan: Plan, kernel: Given, earlier: Record | None = None) -> Repor
 def _load(plan: Plan, subject: Subject) -> tuple[Record, Caller | None]:
     """Step 1. The record so far, and a caller for the kernel, unless it is not known how to call it."""
     cases, declared = tuple(plan.cases or ()), subject.declared
-    record = Record(
-        subject, plan.dtype or USUAL_DTYPE, plan.strict, plan.seed, plan.quick, declared, cases, subject.gradient
-    )
+    record = Record(subject, plan.dtype or USUAL_DTYPE, plan.strict, plan.seed, plan.quick, declared, cases)
     try:
         _load_compiled_code(plan.op)
         check_arguments([subject], plan.device)
@@ -137,6 +135,7 @@ def _probes(plan: Plan, record: Record, caller: Caller, earlier: Record | None) 
     if earlier and (again := _failed_before(earlier)):
         return probes + again
     if plan.cases is None:
+        domain = domain if subject.takes_a_reduction else replace(domain, reductions=frozenset())
         probes += further_probes(
             checks, domain, record.declared, subject.input_kind, plan.seed, plan.quick, plan.strict
         )

@@ -48,7 +48,7 @@ def check(
     supports: the sizes and settings that it was built for, each a value, a list or a range, as in {"k": range(1, 9)}.
         Only those are probed, and to refuse one is a failure. Variants, such as a router's bias or a transducer's
         clamp, are probed only if they are named here. `lp.topk.MODELS` has those of well-known models.
-        {"gradient": False} says that it has no backward pass.
+        {"gradient": False} says that it has no backward pass, and {"reduction": [...]} which reductions it has.
     seconds: for the whole check. After that, as after Ctrl-C, the report so far comes back, marked as partial.
     quick: run only a fixed set of at most 50 small probes, as in a test suite or under an interpreter.
 
@@ -76,7 +76,7 @@ def check(
     from .backend.setup import set_up
     from .core.arrays import dtype_name
     from .core.case import require_case
-    from .core.parse_supports import gradient_in, model_in, read_supports
+    from .core.parse_supports import read_supports
     from .core.traits import Recipe
     from .operations import checks_of, operation
     from .steps import Plan, run_check
@@ -90,9 +90,6 @@ def check(
     own = [] if cases is None else list(map(require_case, cases if isinstance(cases, Iterable) else [cases]))
     if others := [case.op for case in own if case.operation is not chosen]:
         raise ValueError(f"a {others[0]} case cannot check a {op} kernel")
-    # As it was read, since a value may be an iterator, and a recheck sets the kernel up again.
-    stated = {"gradient": gradient_in(supports), "model": model_in(chosen, supports) or None}
-    as_read = {**declared.allowed, **{name: value for name, value in stated.items() if value is not None}}
     plan = Plan(
         op=chosen,
         setting_up=partial(
@@ -101,7 +98,7 @@ def check(
             options=dict(options or {}),
             isolate=isolate,
             timeout=timeout,
-            supports=as_read,
+            supports=declared,
         ),
         device=device,
         dtype=dtype_name(dtype) if dtype else None,

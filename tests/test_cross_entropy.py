@@ -285,22 +285,6 @@ def test_notebook_06_checks_one(tmp_path):
     assert "planted fault" in headline and "right at 1,024 classes and wrong at 1,025" in headline
 
 
-@pytest.mark.parametrize("reduction", ["mean", "sum"])
-def test_a_reduction_that_is_taken_on_some_inputs_must_be_taken_on_all(reduction):
-    def planted(logits, targets, ignore_index, reduction="none", fragile=reduction):
-        assert reduction != fragile or (targets != ignore_index).any()
-        return cross_entropy(logits, targets, ignore_index=ignore_index, reduction=reduction)
-
-    def never(logits, targets, ignore_index, reduction="none", lacking=reduction):
-        assert reduction != lacking
-        return cross_entropy(logits, targets, ignore_index=ignore_index, reduction=reduction)
-
-    small = {"isolate": False, "supports": {"rows": range(1, 9), "classes": range(2, 9)}}
-    report = lp.check("cross_entropy", planted, **small)
-    assert report.verdict == "LIMITED" and f'reduction="{reduction}"' in report.headline
-    assert lp.check("cross_entropy", never, **small).ok
-
-
 @pytest.mark.parametrize("rows", [range(1, 9), 2, 3])
 def test_a_kernel_that_sums_is_not_read_as_a_mean_when_every_row_is_ignored(rows):
     def total(logits, targets, ignore_index):

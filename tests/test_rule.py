@@ -579,3 +579,14 @@ def test_a_loss_that_sums_may_not_stop_summing_at_some_size():
 
     report = lp.check("ctc", planted, quick=True, isolate=False)
     assert report.verdict == "FAILED" and "wrong shape" in report.headline and "9 samples" in report.headline
+
+
+def test_a_view_that_is_refused_on_small_input_is_still_tried_on_large_input():
+    def planted(x, *rest):
+        if len(x) > 100:  # a path for long inputs, which takes the memory to be contiguous
+            return ctc(x.as_strided(x.shape, x.contiguous().stride()), *rest)
+        assert x.is_contiguous()
+        return ctc(x, *rest)
+
+    report = lp.check("ctc", planted, supports=SMALL | {"frames": range(1, 300)}, isolate=False)
+    assert verdict(report) == "FAILED" and "strides" in causes(report)

@@ -143,7 +143,7 @@ def _domains(checks: Checks, declared: Supports, own: Sequence[Case]) -> list[Su
         # That with the largest samples, since at sizes such as k = 1 several signatures give the same answer.
         case = max(own, key=lambda each: math.prod(each.sizes.values()) // each.batch_size)
         domains += [checks.domain_of(case, declared, axes) for axes in ([checks.width], list(case.sizes))]
-    domains += [declared, Supports()]
+    domains = [domain.without(()) for domain in (*domains, declared, Supports())]
     return [domain for at, domain in enumerate(domains) if domain not in domains[:at]]
 
 

@@ -14,8 +14,9 @@ from ..core.backend import AUTO, Backend
 from ..core.kernel import Named
 from ..core.operation import Operation
 from ..core.parameters import parameters_of
-from ..core.parse_supports import gradient_in, model_in, read_supports
+from ..core.parse_supports import read_supports
 from ..core.privacy import scrub
+from ..core.supports import Supports
 from ..operations import operation, operation_names
 from ..running.child import Loaded
 from ..running.runner import InChild, Runner, refuse_inside_child
@@ -33,7 +34,7 @@ def set_up(
     isolate: bool | None = None,
     timeout: float = 300,
     warmup: int = 0,
-    supports: Mapping[str, object] | str | None = None,
+    supports: Supports | Mapping[str, object] | str | None = None,
 ) -> Subject:
     """A backend with its device, options and runner. Nothing is started yet, so it can go to an executor.
 
@@ -48,8 +49,8 @@ def set_up(
     subject = Subject(
         op, backend, backend.device_for(device), is_open, dict(options or {}), timeout, warmup, here, signature_of(op)
     )
-    subject.declared, subject.gradient = read_supports(op, supports), gradient_in(supports)
-    subject.model = model_in(op, supports)
+    subject.declared = read_supports(op, supports)
+    subject.gradient = subject.declared.gradient
     subject.settings = () if backend.library or backend.python else tuple(changed_settings())
     if isolate is False and not backend.python:
         return subject
@@ -111,8 +112,9 @@ def _declared_options(subject: Subject) -> dict[str, object]:
         if each.name in signature.variants.keys() - signature.unset and each.default in allowed.get(each.name, ())
         if signature.keyword(each.name) not in off
     }
-    knows_models = subject.model and subject.backend.library and subject.takes("model")
-    return options | ({"model": subject.model} if knows_models else {})
+    model = subject.declared.model
+    knows_models = model and subject.backend.library and subject.takes("model")
+    return options | ({"model": model} if knows_models else {})
 
 
 def _describe(subject: Subject) -> tuple[dict[str, str], str]:

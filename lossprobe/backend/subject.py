@@ -58,7 +58,6 @@ class Subject:
     # What `supports` says of it.
     declared: Supports = Supports()
     gradient: bool | None = None  # whether it has one, if that is known
-    model: str = ""  # whose sizes and settings those are, if any's
 
     # What its answers have shown.
     built_in: Supports = Supports()  # the settings that a sweep found it to have, of those that it does not take
@@ -103,10 +102,12 @@ class Subject:
         may_take = self.parameters.more_by_name or self.signature.keyword(keyword) in self.keywords
         return keyword in self.signature.unset or (may_take and keyword not in self.rejected)
 
-    def leaves_open(self, keyword: str) -> bool:
-        """Whether it has a parameter of this name that holds a word by default, and that the user has not set."""
-        named = [each for each in self.parameters.listed if each.name == keyword and each.by_name]
-        return any(each.default == "str" for each in named) and keyword not in (*self.asked, *self.parameters.bound)
+    @property
+    def takes_a_reduction(self) -> bool:
+        """Whether it has a parameter `reduction` that holds a word by default, and that the user has not set."""
+        named = [each for each in self.parameters.listed if each.name == "reduction" and each.by_name]
+        is_set = "reduction" in (*self.asked, *self.parameters.bound)
+        return any(each.default == "str" for each in named) and not is_set
 
     def variants(self, case: Case) -> dict[str, Any]:
         """Those that the kernel gets. A setting that it does not take is built into it."""

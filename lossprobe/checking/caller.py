@@ -18,7 +18,7 @@ from ..core.supports import Outside, Supports
 from ..core.traits import NO_GRADIENT, Recipe, Trait
 from ..core.trial import Trial
 from ..core.usage import Usage
-from ..core.verdict import Cause, Obstacle, Symptom
+from ..core.verdict import Obstacle, Symptom
 from ..operations import checks_of
 from .pace import Pace
 
@@ -37,7 +37,6 @@ class Caller:
     answered: Case | None = None  # an input that it takes
     profile: bool = True  # until an answer shows that torch's route can be seen without the profiler
     returns_gradient: bool = False  # beside its loss, so that it may insist on an input that requires one
-    accepted: set[Trait] = field(default_factory=set)  # values of a keyword, such as reduction="mean"
     pace: Pace = field(default_factory=Pace)
     hung: list[Call] = field(default_factory=list)
     stop: Stop | None = None  # why no further experiment is made
@@ -54,8 +53,8 @@ class Caller:
 
     @property
     def optional_traits(self) -> list[Trait]:
-        """Those that the kernel may refuse. A keyword's value that it has once accepted is no longer among them."""
-        optional = [trait for trait in self.traits if trait.optional and trait not in self.accepted]
+        """Those that the kernel may refuse."""
+        optional = [trait for trait in self.traits if trait.optional]
         return [*optional, *[_INFERENCE] * self.returns_gradient]
 
     def build(self, recipe: Recipe, dtype: str, domain: Supports | None = None) -> Call:
@@ -100,7 +99,8 @@ class Caller:
 
     def _may_reduce(self, trial: Trial) -> bool:
         """Whether a sample's outputs may depend on the size of its batch."""
-        reduces = self.subject.op.differentiable and Cause.REDUCTION not in self.terms.barred
+        known = self.terms.reductions.get(trial.result.options.get("reduction"), ())
+        reduces = self.subject.op.differentiable and "" not in known
         return reduces or trial.outputs[0].size < trial.call.case.batch_size
 
     def _hangs_like(self, call: Call) -> list[Call]:
@@ -137,6 +137,4 @@ class Caller:
         if trial.right and not self.terms.form:
             self.terms = replace(self.terms, form=trial.form)
         if trial.right and trial.comparison.reductions:
-            self.terms = replace(self.terms, reductions=trial.comparison.reductions)
-        if trial.right:
-            self.accepted.update(trait for trait in self.traits if trait.needs and trait.shows(trial.call))
+            self.terms = replace(self.terms, reductions={**self.terms.reductions, **trial.comparison.reductions})

@@ -49,7 +49,6 @@ class Record:
     quick: bool = False
     declared: Supports = field(default_factory=Supports)
     cases: tuple[Case, ...] = ()  # the user's, whether or not they ran
-    gradient: bool | None = None  # whether `supports` says that the kernel has one
     given: Supports = field(default_factory=Supports)  # the part of `declared` that the kernel or its options hold
     discovery: Discovery | None = None  # None if the kernel could not be loaded
     outcomes: tuple[Outcome, ...] = ()
@@ -72,7 +71,8 @@ class Record:
     @property
     def needs_gradient(self) -> bool:
         """Unless `supports` says otherwise, a loss has a gradient, and a router has one everywhere or nowhere."""
-        return self.subject.op.differentiable or self.has_gradient if self.gradient is None else self.gradient
+        stated = self.declared.gradient
+        return self.subject.op.differentiable or self.has_gradient if stated is None else stated
 
     @property
     def unanswered(self) -> list[Outcome]:

@@ -14,7 +14,7 @@ from ..core.result import Status
 from ..core.supports import Outside, Supports
 from ..core.traits import Recipe, Trait
 from ..core.trial import Trial, first_line
-from ..core.verdict import Cause, Obstacle, Verdict
+from ..core.verdict import Obstacle, Verdict
 from .caller import Caller
 from .outcome import Outcome, unanswered
 from .probes import COMBINATIONS, Probe, Role, name_of
@@ -36,7 +36,6 @@ class Screen:
     caller: Caller
     outcomes: list[Outcome] = field(default_factory=list)
     waiting: list[Probe] = field(default_factory=list)  # what is left, if the check is stopped
-    _refused: list[Trait] = field(default_factory=list)  # forms that the kernel is known to refuse
     _deadly: tuple[Sizes, set[object]] | None = None  # the least sizes, and the traits and settings, of all deaths
     _too_large: list[Sizes] = field(default_factory=list)  # where it ran out of time, or was killed for memory
     _stalls: int = 0
@@ -56,19 +55,12 @@ class Screen:
                 raise clock.TimeIsUp
             self.run(probe, dtype)
             del self.waiting[0]
-            if probe.role is Role.BASIC and not any(each.role is Role.BASIC for each in self.waiting[:1]):
-                self._bar_a_later_reduction()
         self.waiting = []
 
     @property
     def _is_callable(self) -> bool:
         survived = (each.right or (each.failed and not (each.result and each.result.fatal)) for each in self.outcomes)
         return self.caller.answered is not None or any(survived)
-
-    def _bar_a_later_reduction(self) -> None:
-        """A kernel that does not reduce its losses on the basic probes may not start to at some size."""
-        if all(each.final.right and Cause.REDUCTION not in each.final.conventions for each in self.outcomes):
-            self.caller.terms = replace(self.caller.terms, barred=frozenset({Cause.REDUCTION}))
 
     def run(self, probe: Probe, dtype: str, may_drop: Sequence[Trait] | None = None) -> None:
         """Add one probe's outcome. If it is refused, it is tried without `may_drop`, or else its optional traits."""
@@ -89,25 +81,16 @@ class Screen:
                 announce(said)
 
     def _built(self, probe: Probe, dtype: str) -> tuple[Probe, Call]:
-        """The probe's call, and the probe with only the traits that the call has.
-
-        A combination goes without the forms that the kernel has refused, and a domain may leave no room for a trait.
-        Nor is a keyword passed that the kernel lacks.
-        """
+        """The probe's call, and the probe with only the traits that the domain has left room for."""
         caller, recipe = self.caller, probe.source
         if isinstance(recipe, Call):
             if probe.requested and recipe.case.batch_name in caller.domain:
                 raise Outside(f"copies of a case would exceed the {recipe.case.batch_name} that the kernel supports")
             return probe, recipe.on(recipe.case.cast(dtype))
-        if probe.group == COMBINATIONS and not probe.again:
-            recipe = recipe.without(*self._refused)
-        recipe = recipe.without(
-            *(each for each in recipe.traits if each.needs and not caller.subject.leaves_open(each.needs))
-        )
         call = caller.build(recipe, dtype)
         # Lengths and padding are what a domain can take away. A trait that cannot be seen is taken on trust.
         may_be_lost = [each for each in recipe.traits if each.remove and (each.samples > 1 or each.optional)]
-        recipe = recipe.without(*(trait for trait in may_be_lost if caller.domain and not trait.shows(call)))
+        recipe = recipe.without(*(trait for trait in may_be_lost if caller.domain.allowed and not trait.shows(call)))
         if call.label is not None and not call.case.has_first_label:
             raise Outside("it has no label")
         if recipe == probe.source:
@@ -206,7 +189,6 @@ class Screen:
         if not (found := second_try(call, Verdict.REFUSED, may_drop, run)):
             return None
         trial, dropped = found
-        self._refused += dropped
         source = probe.source.without(*dropped) if isinstance(probe.source, Recipe) else probe.source
         return replace(_outcome_of(replace(probe, source=source), trial), dropped=tuple(dropped))
 

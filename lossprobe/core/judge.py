@@ -1,6 +1,7 @@
 """The one judge: from what a call gave to a verdict, for every operation."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,15 +15,17 @@ from .result import Result, Status
 from .verdict import Cause, Failure, Obstacle, Output, Symptom, Verdict
 from .words import joined
 
+# By the `reduction` that a kernel was asked for, or None: what it may do to its losses, in words. "" is as asked.
+Reductions = Mapping[object, frozenset[str]]
+
 
 @dataclass(frozen=True)
 class Terms:
     """What a kernel is held to, where its other answers or the user's request say more than the reference does."""
 
     form: str = ""  # of the gradient, to name in a failure; any form is still right
-    barred: frozenset[Cause] = frozenset()  # conventions that it is known not to have
     stated: frozenset[Cause] = frozenset()  # conventions that its signature promises, and that it must then have
-    reductions: frozenset[str] = frozenset()  # those that fit all of its right answers so far; any, if it is empty
+    reductions: Reductions = field(default_factory=dict)  # those that fit all of its right answers so far
     trains: bool = False  # a backward pass that raises is a refusal, even where a gradient is optional
     may_narrow: bool = False  # it may answer float64 input in float32, and then gets that budget
     roundoff: float | None = None  # in place of the dtype's, to ask whether a coarser one would explain an error
@@ -45,7 +48,7 @@ class Comparison:
     conventions: dict[Cause, str] = field(default_factory=dict)  # each with what was seen
     form: str = ""  # which form of the gradient was compared
     undefined: str = ""  # why no sample has an answer, if none has
-    reductions: frozenset[str] = field(default=frozenset(), kw_only=True)  # all that fit, if the kernel chose one
+    reductions: Reductions = field(default_factory=dict, kw_only=True)  # all that fit these outputs
 
     def expectations(self, output: Output) -> list[Expectation]:
         """Where a wrong output is most clearly wrong."""

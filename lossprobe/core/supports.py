@@ -3,10 +3,12 @@
 import bisect
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .case import Case
+
+REDUCTIONS = frozenset({"mean", "none", "sum"})
 
 
 class Outside(ValueError):
@@ -18,6 +20,9 @@ class Supports:
     """The allowed values of some sizes and settings, each a range or a sorted tuple. The others are free."""
 
     allowed: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    reductions: frozenset[str] = REDUCTIONS  # that the kernel may be asked for, if it has such a parameter
+    gradient: bool | None = None  # whether it has one; None if nobody has said
+    model: str = ""  # whose sizes and settings these are, if any's
 
     @staticmethod
     def at(values: Mapping[str, object]) -> "Supports":
@@ -25,17 +30,18 @@ class Supports:
         return Supports({name: (value,) for name, value in values.items()})
 
     def __bool__(self) -> bool:
-        return bool(self.allowed)
+        """Whether it leaves any input out."""
+        return bool(self.allowed) or self.reductions != REDUCTIONS
 
     def __contains__(self, name: object) -> bool:
         return name in self.allowed
 
     def __or__(self, other: "Supports") -> "Supports":
-        """Merge the two; `other` wins."""
-        return Supports({**self.allowed, **other.allowed})
+        """Merge the two; `other` wins on a size or a setting that both name."""
+        return replace(self, allowed={**self.allowed, **other.allowed}, reductions=self.reductions & other.reductions)
 
     def without(self, names: Iterable[str]) -> "Supports":
-        """Leave these sizes and settings free."""
+        """Only its sizes and settings, but for these."""
         free = set(names)
         return Supports({name: values for name, values in self.allowed.items() if name not in free})
 
@@ -46,7 +52,12 @@ class Supports:
         def spelt(values: Sequence[Any]) -> object:
             return values if isinstance(values, range) else list(values) if values[1:] else values[0]
 
-        return f"supports={ {name: spelt(values) for name, values in self.allowed.items()}!r}".replace("'", '"')
+        named = {name: spelt(values) for name, values in self.allowed.items()}
+        if self.reductions != REDUCTIONS:
+            named["reduction"] = sorted(self.reductions)
+        if self.gradient is not None:
+            named["gradient"] = self.gradient
+        return f"supports={named!r}".replace("'", '"')
 
     def allows(self, name: str, value: object) -> bool:
         return name not in self.allowed or value in self.allowed[name]

@@ -38,7 +38,7 @@ class Trait:
     amount: Callable[[Trial], str] | None = None  # how much of it an input has, as in "the true loss is about 745"
     optional: bool = False  # a kernel may refuse it, as it is only a form of the input or has no finite answer
     usual: bool = False  # plain input has it too, so it stays in, and names a cause only if nothing else does
-    needs: str = ""  # a parameter that the kernel must have, and that the user must have left open
+    reduction: str = ""  # that it asks the kernel for
 
 
 @dataclass(frozen=True)

@@ -81,28 +81,24 @@ class ExactLoss(Exact):
         return plainest().whole[1]
 
     def compare(self, result: Result, unit: float, terms: Terms) -> Comparison:
-        asked = result.options.get("reduction", "none" if Cause.REDUCTION in terms.barred else None)
+        asked = result.options.get("reduction")
         result = _with_plain_loss(self.case, result, asked)
         _check_shapes(self.case, result, asked)
-        is_open = asked is None and self.case.batch_size > 1  # the kernel chose its reduction, and may not change it
         with np.errstate(all="ignore"):
-            reductions = list(_reductions(self, not result.outputs[0].ndim, asked))
-            if is_open and terms.reductions:
-                reductions = [each for each in reductions if each[1] in terms.reductions]
-            if not reductions:  # it gave a scalar on earlier batches and now gives a vector, or the reverse
-                _check_shapes(self.case, result, "sum" if result.outputs[0].ndim else "none")
+            reductions = _open_reductions(self, result, asked, terms)
             best = _best_fit(self, result, _fit_losses(self, result, unit, reductions, terms), terms.form)
             fitting = frozenset(
                 words
                 for weights, words in reductions
-                if is_open and not _fit_loss(self, result, best.reading, weights).loss.outside
+                if not _fit_loss(self, result, best.reading, weights).loss.outside
             )
         undefined = ""
         if (self.void | np.isinf(_as_returned(self.loss, result))).all():
             undefined = "no sample has a defined, finite loss" if self.void.any() else "every sample is infeasible"
         parts = {"loss": best.loss, "grad": best.gradient} if best.gradient else {"loss": best.loss}
         fitted = parts, best.conventions, best.form, undefined
-        return LossComparison(*fitted, reductions=fitting, exact=self, result=result, reading=best.reading, unit=unit)
+        learnt = {asked: fitting} if self.case.batch_size > 1 else {}
+        return LossComparison(*fitted, reductions=learnt, exact=self, result=result, reading=best.reading, unit=unit)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -233,6 +229,21 @@ def _check_shapes(case: Case, result: Result, asked: object) -> None:
     if len(rest) > 1:
         expectation = Expectation("loss.shape", (), loss.shape, loss.shape)
         raise Misshapen(f"it returned {len(result.outputs)} values, expected a loss or (loss, grad)", expectation)
+
+
+def _open_reductions(exact: ExactLoss, result: Result, asked: object, terms: Terms) -> list[tuple[Array, str]]:
+    """The reductions that suit the loss's shape. A kernel must keep to those that fit its earlier answers.
+
+    The shape of a single sample's loss does not show whether it was reduced.
+    """
+    is_scalar, known = not result.outputs[0].ndim, terms.reductions.get(asked)
+    if not known:
+        return list(_reductions(exact, is_scalar, asked))
+    shapes = [is_scalar] if exact.case.batch_size > 1 else [is_scalar, not is_scalar]
+    kept = [each for scalar in shapes for each in _reductions(exact, scalar, asked) if each[1] in known]
+    if not kept:  # it gave a scalar on earlier batches and now gives a vector, or the reverse
+        _check_shapes(exact.case, result, "none" if is_scalar else "sum")
+    return kept
 
 
 def _reductions(exact: ExactLoss, scalar: bool, asked: object) -> Iterator[tuple[Array, str]]:

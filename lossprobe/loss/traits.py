@@ -7,11 +7,8 @@ from ..core.verdict import Cause
 
 
 def _reduced_by(reduction: str) -> Trait:
-    """A kernel may refuse it, since not every one has all three."""
     present, options = f'reduction="{reduction}"', (("reduction", reduction),)
-    return of_call(
-        present, "its default reduction", Cause.REDUCTION, "options", options, optional=True, needs="reduction"
-    )
+    return of_call(present, "its default reduction", Cause.REDUCTION, "options", options, reduction=reduction)
 
 
 MEAN, SUM, UNREDUCED = REDUCTIONS = tuple(map(_reduced_by, ("mean", "sum", "none")))

@@ -140,7 +140,9 @@ def _differences(kernels: Sequence[_Kernel]) -> list[str]:
 def _conventions(record: Record, everyone: Sequence[Record]) -> Iterator[str]:
     """The legitimate ways in which a kernel's numbers may differ from another's, each as a clause."""
     right = [each for each in walk(record.outcomes) if each.right and each.role is not Role.HAZARD]
-    if reduced := [each for each in right if Cause.REDUCTION in each.conventions]:
+    if reduced := [
+        each for each in right if Cause.REDUCTION in each.conventions and each.call and not each.call.options
+    ]:
         yield _reduction(max(reduced, key=tells_reductions_apart))
     yield from (cause.convention for outcome in right for cause in outcome.conventions if cause is not Cause.REDUCTION)
     if len({_form(each) for each in everyone} - {""}) > 1 and _form(record):

@@ -48,7 +48,7 @@ def worded(
     findings = [_of_fault(record, group, len(left.pop(group[0].hazard, ()))) for group in groups]
     findings.sort(key=lambda each: (each.hazard, each.cause is Cause.UNEXPLAINED, each.cause in _EXTREME))
     for cause, trial in conventions.items():
-        said = trial.conventions[cause]
+        said = "".join(f'with {name}="{value}", ' for name, value in trial.call.options) + trial.conventions[cause]
         summary = re.sub("^It ", "The kernel ", f"{said[0].upper()}{said[1:]}.")
         findings.append(Finding(Verdict.CONVENTION, cause, False, summary, (), trial.call.case, trial))
     return findings

@@ -146,7 +146,8 @@ def not_covered(record: Record) -> Iterator[str]:
     outcomes = list(walk(record.outcomes))
     weighted = [each for each in outcomes if each.weighted]
     if not record.has_gradient:
-        yield f"the gradient: {'`supports` leaves it out' if record.gradient is False else 'the kernel gave none'}"
+        why = "`supports` leaves it out" if record.declared.gradient is False else "the kernel gave none"
+        yield f"the gradient, since {why}"
     elif record.subject.op.differentiable and not weighted:
         yield "upstream gradients: no backward pass of the kernel's ran with them"
     if not any(each.role is Role.ORDINARY for each in outcomes):

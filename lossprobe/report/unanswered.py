@@ -32,7 +32,7 @@ def limit_sentences(record: Record) -> Iterator[str]:
         yield "The kernel gives no gradient."
         yield f"The reason is that {first_line(outcome.no_gradient)}."
         yield from _raised_at(outcome)
-    narrowest = {tuple(limit.within.allowed) if limit.within else (): limit for limit in record.limits}
+    narrowest = {tuple(each.within.allowed if each.within else ()) or each.what: each for each in record.limits}
     for limit in list(narrowest.values())[:_MOST_LIMITS]:
         yield from _limit(record, limit)
         yield from _raised_at(limit.outcome)

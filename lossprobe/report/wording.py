@@ -2,6 +2,7 @@
 
 import collections
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ..checking.outcome import Outcome
@@ -48,8 +49,8 @@ def setting_words(name: str, values: Sequence[Any], setting: Field | None) -> st
 
 def supports_line(record: Record, changes: Supports, gradient: bool = True) -> str:
     """The `supports` of this check with these changes, as it is typed in Python."""
-    wanted = record.gradient if gradient else False
-    return (record.declared | changes | Supports.at({} if wanted is None else {"gradient": wanted})).as_supports
+    merged = record.declared | changes
+    return (merged if gradient else replace(merged, gradient=False)).as_supports
 
 
 def advice(record: Record) -> Iterator[str]:

@@ -23,6 +23,7 @@ from ..core.traits import (
 )
 from ..core.trial import Trial
 from ..core.verdict import Cause
+from ..loss.traits import REDUCTIONS
 from ..loss.wrong_models import reduced_without_gradient
 from . import traits
 from .alignments import twin
@@ -55,6 +56,10 @@ def _named_probes(too_short: Trait, real_sizes: Sequence[Sizes], columns: int) -
         "basic": [Recipe(sizes(3, 7, 4, 9), (traits.RAGGED,)), Recipe(sizes(2, 6, 3, 8)), Recipe(sizes(1, 5, 2, 7))],
         "padding": one_each(traits.SORTED, SPARE, traits.NEGATIVE_FILLER, at=small),
         "upstream gradient": one_each(WEIGHTED, at=small),
+        "reductions": [
+            *one_each(*REDUCTIONS, at=[*small, sizes(260, 5, 3, 8)], beside=(traits.RAGGED, WEIGHTED)),
+            *one_each(*REDUCTIONS, at=small, beside=(traits.EMPTY,)),
+        ],
         "repeated labels": [*one_each(traits.REPEATS, at=small), Recipe(sizes(2, 2, 4, 10))],
         "empty targets": [*one_each(traits.EMPTY, at=small), Recipe(sizes(2, 6, 0, 8))],
         "short inputs": [*one_each(traits.ONE_FRAME, traits.TIGHT, at=small), Recipe(sizes(1, 3, 1, 1))],
@@ -105,7 +110,7 @@ def sequence_checks(
         fit=partial(fit, kind),
         smallest=sizes(1, 5, 3, 8),
         named=_named_probes(too_short, real_sizes, 9 if kind.has_columns else 1),
-        traits=tuple(each for each in traits.TRAITS if each is too_short or each not in _TOO_SHORT),
+        traits=tuple(each for each in (*REDUCTIONS, *traits.TRAITS) if each is too_short or each not in _TOO_SHORT),
         hazards={**dict.fromkeys([traits.MASKED_LABEL, *traits.INVALID_LABELS], EVERY_KERNEL), **hazards},
         settings={"blank": (0, -1, -2)},
         crossed=(

@@ -1,0 +1,109 @@
+"""Every reduction that a loss offers is checked. Every kernel here that is wrong or limited has been planted so."""
+
+import re
+
+import pytest
+import torch
+import torchaudio
+from torch.nn.functional import cross_entropy, ctc_loss
+
+import lossprobe as lp
+from lossprobe import cli
+
+SEQUENCES = {"batch": range(1, 7), "classes": range(2, 9), "labels": range(5), "frames": range(1, 13)}
+SMALL = {"ctc": SEQUENCES, "rnnt": SEQUENCES, "cross_entropy": {"rows": range(1, 9), "classes": range(2, 9)}}
+LOSSES = {
+    "ctc": ctc_loss,
+    "rnnt": torchaudio.functional.rnnt_loss,
+    "cross_entropy": lambda x, y, ignore_index, **more: cross_entropy(x, y, ignore_index=ignore_index, **more),
+}
+
+
+def kernel_of(op, change):
+    """The standard loss, after which `change(loss, reduction, batch size)` has its say."""
+
+    def kernel(*arguments, reduction="none"):
+        return change(LOSSES[op](*arguments, reduction=reduction), reduction, len(arguments[1]))
+
+    return kernel
+
+
+def check(op, kernel, **supports):
+    return lp.check(op, kernel, isolate=False, quick=True, supports=SMALL[op] | supports)
+
+
+@pytest.mark.parametrize("op", LOSSES)
+@pytest.mark.parametrize("faulty", ["mean", "sum"])
+def test_a_fault_under_a_reduction_that_is_not_the_default_is_found(op, faulty):
+    def doubled_gradient(loss, reduction, batch):
+        return 2 * loss - loss.detach() if reduction == faulty else loss
+
+    report = check(op, kernel_of(op, doubled_gradient))
+    assert report.verdict == "FAILED" and f'reduction="{faulty}"' in report.headline
+    assert check(op, kernel_of(op, doubled_gradient), reduction=sorted({"none", "mean", "sum"} - {faulty})).ok
+
+
+@pytest.mark.parametrize("op", LOSSES)
+@pytest.mark.parametrize("refuses", [lambda batch: True, lambda batch: batch > 1], ids=["always", "on a batch"])
+def test_a_refused_reduction_is_a_limit_with_a_supports_line(op, refuses):
+    def no_mean(loss, reduction, batch):
+        assert not (reduction == "mean" and refuses(batch))
+        return loss
+
+    report = check(op, kernel_of(op, no_mean))
+    assert report.verdict == "LIMITED" and 'refuses reduction="mean"' in report.headline
+    (line,) = re.findall(r"supports=(\{.*?\})", str(report))
+    assert eval(line)["reduction"] == ["none", "sum"] and check(op, kernel_of(op, no_mean), **eval(line)).ok
+
+
+def test_a_kernel_whose_reductions_have_other_names_can_declare_none():
+    def kernel(*arguments, reduction="batch"):
+        return {"batch": ctc_loss(*arguments, reduction="none")}[reduction]
+
+    assert '"reduction": []' in str(check("ctc", kernel)) and check("ctc", kernel, reduction=[]).ok
+
+
+@pytest.mark.parametrize("switches", [lambda batch: batch == 1, lambda batch: batch > 5])
+@pytest.mark.parametrize("asked", ["mean", None])
+def test_what_a_loss_is_divided_by_may_not_depend_on_the_batch_size(switches, asked):
+    def with_reduction(x, targets, frames, labels, blank, reduction="none"):
+        losses = ctc_loss(x, targets, frames, labels, blank, reduction="none")
+        if reduction == "mean":
+            return (losses / (frames if switches(len(losses)) else labels.clamp(min=1))).mean()
+        return losses.sum() if reduction == "sum" else losses
+
+    def without(x, targets, frames, labels, blank):
+        return ctc_loss(x, targets, frames, labels, blank, reduction="none") / (frames if switches(len(frames)) else 1)
+
+    options = {"reduction": asked} if asked else {}
+    report = lp.check("ctc", with_reduction if asked else without, isolate=False, quick=True, options=options)
+    assert report.verdict == "FAILED"
+
+
+def test_a_plain_mean_over_the_batch_is_a_convention_that_names_its_reduction():
+    def kernel(*arguments, reduction="none"):
+        losses = ctc_loss(*arguments, reduction="none")
+        return {"none": torch.clone, "sum": torch.sum, "mean": torch.mean}[reduction](losses)
+
+    report = check("ctc", kernel)
+    assert report.ok and [each.summary for each in report.findings] == [
+        'With reduction="mean", the loss is divided by the batch size.'
+    ]
+
+
+@pytest.mark.parametrize("typed", ["reduction=none,sum", "reduction=None", '{"reduction": ["none", "sum"]}'])
+def test_the_command_reads_reductions(typed, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import torch\n"
+        "def loss(x, targets, frames, labels, blank, reduction='none'):\n"
+        "    assert reduction != 'mean'\n"
+        "    return torch.nn.functional.ctc_loss(x, targets, frames, labels, blank, reduction)\n"
+    )
+    assert cli.main(["check", "ctc", f"{tmp_path}/mine.py:loss", "--quick", "--supports", typed]) == 0
+
+
+def test_an_unknown_reduction_is_an_error():
+    with pytest.raises(ValueError, match="reduction must be one of mean, none, sum"):
+        lp.check("ctc", "torch-cpu", supports={"reduction": "average"})
+    with pytest.raises(ValueError, match="supports names 'reduction'"):
+        lp.check("topk", "torch-cpu", supports={"reduction": "sum"})
