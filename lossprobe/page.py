@@ -25,6 +25,7 @@ from .core.values import read_value
 from .notebook.command import command, is_typable
 from .report import html, tables
 from .report.colab import download_page
+from .report.error_map import OF_A_FINDING
 from .report.html import ANSWER, FOLDED, RESULT, Tone, now
 from .report.tables import conventions, finding, outcome, ran, roll_call, summary
 from .running.devices import describe
@@ -202,7 +203,7 @@ def answer_comparison(
     faults = leading_faults(reports)
     fault, explanation = next(iter(faults.values()), None), first_explanation(faults)
     if fault and fault._trial.failure.numerical and not fault.case.given.private and tables.outcome(table) != "wrong":
-        figure = plots.error_map(fault._trial, "Where is the error, on the smallest failing input?")
+        figure = plots.error_map(fault._trial, OF_A_FINDING)
     result = {
         "exit": verdict.exit_status,
         "json": as_dict(verdict, scrub(headline), reports),

@@ -117,4 +117,4 @@ def test_spare_padding_is_cut_for_a_library_that_refuses_it(needs):
     result = lp.compare(lp.rnnt.Case(np.zeros((1, 5, 4, 3), "float32"), [[1, 2, 1]], [3], [2]), "torchaudio-cpu").iloc[
         0
     ]
-    assert result.verdict == "match" and "spare padding" in result.detail
+    assert result.verdict == "match" and "without the padding" in result.detail

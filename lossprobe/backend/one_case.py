@@ -113,7 +113,7 @@ def _in_a_form_it_takes(subject: Subject, call: Call, exact: Exact | None) -> Tr
     plainer = {
         OWN_STRIDES: "on a contiguous copy",
         own_integers(subject): f"with {subject.signature.integer_words}",
-        SPARE: "without the spare padding",
+        SPARE: "without the padding beyond its longest sample",
     }
     if call.label is not None:  # to refuse a form would pass for refusing the label
         return subject.run(without(call, plainer))

@@ -146,7 +146,7 @@ def _is_small(checks: Checks, recipe: Recipe, plain: Recipe) -> bool:
 def _one_setting_at_a_time(checks: Checks) -> Iterator[Candidate]:
     """The first basic input at each value of each setting but the plain one."""
     for name, (_, *others) in checks.settings.items():
-        yield from (("settings", checks.named["basic"][0].at({name: value}), 100) for value in others)
+        yield from ((f"other values of {name}", checks.named["basic"][0].at({name: value}), 100) for value in others)
 
 
 def _one_size_at_a_time(checks: Checks, domain: Supports, plain: Recipe) -> Iterator[Candidate]:

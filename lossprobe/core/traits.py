@@ -9,7 +9,7 @@ import numpy as np
 
 from .call import Call
 from .case import Case, Sizes
-from .layouts import VIEWS, Layout
+from .layouts import Layout
 from .trial import Trial
 from .usage import Usage
 from .verdict import Cause
@@ -138,10 +138,20 @@ def _usage(usage: Usage, cause: Cause | None, absent: str = Usage.ALONE.value, o
     return of_call(usage.value, absent, cause, "usage", usage, optional=optional)
 
 
+_VIEWS = {  # a report's words for each. The JSON keeps the layout's own value
+    Layout.TRANSPOSED: "a transposed view",
+    Layout.CLASSES_FIRST: "a view whose last axis has the largest stride",
+    Layout.SLICED: "a slice of a wider tensor, as in `x[..., :n]`",
+    Layout.OFFSET: "a slice of a wider tensor, as in `x[..., 1:]`",
+    Layout.SHIFTED: "a contiguous view that has a storage offset",
+    Layout.TRIMMED: "a slice out of a tensor that is larger on every axis",
+    Layout.TRIMMED_TRANSPOSED: "a view that is both sliced and transposed",
+    Layout.TARGETS_SLICED: "targets that are a slice of a wider tensor",
+}
 # The stride between samples is the one that is usually misread, so a view needs two of them.
 VIEW = {
-    layout: of_call(layout.value, "a contiguous copy", Cause.STRIDES, "layout", layout, samples=2, optional=True)
-    for layout in VIEWS
+    layout: of_call(words, "a contiguous copy", Cause.STRIDES, "layout", layout, samples=2, optional=True)
+    for layout, words in _VIEWS.items()
 }
 USUAL_VIEWS = VIEW[Layout.TRANSPOSED], VIEW[Layout.OFFSET], VIEW[Layout.TRIMMED]
 OWN_STRIDES = of_case(
@@ -153,8 +163,8 @@ OWN_STRIDES = of_case(
     optional=True,
 )
 SPARE = of_case(
-    "spare padding",
-    "the padding cut off",
+    "padding beyond the longest sample",
+    "that padding cut off",
     Cause.PADDING,
     shows=lambda case: case.trim() is not case,
     remove=lambda case: case.trim(),

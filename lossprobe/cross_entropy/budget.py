@@ -1,4 +1,26 @@
-"""What rounding can do to a cross-entropy loss and its gradient. docs/error-budget.md derives each term."""
+"""What rounding can do to a cross-entropy loss and its gradient.
+
+The letters are those of softmax.py. A row's maximum is m, a class lies d = m - z below it, and M = min(|m|, 65,504).
+
+An exponent is off by ε = u·(4 + 3M + 3d), since it may be computed as exp2(z·log2(e) - m·log2(e)) or as exp(z - L).
+A scale adds 2u·|z|, for rounding itself and the product. A cap c adds 4u·(|z| + c), since a tanh that is built from
+exp cancels near 0. `_of_sum` gives the error σ of adding up the exponentials.
+
+L is off by η = Σ p·ε + u·(4 + 2·(L - m)) + σ: each term passes on its error, and the logarithm is rounded.
+
+The loss is off by A·η + Σ a·ε + 4u·loss + 2k·|L|·η, since L - z keeps the errors of both terms, however small their
+difference. The smoothing term adds u·V/8·(that term + smoothing·M), for V terms of one sign that may be added before m
+is subtracted.
+
+A gradient element is off by (A + 2k·|L|)·p·(ε + η) + 2k·η·p, plus 8u times each of its terms. With smoothing, torch
+adds up the shares to get A, which costs p·u·A·V/4, and at most p times the smoothing. All this is multiplied by the
+slope of the scale and the cap. A cap adds 24u times the gradient with respect to z.
+
+With half input of roundoff h, the log-probabilities may be rounded, which adds 2h·|ln p| to ε. The loss and each term
+of the gradient may be rounded three times. In bfloat16, a likely target's gradient p - 1 may therefore be off by about
+3%, plus up to 12.5% from the sum. That stays under 20% while 1 - p is at least 0.001, whereas a kernel that rounds p
+itself is off by 100%.
+"""
 
 import numpy as np
 

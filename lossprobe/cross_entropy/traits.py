@@ -113,7 +113,7 @@ CONFIDENT = _of_logits(
     shows=lambda case: _target_log_probs(case) > -0.18,
     remove=lambda case: case.with_values(case.logits - 5 / case.logit_scale * is_target(case)),
 )
-UNTRAINED = Trait("the flat logits of an untrained model", "logits that favour a few classes")
+UNTRAINED = Trait("small random logits", "logits that favour a few classes")
 UNIFORM = _of_logits(
     "a largest logit that occurs more than once",
     "distinct logits",
@@ -134,7 +134,7 @@ LARGE = _of_logits(
 )
 HUGE = _of_logits("logits scaled by 10,000", _MODERATE, Cause.RANGE, lambda x, case: 1e4 * x)
 MISTAKEN = _of_logits(
-    "a target that is all but ruled out", _MODERATE, Cause.RANGE, lambda x, case: x - 150 * is_target(case)
+    "a very low logit for the target", _MODERATE, Cause.RANGE, lambda x, case: x - 150 * is_target(case)
 )
 RAISED = _of_logits("logits that are all far above zero", _MODERATE, Cause.RANGE, lambda x, case: x + 120)
 LOWERED = _of_logits("logits that are all far below zero", _MODERATE, Cause.NEGATIVE_SCORES, lambda x, case: x - 140)

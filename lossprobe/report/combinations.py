@@ -1,4 +1,4 @@
-"""Which sizes and traits a check has combined, counted on the probes that got a verdict."""
+"""How large two sizes were at once, in the probes that got a verdict."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -10,18 +10,9 @@ from ..core.words import counted
 
 
 def covered(record: Record) -> dict[str, str]:
-    """The traits of the combinations, and how large two sizes were at once."""
-    answered = [each.final for each in record.outcomes if each.probe.group == COMBINATIONS and each.answered]
-    traits = dict.fromkeys(trait.present for each in answered for trait in each.probe.traits)
-    largest = _largest_pairs([each.sizes for each in answered])
-    return (
-        {
-            "what the combinations included": "; ".join(traits),
-            "largest pairs of sizes in the combinations": "; ".join(largest),
-        }
-        if answered
-        else {}
-    )
+    """One entry of `Report.covered`, or none if the check made no combinations."""
+    shapes = [each.final.sizes for each in record.outcomes if each.probe.group == COMBINATIONS and each.answered]
+    return {"the largest sizes that were tried together": "; ".join(_largest_pairs(shapes))} if shapes else {}
 
 
 def _largest_pairs(shapes: Sequence[Sizes]) -> Iterator[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ..checking.record import Finding
 from ..core.expectation import Expectation
 from ..core.verdict import Verdict
-from .error_map import error_map
+from .error_map import OF_A_FINDING, error_map
 from .pictures import RATIO_CAPTION, png
 from .wording import explanation
 
@@ -25,9 +25,9 @@ class Entry:
 
     @staticmethod
     def of(finding: Finding, is_shared: bool) -> "Entry":
-        trial, title = finding._trial, "Where is the error, on the smallest failing input?"
+        trial = finding._trial
         is_withheld = is_shared and finding.case.given.private
-        picture = png(error_map(trial, title)) if trial.failure.numerical and not is_withheld else b""
+        picture = png(error_map(trial, OF_A_FINDING)) if trial.failure.numerical and not is_withheld else b""
         return Entry(finding, picture, is_withheld)
 
     @property

@@ -11,6 +11,8 @@ from ..core.arrays import Array
 from ..core.trial import Trial
 from .pictures import RATIO_CAPTION, RATIO_COLOURS, RATIO_SCALE, Picture, as_text, colour_bar
 
+OF_A_FINDING = "Where is the error, on the smallest failing input?"
+
 
 def error_map(trial: Trial, title: str = "Where is the error?") -> Figure:
     """From the result of `run`: error / budget for each sample, and across the gradient of the worst one.

@@ -86,8 +86,7 @@ def _of_fault(record: Record, group: list[Fault], unexamined: int) -> Finding:
         evidence.append(f"It is not known whether the failure needs {joined(undecided)}.")
     if trial.result.route not in ("", "native"):
         evidence.append(f"On that input, torch hands the loss to {trial.result.route}.")
-    first = outcomes[0].probe
-    evidence.append(f'The fault showed on {counted(len(outcomes), "test inputs")}, such as "{first.name}".')
+    evidence.append(f"The fault showed on {counted(len(outcomes), 'test inputs')}.")
     if unexamined:
         evidence.append(f"{unexamined} more test inputs failed, and their cause was not looked for.")
     return Finding(

@@ -11,16 +11,16 @@ from ..checking.own import OwnCase
 from ..checking.probes import COMBINATIONS, SIZES, Role
 from ..checking.record import Record
 from ..core.arrays import USUAL_DTYPE
-from ..core.case import Case, Kind
+from ..core.case import Case
 from ..core.trial import first_line
-from ..core.verdict import Obstacle, Verdict
-from ..core.words import counted, joined
+from ..core.verdict import Obstacle
+from ..core.words import joined
 from .calling import calling_notes, integer_words
 from .caveats import assumptions
 from .unanswered import limit_sentences
-from .wording import changes, own_name, tally
+from .wording import changes, own_name, per_sample, tally
 
-_MOST_CASES, _MOST_LENGTHS = 5, 16  # that are spelt out
+_MOST_CASES = 5  # that are spelt out
 
 
 def notes(record: Record) -> Iterator[str]:
@@ -69,18 +69,11 @@ def _reading(case: Case, is_shared: bool) -> str:
     said = [f"[{', '.join(case.axes)}] = {list(case.values.shape)}"]
     said += [f"{name} with the strides {list(strides[:-1])}" for name, strides in case.strides.items()]
     given = case.arguments | case.variants
-    for declared in case.declared():
-        value = given.get(declared.name)
-        if declared.kind is Kind.SETTING and value is not None:
-            said.append(f"{declared.name} = {value}")
-        elif is_shared and case.given.private:
-            continue
-        elif declared.variant and value is not None:
-            said.append(f"a {case.dtypes[declared.name]} {declared.name} from {value.min():.4g} to {value.max():.4g}")
-        elif declared.kind is Kind.INTEGERS and declared.axes == (case.batch_name,) and value is not None:
-            shown = f"= {value.tolist()}" if len(value) <= _MOST_LENGTHS else f"from {value.min()} to {value.max()}"
-            said.append(f"{declared.name} {shown}")
-    return ", ".join(said)
+    if not (is_shared and case.given.private):
+        said += per_sample(case)
+        tensors = {name: value for name, value in case.variants.items() if name in case.dtypes}
+        said += [f"a {case.dtypes[name]} {name} from {x.min():.4g} to {x.max():.4g}" for name, x in tensors.items()]
+    return ", ".join([*said, *(f"{name} = {value}" for name, value in given.items() if name not in case.dtypes)])
 
 
 def _passed(record: Record, own: OwnCase) -> str:
@@ -149,7 +142,7 @@ def not_covered(record: Record) -> Iterator[str]:
         why = "`supports` leaves it out" if record.declared.gradient is False else "the kernel gave none"
         yield f"the gradient, since {why}"
     elif record.subject.op.differentiable and not weighted:
-        yield "upstream gradients: no backward pass of the kernel's ran with them"
+        yield "incoming gradients other than 1"
     if not any(each.role is Role.ORDINARY for each in outcomes):
         yield "every input but your own and a few small ones"
     elif any(each.probe.again for each in outcomes):
@@ -157,7 +150,7 @@ def not_covered(record: Record) -> Iterator[str]:
     elif record.quick:
         yield "large sizes, and most combinations of conditions; a check without `quick` has those"
     elif any(each.probe.group == COMBINATIONS for each in outcomes):
-        yield "inputs that are very large on two axes, and most faults that need a size and three other conditions"
+        yield "inputs that are very large on two axes, and faults that show only when many conditions come together"
     if record.declared or (record.discovery and record.discovery.built_in):
         yield "sizes and settings that the kernel is not built for, such as another blank if its blank is fixed"
     dtypes = dict.fromkeys([record.dtype, *(own.dtype for own in record.own)])
@@ -166,11 +159,10 @@ def not_covered(record: Record) -> Iterator[str]:
         yield "tensors of 2**31 elements or more, where 32-bit offsets overflow; ask for them with huge=True or --huge"
     yield from record.checks.not_covered
 
-    missed: dict[tuple[str, Verdict], list[tuple[str, Outcome]]] = collections.defaultdict(list)
-    for group, name, outcome in rows(record):
+    missed = collections.defaultdict(list)
+    for group, _, outcome in rows(record):
         rightly = outcome.obstacle is Obstacle.REFUSED and outcome.call and outcome.call.label is not None
-        if not (outcome.right or outcome.failed or rightly):
-            missed[group, outcome.verdict].append((name, outcome))
-    for (group, verdict), ((name, first), *others) in missed.items():
-        inputs = counted(1 + len(others), "inputs")
-        yield f'{inputs} of the group "{group}" ({verdict}), such as "{name}": {first_line(first.detail)}'
+        if not (outcome.answered or rightly):
+            missed[group, outcome.verdict].append(outcome)
+    for (group, _), alike in missed.items():
+        yield f'inputs of the group "{group}" ({tally(alike)}); the first reason was: {first_line(alike[0].detail)}'

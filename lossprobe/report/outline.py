@@ -64,12 +64,6 @@ class Outline:
         )
 
     @property
-    def coverage(self) -> list[tuple[str, str, str]]:
-        """Each group of test inputs, with how it went and the first of its inputs as an example."""
-        examples = self.report.probes.groupby("group").probe.first()
-        return [(group, said, examples.get(group, "")) for group, said in self.report.covered.items()]
-
-    @property
     def definition(self) -> str:
         """Why the expected values are right."""
         return f"{self.report._record.subject.op.definition} {_TOLERANCE}"

@@ -104,7 +104,7 @@ class Report:
 
     @property
     def covered(self) -> dict[str, str]:
-        """For each group of probes, how it went; then which sizes and traits were combined."""
+        """For each group of probes, how it went; then the largest sizes that were tried together."""
         return notes.covered(self._record) | combinations.covered(self._record)
 
     @property

@@ -8,12 +8,12 @@ from typing import Any
 from ..checking.outcome import Outcome
 from ..checking.own import diagnose
 from ..checking.record import Finding, Record
-from ..core.case import Field, Kind
+from ..core.case import Case, Field, Kind
 from ..core.supports import Supports
 from ..core.verdict import Verdict
 from ..core.words import counted, joined
 
-_MOST_SHOWN = 8  # samples, whose lengths are spelt out
+_MOST_SHOWN = 16  # samples, whose lengths or targets are spelt out
 _OUTCOMES = {
     Verdict.MATCH: "right",
     Verdict.CONVENTION: "right",
@@ -90,16 +90,26 @@ def _smallest_input(finding: Finding) -> str:
     """The sentence that gives its sizes."""
     said, trial = joined(counted(size, axis) for axis, size in finding.case.sizes.items()), finding._trial
     case = finding.case
-    if case.ragged and case.batch_size <= _MOST_SHOWN and not case.given.private:
-        per_sample = [each.name for each in case.declared() if each.axes == (case.batch_name,)]
-        said += f" ({', '.join(f'{name} = {getattr(case, name).tolist()}' for name in per_sample)})"
+    if case.ragged and not case.given.private:
+        said += f" ({', '.join(per_sample(case))})"
     if case.trim() is not case:
-        said += f", with spare padding; the scores have the shape [{', '.join(case.axes)}] = {list(case.values.shape)}"
+        said += (
+            f", and is padded further; the scores have the shape [{', '.join(case.axes)}] = {list(case.values.shape)}"
+        )
     if trial.call.copies > 1:
         said += f", repeated {trial.call.copies:,} times"
         if trial.parts:
             said += f"; the indices count from the start of copy {trial.result.copy + 1:,}"
     return f"That input has {said}."
+
+
+def per_sample(case: Case) -> Iterator[str]:
+    """Each argument that has one number for each sample, such as the lengths: in full, or else its range."""
+    for name in (each.name for each in case.declared() if each.axes == (case.batch_name,)):
+        value = getattr(case, name)
+        yield (
+            f"{name} = {value.tolist()}" if len(value) <= _MOST_SHOWN else f"{name} from {value.min()} to {value.max()}"
+        )
 
 
 def own_name(record: Record, outcome: Outcome) -> str:

@@ -51,7 +51,7 @@ def _too_short(case: SequenceCase, trial: Trial | None) -> Iterator[Advice]:
         text += " Its true loss is inf."
         if sample == short[0]:
             count = f"{len(short)} such samples" if short[1:].size else "such samples"
-            text += f" {_fate(case, trial)}Leave out {count}, or subsample less."
+            text += f" Leave out {count}, or subsample less. {_fate(case, trial)}".rstrip()
         yield Advice(text, Cause.INFEASIBLE)
 
 
@@ -59,12 +59,14 @@ def _fate(case: SequenceCase, trial: Trial | None) -> str:
     """What the kernel makes of a sample that has no alignment."""
     conventions, options = (trial.conventions, trial.result.options) if trial else ({}, {})
     if Cause.ZERO_INFINITY in conventions or {**case.params, **options}.get("zero_infinity"):
-        return "zero_infinity hides that: the sample gets a loss of 0 and no gradient, so it is never learnt. "
+        return (
+            "zero_infinity only hides the problem: the sample gets a loss of 0 and no gradient, so it is never learnt."
+        )
     if Cause.SENTINEL in conventions:
-        return "This kernel gives it a large finite loss instead, which swamps the other samples. "
+        return "This kernel gives such a sample a large finite loss, which swamps the other samples."
     if case.has_columns:
         return ""
-    return "torch's gradient is then NaN; the remedy is zero_infinity=True, which makes loss and gradient 0. "
+    return "In torch, such a sample's gradient is NaN; zero_infinity=True makes it 0, so the sample is never learnt."
 
 
 def _not_finite(case: SequenceCase) -> Iterator[Advice]:

@@ -1,4 +1,7 @@
-"""The terms of a gradient's budget that both losses have. docs/error-budget.md derives them."""
+"""The terms of a gradient's budget that both losses have. docs/error-budget.md has the whole formulas.
+
+With half logits, a loss also gets Σ γ·δ: every log-probability on a path may be rounded, at worst in one direction.
+"""
 
 import numpy as np
 
@@ -12,7 +15,7 @@ def gradient_terms(budget: Array, steps: Array) -> Array:
 
     F = expm1(B), since an error of B in a log-probability multiplies the probability by up to exp(B).
     K = 2B / (n + 4): a backward pass that takes one branch's share as 1 minus the other's, as k2's does, leaks the
-    error of a single step into unlikely branches.
+    error of a single step into unlikely branches. Without K, such errors of about 1e-5 reach 90 times the budget.
     """
     return np.array([np.expm1(np.minimum(budget, 100)), 2 * budget / (steps + 4)])
 
@@ -40,5 +43,8 @@ def half_occupancy_error(occupancy: Array, errors: Array, dtype: str) -> Array:
 
 
 def half_term_error(term: Array, dtype: str) -> Array:
-    """Each term of a gradient may be rounded twice before they are subtracted: as it is made, and as it is scaled."""
+    """Each term of a gradient may be rounded twice before they are subtracted: as it is made, and as it is scaled.
+
+    torchaudio's CUDA kernel rounds before it subtracts.
+    """
     return storage_error(term, dtype, roundings=2)

@@ -101,7 +101,7 @@ NO_FRAMES = _short(
     "a sample of zero frames", Cause.SHORT_INPUT, lambda case: case.frames == 0, samples=2, optional=True
 )
 INFEASIBLE = _short(
-    "a sample that has no alignment",
+    "a sample that has too few frames for its labels",
     Cause.INFEASIBLE,
     lambda case: case.frames < case.frames_needed,
     samples=2,
@@ -109,7 +109,10 @@ INFEASIBLE = _short(
 )
 ONE_FRAME = _short("a sample of one frame", Cause.SHORT_INPUT, lambda case: case.frames == 1, samples=2)
 TIGHT = _short(
-    "a sample with no frame to spare", Cause.SHORT_INPUT, lambda case: case.frames == case.frames_needed, samples=2
+    "a sample that has just enough frames for its labels",
+    Cause.SHORT_INPUT,
+    lambda case: case.frames == case.frames_needed,
+    samples=2,
 )
 FEW_FRAMES = _short(
     "fewer frames than labels", Cause.SHORT_INPUT, lambda case: case.frames < case.target_lengths, samples=2
@@ -263,16 +266,16 @@ RAISED = of_case(
     Cause.RANGE,
     add=lambda case, rng: case.edit(case.scores + (100 if case.takes_log_probs else 3e4)),
 )
-RULED_OUT = of_case("a needed class that is all but ruled out", _MODERATE, Cause.RANGE, add=_ruled_out)
+RULED_OUT = of_case("a very low score for a class that every alignment needs", _MODERATE, Cause.RANGE, add=_ruled_out)
 SCALED = _scaled("scores scaled by 40", 40), _scaled("scores scaled by 30,000", 3e4)
 UNIFORM = of_case(
     "uniform scores",
     "uneven scores",
     add=lambda case, rng: case.edit(0 * case.scores, renormalise=case.takes_log_probs),
 )
-OFF_CENTRE = Trait("speech that starts late or ends early", "speech that is spread evenly")
+OFF_CENTRE = Trait("labels that are all emitted early or all late", "labels that are spread over the frames")
 UNTRAINED = of_case(
-    "the high loss of an untrained model",
+    "scores that give a high loss",
     "scores that follow the target",
     shows=lambda case: np.nan_to_num(case.operation.reference(case).loss, posinf=0) > _HIGH_LOSS,
     remove=twin,

@@ -20,6 +20,7 @@ def gradient(scores: Scores, ids: Array, upstream: Array, unit: float, returned:
     With D the sum of the chosen scores, the gradient of a chosen score is h = γ·a, or renormalised γ·(a - Σa·s/D)/D.
     Its two terms are at most H = γ, or 2γ/D. D enters three times, each with the relative error ρ of its terms and of
     an epsilon, and there are k + 8 roundings r: h is off by H·(3ρ + r·(k + 8)). The rest is the product rule.
+    In half precision the intermediate terms may be half too, which adds 16 half roundoffs times H.
     """
     case, chosen = scores.case, scores.rounded(ids, unit)
     rounding = unit * (case.k + 8) + 8 * half_roundoff(case.dtype, returned)

@@ -1,7 +1,7 @@
 """From logits x [rows, experts] to the scores s that a router weighs by, and what rounding can do to those.
 
-z is x after the soft cap and a bias on the logits. The errors are in arithmetic of roundoff u, and
-docs/error-budget.md derives them.
+z is x after the soft cap and a bias on the logits. The errors are in arithmetic of roundoff u, and each
+function's docstring derives its own.
 """
 
 import math

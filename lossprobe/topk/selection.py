@@ -77,6 +77,7 @@ class GroupContest:
     def of(scores: Scores, ids: Array, unit: float, counted: Array | bool = True) -> "GroupContest":
         """A near-tie of groups changes several ids at once, so any groups that are best within rounding will do.
 
+        A group's score has the errors of its terms, plus one rounding for each addition.
         Only the ids that are `counted` have to lie in those groups.
         """
         case, groups = scores.case, scores.case.grouping

@@ -140,9 +140,9 @@ HUGE = _of_scores(
     "scores near ±60,000", _MODERATE, Cause.RANGE, add=lambda x, rng: x * _by_turns([1.4e4, -1.4e4], x, rng)
 )
 CLOSE = Trait("scores that are close but not equal", "the scores well apart")
-CLUSTERED = Trait("winners side by side", "the winners scattered")
-IN_ONE_LANE = Trait("winners a power of two apart", "the winners scattered")
-_CLEAR = "winners that stand clear"
+CLUSTERED = Trait("best experts that are neighbours", "those experts scattered")
+IN_ONE_LANE = Trait("best experts whose ids are a power of two apart", "those experts scattered")
+_CLEAR = "best experts that score far above the rest"
 
 
 def random_logits(deviation: float, present: str = "random logits") -> Trait:
@@ -206,7 +206,9 @@ def _of_groups(present: str, cause: Cause | None, draw: Callable[[Array, Array, 
         bias = None if case.bias is None else np.full(case.experts, 0.25)
         return case.changed(gating=draw(x, one, rng).reshape(case.gating.shape), bias=bias)
 
-    return of_case(present, "scattered winners", cause, add=add, applies=lambda settings: settings.get("groups", 1) > 1)
+    return of_case(
+        present, "the best experts scattered", cause, add=add, applies=lambda settings: settings.get("groups", 1) > 1
+    )
 
 
 def _alike(x: Array, one: Array, rng: np.random.Generator) -> Array:
@@ -221,7 +223,7 @@ GROUPS = (
         None,
         lambda x, one, rng: np.where(one & (np.arange(x.shape[2]) == x.shape[2] - 1), 5, x / 2 - 3 * one),
     ),
-    _of_groups("the winners in one group", None, lambda x, one, rng: x / 2 + 3 * one),
+    _of_groups("the best experts in one group", None, lambda x, one, rng: x / 2 + 3 * one),
 )
 BEYOND_THE_CAP = of_case(
     "logits of up to 50 times the cap",  # where exp(2x) overflows float32
