@@ -167,8 +167,10 @@ class ExactCtc(ExactSequenceLoss):
     def readings(self, unit: float) -> Iterator[Reading]:
         """The input as given, unless it holds logits; then the input through a softmax.
 
-        As given, B = u·(T + 4)·(M + 2), where M is the largest magnitude in the recursion. A softmax adds u·2X for
-        subtracting each frame's maximum, and u·T·C/2 for its sums. An error in a sum shifts a whole frame, which
+        As given, B = u·(T + 4)·(M + 2), where M is the largest magnitude in the recursion. That is |loss|, or for
+        unnormalised input the largest posterior mean of |log alpha| or |log beta| in a frame, if that is more.
+        With X the sum of each frame's largest |score|, a softmax adds u·2X for subtracting those, and
+        u·T·C/2 for its sums. An error in a sum shifts a whole frame, which
         leaves the occupancy as it is, so that last term stays out of the gradient's budget.
         """
         frames, finite = self.case.input_lengths, np.isfinite(self.plain_loss)
@@ -195,7 +197,11 @@ class ExactCtc(ExactSequenceLoss):
         return {form: partial(self._form, form, budget, unit, softmax) for form in (TORCH_FORM, TRUE_FORM)}
 
     def _form(self, form: str, loss_budget: Array, unit: float, softmax: bool) -> ExactRows:
-        """The gradient and its budget, F·(γ + FLOOR) + u·p·(4 + 2·|ln p|) + K·used. A softmax adds (F + u·C)·p."""
+        """The gradient and its budget, F·(γ + FLOOR) + u·p·(4 + 2·|ln p|) + K·used. A softmax adds (F + u·C)·p.
+
+        `gradient_terms` has F and K, and `used` is 1 for the blank and the target's labels. The term in |ln p| is for
+        GPUs, which compute exp(x) as exp2(x·log2(e)).
+        """
         if (form, unit, softmax) in self._cache:
             return self._cache[form, unit, softmax]
         values, frames = computable(self.case.log_probs), self.case.input_lengths

@@ -149,6 +149,8 @@ class ExactRnnt(ExactSequenceLoss):
         """B = u·[(n + 4)·(|loss| + 2) + 2X + n·V/2] for a path of n = T + U steps. FastEmit may scale the loss.
 
         With no softmax, B = u·(n + 4)·(|loss| + X + 2): partial sums may exceed the loss by as much as X.
+        X is a posterior-weighted sum over the nodes: of the largest |logit|, which a softmax subtracts, or else of
+        max(0, logsumexp).
         """
         case, (loss, tops) = self.case, self._magnitudes
         steps = case.logit_lengths + case.target_lengths
@@ -186,6 +188,7 @@ class ExactRnnt(ExactSequenceLoss):
     def _truth(self, terms: Array, upstream: Array | None = None) -> ExactRows:
         """The gradient and its budget, F·(softmax term + occupancy term + FLOOR) + K·(p + used). `terms` is [N, 2].
 
+        The softmax term is p times the node's occupancy. FastEmit multiplies a label's terms and errors by 1 + λ.
         Clipping never widens an error. To clip after multiplying by `upstream` [N] is to clip at clamp / |upstream|.
         """
 

@@ -1,4 +1,4 @@
-"""The terms of a gradient's budget that both losses have. docs/error-budget.md has the whole formulas.
+"""The terms of a gradient's budget that both losses have. Each reference.py has its whole formulas.
 
 With half logits, a loss also gets Σ γ·δ: every log-probability on a path may be rounded, at worst in one direction.
 """
