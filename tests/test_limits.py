@@ -38,7 +38,8 @@ def test_what_a_caller_can_do_without_leaves_the_verdict_ok_and_is_stated():
     kernel = kernels.refusing(lambda x, *_: not x.is_contiguous())
     report = bench.quick("topk", kernel)
     assert report.headline.startswith("OK") and "It refuses input that is not contiguous," in report.headline
-    assert (report.covered["strides"], report.covered["second tries"]) == ("1 right, 5 refused", "5 right")
+    refused = report.probes.verdict.eq("refused").sum()
+    assert (report.covered["strides"], report.covered["second tries"]) == ("1 right, 5 refused", f"{refused} right")
 
 
 def test_a_fault_is_found_and_named_behind_a_setting_that_is_always_refused():

@@ -107,3 +107,46 @@ def test_an_unknown_reduction_is_an_error():
         lp.check("ctc", "torch-cpu", supports={"reduction": "average"})
     with pytest.raises(ValueError, match="supports names 'reduction'"):
         lp.check("topk", "torch-cpu", supports={"reduction": "sum"})
+
+
+@pytest.mark.whole
+@pytest.mark.parametrize(
+    ("condition", "words"),
+    [
+        (lambda x, labels, blank: labels.max() > 255, "over 255 labels"),
+        (lambda x, labels, blank: not x.is_contiguous(), "a contiguous copy"),
+        (lambda x, labels, blank: blank != 0, "a blank other than class 0"),
+    ],
+)
+def test_a_reduction_is_combined_with_sizes_views_and_settings(condition, words):
+    def planted(x, targets, frames, labels, blank, reduction="mean"):
+        loss = ctc_loss(x, targets, frames, labels, blank, reduction)
+        return 2 * loss if reduction == "sum" and condition(x, labels, blank) else loss
+
+    report = lp.check("ctc", planted, isolate=False)
+    assert report.verdict == "FAILED" and 'reduction="sum"' in report.headline and words in report.findings[0].summary
+
+
+def test_a_mean_may_not_divide_by_the_length_of_an_empty_target():
+    def planted(x, targets, frames, labels, blank):
+        return (ctc_loss(x, targets, frames, labels, blank, "none") / labels).mean()
+
+    report = check("ctc", planted)
+    assert report.verdict == "FAILED" and report.findings[0].cause == "empty-target"
+
+
+@pytest.mark.whole
+def test_the_gradient_of_a_reduced_loss_is_checked_on_a_batch_of_any_size():
+    def planted(logits, targets, ignore_index):  # only inputs of four rows have this vocabulary
+        loss = cross_entropy(logits, targets, ignore_index=ignore_index)
+        return 2 * loss - loss.detach() if logits.shape[1] == 128256 else loss
+
+    assert lp.check("cross_entropy", planted, isolate=False).verdict == "FAILED"
+
+
+@pytest.mark.parametrize("total", [lambda labels: labels.sum().clamp(min=1), lambda labels: labels.clamp(min=1).sum()])
+def test_a_mean_over_all_labels_is_right_with_empty_targets(total):
+    def kernel(x, targets, frames, labels, blank):
+        return ctc_loss(x, targets, frames, labels, blank, "sum") / total(labels)
+
+    assert check("ctc", kernel).ok

@@ -180,9 +180,10 @@ NO_GRADIENT = _usage(Usage.NO_GRADIENT, None, "one that does")
 
 
 def _weighted(call: Call, rng: np.random.Generator) -> Call:
-    """No two weights are equal, and the last is about 2."""
+    """The weights differ, and the last is about 2. A reduced loss gets only the first, so that is never 0."""
     batch = call.case.batch_size
     weights = np.resize([2, -1, 0.5, 0, 1.5], batch)[::-1] * (1 + np.arange(batch) / 64)
+    weights[0] = weights[0] or 3
     return replace(call, weights=tuple(weights.tolist()))
 
 

@@ -71,7 +71,7 @@ def _unguarded(cell: str) -> str:
 
 
 def _plain(cell: str, decimal_comma: bool) -> str:
-    """ExactRows values and numbers in one spelling: TRUE is True, and both 4.0 and 4,0 are 4."""
+    """Booleans and numbers in one spelling: TRUE is True, and both 4.0 and 4,0 are 4."""
     if cell.lower() in ("true", "false"):
         return cell.capitalize()
     point, group = ",." if decimal_comma else ".,"
