@@ -105,12 +105,7 @@ def test_the_same_wrong_answer_is_a_fault_only_if_the_library_did_not_mean_it(ta
 def test_a_library_gets_no_credit_for_what_its_wrapper_did(table):
     """The notebook goes by the name, so torch stands in for optax here."""
     kinds = set(table.kind[table.backend == "optax"])
-    assert "large scores" in kinds and not kinds & {
-        "ignored rows",
-        "other values of ignore_index",
-        "strides",
-        "backward pass",
-    }
+    assert "large scores" in kinds and not kinds & {"ignored rows", "settings", "strides", "backward pass"}
 
 
 def test_the_page_clears_no_doubtful_library(out):
