@@ -96,7 +96,7 @@ LEARNT = torch.nn.functional.one_hot(torch.tensor([[1, 2] + [0] * 9, [3, 0, 3, 4
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"input_lengths": [9, 3]}, ["Sample 1 has too few frames: 3", "gradient is then NaN", "zero_infinity=True"]),
+        ({"input_lengths": [9, 3]}, ["Sample 1 has too few frames: 3", "gradient is NaN", "zero_infinity=True"]),
         ({"log_probs": HEALTHY["log_probs"].index_fill(1, torch.tensor(4), torch.nan)}, ["frame 4", "earlier step"]),
         ({"log_probs": LOGITS}, ["look like logits", "negative"]),
         ({"log_probs": LOGITS.softmax(2)}, ["are probabilities"]),
@@ -114,8 +114,8 @@ def test_diagnose_says_what_is_amiss_and_what_to_change(changes, words):
 
 def test_the_advice_on_an_infeasible_sample_follows_what_the_kernel_does_with_it():
     case, loss = batch(input_lengths=[9, 3]), partial(kernels.ctc, zero_infinity=True)
-    assert "gradient is then NaN" in check("ctc", kernels.ctc, cases=[case]).advice[0]
-    assert "zero_infinity hides that" in check("ctc", loss, cases=[case]).advice[0]
+    assert "gradient is NaN" in check("ctc", kernels.ctc, cases=[case]).advice[0]
+    assert "zero_infinity only hides" in check("ctc", loss, cases=[case]).advice[0]
     assert (
         "large finite loss"
         in check("ctc", lambda *given: loss(*given) + 1e5 * (loss(*given) == 0), cases=[case]).advice[0]

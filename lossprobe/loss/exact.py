@@ -92,6 +92,8 @@ class ExactLoss(Exact):
                 for weights, words in reductions
                 if not _fit_loss(self, result, best.reading, weights).loss.outside
             )
+            if not fitting and asked in terms.reductions:  # so a mended kernel is held to the commonest one left
+                best = _best_fit(self, result, _fit_losses(self, result, unit, reductions[:1], terms), terms.form)
         undefined = ""
         if (self.void | np.isinf(_as_returned(self.loss, result))).all():
             undefined = "no sample has a defined, finite loss" if self.void.any() else "every sample is infeasible"

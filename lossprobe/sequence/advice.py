@@ -66,7 +66,7 @@ def _fate(case: SequenceCase, trial: Trial | None) -> str:
         return "This kernel gives such a sample a large finite loss, which swamps the other samples."
     if case.has_columns:
         return ""
-    return "In torch, such a sample's gradient is NaN; zero_infinity=True makes it 0, so the sample is never learnt."
+    return "With torch's loss its gradient is NaN. zero_infinity=True makes that 0, but the sample is never learnt."
 
 
 def _not_finite(case: SequenceCase) -> Iterator[Advice]:
