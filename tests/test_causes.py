@@ -141,9 +141,9 @@ def test_a_size_threshold_is_named_to_the_label():
     ("fails", "words"),
     [
         (lambda n: n > 32, "right at 32 experts and wrong at 33."),
-        (lambda n: n > 32 and n % 32, "only with over 32 experts (no multiple of 32)."),
+        (lambda n: n > 32 and n % 32, "only with over 32 experts (if their number is not a multiple of 32)."),
         (lambda n: n % 2, "only with a number of experts that is odd."),
-        (lambda n: n.bit_count() > 1, "only with a number of experts that is no power of two."),
+        (lambda n: n.bit_count() > 1, "only with a number of experts that is not a power of two."),
         (lambda n: 32 < n <= 64, "only with 33 to 64 experts."),
         (lambda n: n == 16, "only with 16 experts."),
     ],
@@ -261,7 +261,11 @@ def decoding_path(x, *rest):
 @pytest.mark.parametrize(
     ("kernel", "cause", "words"),
     [
-        (first_power_of_two, "size-threshold", ["only with over 1,024 rows and a number of experts that is no power"]),
+        (
+            first_power_of_two,
+            "size-threshold",
+            ["only with over 1,024 rows and a number of experts that is not a power"],
+        ),
         (rounds_addresses_down, "strides", ["with a number of experts that is a multiple of 4 and a ", "view"]),
         (small_workspace, "size-threshold", ["these sizes together", "passes 2**15 elements"]),
         (middle_path, "renormalization", ["only with 33 to 64 experts and renormalize=True"]),

@@ -44,14 +44,14 @@ def bisect(
 def _patterns() -> Iterator[tuple[str, Callable[[int], bool]]]:
     """Each with the words that end "a number of experts that is ..."."""
     yield "", lambda size: True
-    yield "no power of two", lambda size: size.bit_count() > 1
+    yield "not a power of two", lambda size: size.bit_count() > 1
     yield "a power of two", lambda size: size.bit_count() == 1
     for step in (2**power for power in range(1, 11)):
         yield from _multiples(step)
 
 
 def _multiples(step: int) -> Iterator[tuple[str, Callable[[int], bool]]]:
-    yield f"no multiple of {step:,}" if step > 2 else "odd", lambda size: size % step > 0
+    yield f"not a multiple of {step:,}" if step > 2 else "odd", lambda size: size % step > 0
     yield f"a multiple of {step:,}" if step > 2 else "even", lambda size: size % step == 0
     yield f"one more than a multiple of {step:,}", lambda size: size % step == 1
 

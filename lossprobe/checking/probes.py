@@ -100,7 +100,7 @@ def further_probes(
     """
     plain = checks.inside(Recipe({}), domain)
     candidates = itertools.chain(
-        _one_setting_at_a_time(checks),
+        _one_setting_at_a_time(checks, domain),
         _one_size_at_a_time(checks, domain, plain),
         _named(checks, declared),
         _combinations(checks, declared),
@@ -143,10 +143,11 @@ def _is_small(checks: Checks, recipe: Recipe, plain: Recipe) -> bool:
     return short and checks.work(recipe.sizes) <= max(_SMALL, 16 * checks.work(plain.sizes))
 
 
-def _one_setting_at_a_time(checks: Checks) -> Iterator[Candidate]:
-    """The first basic input at each value of each setting but the plain one."""
+def _one_setting_at_a_time(checks: Checks, domain: Supports) -> Iterator[Candidate]:
+    """The first basic input at each allowed value of each setting but the plain one."""
     for name, (_, *others) in checks.settings.items():
-        yield from ((f"other values of {name}", checks.named["basic"][0].at({name: value}), 100) for value in others)
+        for value in (each for each in others if domain.allows(name, each)):
+            yield f"other values of {name}", checks.named["basic"][0].at({name: value}), 100
 
 
 def _one_size_at_a_time(checks: Checks, domain: Supports, plain: Recipe) -> Iterator[Candidate]:

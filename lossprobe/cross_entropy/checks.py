@@ -45,13 +45,13 @@ _NAMED = {
     ],
     "class weights": one_each(traits.ZERO_WEIGHT, at=_SMALL, beside=(MEAN,)),
     "strides": one_each(*VIEW.values(), at=_SMALL),
-    "spread or shifted scores": one_each(*traits.FINITE, at=_SMALL),
+    "scores far apart or far from zero": one_each(*traits.FINITE, at=_SMALL),
     "non-finite input": [
         *one_each(traits.MASKED_TARGET, traits.NAN_ROW, *traits.MASKS, at=_SMALL),
         *one_each(traits.NAN_IGNORED, *traits.MASKS, at=_SMALL, beside=(traits.IGNORED,)),
         *one_each(*traits.MASKS, at=[*_WIDE, _sizes(2, 262144)]),
     ],
-    "in a training loop": one_each(
+    "after another batch, or under no_grad": one_each(
         AFTER_ANOTHER, INTERLEAVED, NO_GRADIENT, at=_SMALL + _VOCABULARIES[1:2], beside=(traits.IGNORED,)
     ),
     "a second backward pass": one_each(TWICE, at=_SMALL),
@@ -60,7 +60,9 @@ _NAMED = {
         *one_each(WEIGHTED, at=_VOCABULARIES),
         *one_each(traits.UNIFORM, traits.RISING, traits.CONFIDENT, traits.LOWERED, at=[_sizes(1, 129920)]),
     ],
-    "batches of real size": one_each(traits.IGNORED, at=[_sizes(514, 32769)]),  # the last rows lie beyond 2**24 values
+    "batches of millions of scores": one_each(
+        traits.IGNORED, at=[_sizes(514, 32769)]
+    ),  # the last rows lie beyond 2**24 values
 }
 
 CHECKS = Checks(
@@ -94,7 +96,7 @@ CHECKS = Checks(
     twin=twin,
     advice=advice,
     not_covered=(
-        "label smoothing, class weights, a soft cap, a logit scale or z-loss that `supports` does not name",
+        "label smoothing, class weights, a soft cap, a logit scale and z-loss, unless the check was asked for them",
         "targets that are out of range, logits beyond 60,000, and the loss scale of mixed precision",
         "a linear layer that is fused into the loss, and a vocabulary that is split over devices",
     ),

@@ -33,8 +33,6 @@ def called(record: Record) -> str:
     scores = subject.op.case.declared()[0].name  # named for what the kernel got, which may be logits or log-probs
     names = [signature.choices.get("scores", name) if name == scores else name for name in signature.arguments]
     said = f"It was called with ({', '.join(names).replace('-', '_')})"
-    if any(theirs != ours for ours, theirs in named_parameters(subject.op, signature, subject.parameters).items()):
-        said += ", in lossprobe's names for those arguments"
     if keywords := _variant_keywords(record):
         said += f" and, by name, {joined(keywords)}"
     if forms:

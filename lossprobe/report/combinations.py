@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from ..checking.probes import COMBINATIONS
 from ..checking.record import Record
 from ..core.case import Sizes
-from ..core.words import counted
+from ..core.words import joined
 
 
 def covered(record: Record) -> dict[str, str]:
@@ -20,4 +20,4 @@ def _largest_pairs(shapes: Sequence[Sizes]) -> Iterator[str]:
     for first, second in itertools.combinations(shapes[0], 2):
         pairs = {(each[first], each[second]) for each in shapes}
         largest = [(a, b) for a, b in sorted(pairs) if sum(c >= a and d >= b for c, d in pairs) == 1]
-        yield ", ".join(f"{counted(a, first)} with {counted(b, second)}" for a, b in largest)
+        yield f"{first} × {second} up to {joined(f'{a:,} × {b:,}' for a, b in largest)}"

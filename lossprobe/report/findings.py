@@ -148,7 +148,7 @@ def _conditions(conditions: Conditions, only: bool) -> Iterator[str]:
             *(f"with {each.absent}" for each in traits),
         ]
         at = f"fails at {joined(counted(each.bad, each.axis) for each in boundaries)}, but " if boundaries else ""
-        yield f"It {at}is right {', and '.join(instead)}."
+        yield f"It {at}is right {', or '.join(instead)}."
     for boundary in boundaries:
         if boundary.refuses_between:
             yield "It raises an error on the sizes between those two that were tried."
@@ -180,7 +180,7 @@ def _failing_sizes(boundary: Boundary) -> str:
     else:
         bounds = f"at most {most:,}" if over < 0 else "several" if over == 1 and plural else f"over {over:,}"
     said = f"{bounds} {plural}" if plural else f"{axis} {bounds}"
-    return f"{said} ({boundary.pattern})" if boundary.pattern else said
+    return f"{said} (if their number is {boundary.pattern})" if boundary.pattern else said
 
 
 def _limit_on_a_product(conditions: Conditions, boundary: Boundary) -> Iterator[str]:

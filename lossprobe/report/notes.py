@@ -90,11 +90,11 @@ def _passed(record: Record, own: OwnCase) -> str:
 def _power(own: OwnCase) -> Iterator[str]:
     batch, twin = own.outcome.final, own.outcome.twin.final if own.outcome.twin else None
     if batch.resolution:
-        yield f"On that batch, an error below {_resolution(batch)} would look like rounding."
+        yield f"On that batch, a bug would look like rounding if it were under {_resolution(batch)}."
     if twin and twin.resolution:
         yield (
-            "The batch also ran with its scores changed to give a low loss, where the same holds for an error below "
-            f"{_resolution(twin)}."
+            "The batch ran again with its scores changed to give a low loss. In that run, a bug would look like "
+            f"rounding if it were under {_resolution(twin)}."
         )
 
 
@@ -165,4 +165,4 @@ def not_covered(record: Record) -> Iterator[str]:
         if not (outcome.answered or rightly):
             missed[group, outcome.verdict].append(outcome)
     for (group, _), alike in missed.items():
-        yield f'inputs of the group "{group}" ({tally(alike)}); the first reason was: {first_line(alike[0].detail)}'
+        yield f'inputs of the group "{group}" ({tally(alike)}). For example, {first_line(alike[0].detail)}'

@@ -10,8 +10,8 @@ from .headline import leading_finding
 from .report import Report
 
 _TOLERANCE = (
-    "A tolerance is the largest error that rounding in the kernel's own precision could cause on that input. Where "
-    "the kernel is far beyond that, the table and the script allow twice as much, to leave room for a mended kernel."
+    "A tolerance is the largest error that rounding in the kernel's own precision could cause on that input. If the "
+    "kernel's error is far larger, the ± that is shown here is twice that, so that a fixed kernel cannot fail narrowly."
 )
 
 
@@ -59,8 +59,8 @@ class Outline:
             return ""
         return (
             "A few inputs, such as invalid labels or, for CTC, -inf scores, are mishandled even by torch or "
-            "torchaudio. This kernel fails on some of them too, which counts only if you set `strict`. They are left "
-            'out of the counts above, and are marked "hazard" in the table of results.'
+            "torchaudio. This kernel fails on some of them too, which counts only if you set `strict`. These inputs "
+            'are not in the count of calls above. They are listed under "hazard" in what was covered.'
         )
 
     @property

@@ -43,5 +43,5 @@ CHECKS = sequence_checks(
     other_variant=other_variant,
     plain=plain,
     advice=advice,
-    not_covered=("a clamp, FastEmit or unfused input that `supports` does not name",),
+    not_covered=("gradient clamping, FastEmit and fused_log_softmax=False, unless the check was asked for them",),
 )

@@ -65,7 +65,7 @@ def _named_probes(too_short: Trait, real_sizes: Sequence[Sizes], columns: int) -
             *one_each(too_short, at=small, beside=(traits.REPEATS,)),
         ],
         "strides": one_each(*VIEW.values(), at=small),
-        "spread or shifted scores": [
+        "scores far apart or far from zero": [
             *one_each(traits.UNTRAINED, traits.UNIFORM, traits.SHARP_AND_WRONG, traits.SHIFTED, at=small),
             *one_each(traits.RULED_OUT, at=small, beside=(traits.REPEATS,)),
             *one_each(traits.SCALED[0], at=small, beside=(traits.UNTRAINED,)),
@@ -79,14 +79,14 @@ def _named_probes(too_short: Trait, real_sizes: Sequence[Sizes], columns: int) -
             traits.MASKED_LABEL,
             at=two,
         ),
-        "in a training loop": [
+        "after another batch, or under no_grad": [
             *one_each(AFTER_ANOTHER, INTERLEAVED, at=[*small, of_over(2**18)], beside=(traits.SORTED,)),
             *one_each(NO_GRADIENT, at=[*small, of_over(2**21)], beside=(traits.SORTED,)),
         ],
         "a second backward pass": one_each(TWICE, at=small),
         "repeated calls": one_each(REPEATED, at=[*small, sizes(8, 12, 6, 24)], beside=(traits.RAGGED,)),
         "long random inputs": one_each(traits.UNTRAINED, at=long),
-        "batches of real size": one_each(WEIGHTED, at=real_sizes, beside=(traits.REPEATS, traits.SORTED)),
+        "batches of millions of scores": one_each(WEIGHTED, at=real_sizes, beside=(traits.REPEATS, traits.SORTED)),
         "zero frames": one_each(traits.NO_FRAMES, at=two),
         "invalid labels": one_each(*traits.INVALID_LABELS, at=tiny),
     }

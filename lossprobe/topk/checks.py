@@ -59,11 +59,13 @@ _NAMED = {
         Recipe(_sizes(3, 1, 8), settings={"renormalize": True}),
     ],
     "strides": one_each(*_VIEWS, at=_SMALL),
-    "spread or shifted scores": [*one_each(traits.WIDE, at=_SMALL), *_twice(traits.SCALED, *traits.SHIFTED)],
+    "scores far apart or far from zero": [*one_each(traits.WIDE, at=_SMALL), *_twice(traits.SCALED, *traits.SHIFTED)],
     "very large scores": one_each(traits.HUGE, at=_SMALL),
     "non-finite input": [*one_each(*traits.MASKS, at=_SMALL), *_twice(*traits.NANS)],
     "repeated calls": [*one_each(AFTER_ANOTHER, REPEATED, at=_SERVING)],
-    "batches of real size": [Recipe(_sizes(65600, 8, 256), (traits.NEGATIVE, NO_GRADIENT), {"renormalize": True})],
+    "batches of millions of scores": [
+        Recipe(_sizes(65600, 8, 256), (traits.NEGATIVE, NO_GRADIENT), {"renormalize": True})
+    ],
 }
 
 CHECKS = Checks(
@@ -101,5 +103,5 @@ CHECKS = Checks(
     twin=twin,
     advice=advice,
     script=script,
-    not_covered=("any scoring, bias, groups, scale or soft cap that `supports` does not name",),
+    not_covered=("another scoring, a bias, groups, a scale and a soft cap, unless the check was asked for them",),
 )
