@@ -175,7 +175,7 @@ def _check(arguments: argparse.Namespace) -> int:
     elif report.verdict == "FAILED" and not arguments.json:
         print("\nFor a bug report with reproducers, add --out DIR.")
     if not arguments.json and (line := re.search(r"supports=(\{.*?\})", " ".join([report.headline, *report.notes]))):
-        print(f"In this command, write that as --supports {shlex.quote(line[1])}")
+        print(f"The report suggests a `supports`. In this command, write that as --supports {shlex.quote(line[1])}")
     return report.verdict.exit_status
 
 

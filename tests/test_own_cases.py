@@ -103,13 +103,13 @@ def test_the_smallest_error_that_the_report_names_is_the_smallest_that_is_caught
     case = lp.ctc.generate(2, 200, 30, 40)
     report = check("ctc", kernels.ctc, cases=[case])
     (error,) = [error for output, error in report._record.own[0].outcome.resolution.items() if output.gradient]
-    assert f"and {100 * error:g}% of the gradient" in str(report) and "changed to give a low loss" in str(report)
+    assert f"or {100 * error:g}% of the gradient" in str(report) and "changed to give a low loss" in str(report)
     for factor, verdict in ((1 + error, "wrong"), (1 + error / 3, "match")):
         assert (
             lp.run(case, lambda *given, f=factor: kernels.scale_gradient(kernels.ctc(*given), f), isolate=False).verdict
             == verdict
         )
-    assert "over 100% of the gradient" in str(check("ctc", kernels.ctc, cases=[REALISTIC]))
+    assert "the size of the gradient itself" in str(check("ctc", kernels.ctc, cases=[REALISTIC]))
 
 
 def test_float32_running_out_is_the_first_sentence_and_float64_is_the_remedy():

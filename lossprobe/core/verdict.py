@@ -251,7 +251,7 @@ class Cause(StrEnum):
     REDUCTION = (
         "reduction",
         "The losses are summed or averaged in another way than expected.",
-        "Check the dtype that the losses are summed in, and the number that a mean divides by.",
+        "Check what the losses are divided by under that reduction, and the dtype that they are summed in.",
         "sums or averages its losses in its own way",
     )
     ZERO_INFINITY = (

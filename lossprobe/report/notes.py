@@ -13,7 +13,7 @@ from ..checking.record import Record
 from ..core.arrays import USUAL_DTYPE
 from ..core.case import Case
 from ..core.trial import first_line
-from ..core.verdict import Obstacle
+from ..core.verdict import Obstacle, Output
 from ..core.words import joined
 from .calling import calling_notes, integer_words
 from .caveats import assumptions
@@ -43,6 +43,8 @@ def notes(record: Record) -> Iterator[str]:
         )
         reading = _reading(own.case, record.is_shared)
         yield f"{name} was read as {reading}. It ran as {own.dtype}{untyped}.{_passed(record, own)}"
+        if subject.takes_a_reduction:
+            yield f"{name} ran only with the kernel's default reduction. To check another, set it in a wrapper."
         if own.case.assumption:
             yield f"In {name.lower()}, {own.case.assumption}."
         if own.case.given.unread and not record.is_shared:
@@ -99,12 +101,14 @@ def _power(own: OwnCase) -> Iterator[str]:
 
 
 def _resolution(outcome: Outcome) -> str:
-    def percent(error: float) -> str:
+    def limit(output: Output, error: float) -> str:
         if math.isinf(error):
-            return "over 100%"
-        return np.format_float_positional(100 * error, precision=1, fractional=False, trim="-") + "%"
+            return f"the size of the {output.noun} itself"
+        return (
+            f"{np.format_float_positional(100 * error, precision=1, fractional=False, trim='-')}% of the {output.noun}"
+        )
 
-    return joined(f"{percent(error)} of the {output.noun}" for output, error in outcome.resolution.items())
+    return " or ".join(limit(*each) for each in outcome.resolution.items())
 
 
 def rows(record: Record) -> Iterator[tuple[str, str, Outcome]]:
