@@ -98,5 +98,5 @@ def test_a_placeholder_for_an_unwanted_gradient_and_a_reused_output_are_no_fault
 
 
 def test_a_built_in_kernel_is_seen_to_run_without_a_gradient_too():
-    probes = bench.quick("ctc", "torch-cpu").probes.query("group == 'in a training loop'")
+    probes = bench.quick("ctc", "torch-cpu").probes.query("group == 'after another batch, or under no_grad'")
     assert set(zip(probes.verdict, probes.kernel)) == {("match", "native")}

@@ -167,5 +167,5 @@ def _obstacle(comparison: Comparison, judged: list[Output], dtype: str) -> tuple
         part = comparison.parts[output.name]
         if output.gradient and part.coarse:
             gap = f"the {output.noun} is off by {part.error:.2g}, which rounding alone could cause"
-            return Obstacle.RUN_OUT, f"{gap} in {dtype}, so to check it use {_REMEDIES[dtype]}"
+            return Obstacle.RUN_OUT, f"{dtype} has run out of digits, and {gap}; to check it, use {_REMEDIES[dtype]}"
     return Obstacle.NONE, ""
