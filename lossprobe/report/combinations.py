@@ -11,8 +11,10 @@ from ..core.words import joined
 
 def covered(record: Record) -> dict[str, str]:
     """One entry of `Report.covered`, or none if the check made no combinations."""
-    shapes = [each.final.sizes for each in record.outcomes if each.probe.group == COMBINATIONS and each.answered]
-    return {"the largest sizes that were tried together": "; ".join(_largest_pairs(shapes))} if shapes else {}
+    if not any(each.probe.group == COMBINATIONS and each.answered for each in record.outcomes):
+        return {}
+    shapes = [each.final.sizes for each in record.outcomes if each.answered]
+    return {"the largest sizes that were tried together": "; ".join(_largest_pairs(shapes))}
 
 
 def _largest_pairs(shapes: Sequence[Sizes]) -> Iterator[str]:

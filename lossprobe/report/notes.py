@@ -169,4 +169,5 @@ def not_covered(record: Record) -> Iterator[str]:
         if not (outcome.answered or rightly):
             missed[group, outcome.verdict].append(outcome)
     for (group, _), alike in missed.items():
-        yield f'inputs of the group "{group}" ({tally(alike)}). For example, {first_line(alike[0].detail)}'
+        reason = first_line(alike[0].detail)
+        yield f'some inputs of the kind "{group}" ({tally(alike)}). One of them was reported as follows: {reason}'

@@ -10,8 +10,8 @@ from .headline import leading_finding
 from .report import Report
 
 _TOLERANCE = (
-    "A tolerance is the largest error that rounding in the kernel's own precision could cause on that input. If the "
-    "kernel's error is far larger, the ± that is shown here is twice that, so that a fixed kernel cannot fail narrowly."
+    "A tolerance is the largest error that rounding in the kernel's own precision could cause on that input. When "
+    "the error is far above it, this report and its script allow twice the tolerance, so that a repaired kernel passes."
 )
 
 

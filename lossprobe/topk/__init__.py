@@ -18,10 +18,10 @@ OPERATION = Operation(
     definition=(
         "The weights are the softmax over all experts, taken at the k most probable ones, and divided by their sum if "
         "renormalize is set. Ids must be distinct; ties may break either way, in any order. The expected values come "
-        "from a float64 softmax of the same rounded inputs. Options add their steps in this order: a soft cap; a bias "
-        "on the logits; a sigmoid or the root of a softplus for the softmax; a bias on the scores, which counts only "
-        "in choosing; keeping the groups whose best experts sum highest; and last, a scale. The gradient holds the "
-        "choice constant."
+        "from a float64 softmax of the same rounded inputs. Options, if any were set, apply in this order. A soft cap "
+        "and a bias on the logits come first. A sigmoid or the square root of a softplus may replace the softmax. A "
+        "bias on the scores and the groups affect only which experts are chosen. A scale multiplies the final weights. "
+        "If the weights have a gradient, it is checked with the chosen experts held fixed."
     ),
     case=Case,
     generate=generate,
