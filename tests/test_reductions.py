@@ -150,3 +150,10 @@ def test_a_mean_over_all_labels_is_right_with_empty_targets(total):
         return ctc_loss(x, targets, frames, labels, blank, "sum") / total(labels)
 
     assert check("ctc", kernel).ok
+
+
+def test_a_kernel_for_single_samples_may_not_start_dividing_at_some_size():
+    def planted(x, targets, frames, labels, blank):
+        return ctc_loss(x, targets, frames, labels, blank, "none") / (frames if x.shape[2] > 100 else 1)
+
+    assert lp.check("ctc", planted, isolate=False, quick=True, supports={"batch": 1}).verdict == "FAILED"

@@ -99,7 +99,7 @@ class ExactLoss(Exact):
             undefined = "no sample has a defined, finite loss" if self.void.any() else "every sample is infeasible"
         parts = {"loss": best.loss, "grad": best.gradient} if best.gradient else {"loss": best.loss}
         fitted = parts, best.conventions, best.form, undefined
-        learnt = {asked: fitting} if self.case.batch_size > 1 else {}
+        learnt = {asked: fitting}
         return LossComparison(*fitted, reductions=learnt, exact=self, result=result, reading=best.reading, unit=unit)
 
 
@@ -239,10 +239,8 @@ def _open_reductions(exact: ExactLoss, result: Result, asked: object, terms: Ter
     The shape of a single sample's loss does not show whether it was reduced.
     """
     is_scalar, known = not result.outputs[0].ndim, terms.reductions.get(asked)
-    if not known:
-        return list(_reductions(exact, is_scalar, asked))
     shapes = [is_scalar] if exact.case.batch_size > 1 else [is_scalar, not is_scalar]
-    kept = [each for scalar in shapes for each in _reductions(exact, scalar, asked) if each[1] in known]
+    kept = [each for scalar in shapes for each in _reductions(exact, scalar, asked) if not known or each[1] in known]
     if not kept:  # it gave a scalar on earlier batches and now gives a vector, or the reverse
         _check_shapes(exact.case, result, "none" if is_scalar else "sum")
     return kept
