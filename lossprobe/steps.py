@@ -9,6 +9,7 @@ import numpy as np
 
 from .backend.discover import Discovery, discover
 from .backend.given import given_domain
+from .backend.reductions import reductions_to_try
 from .backend.resolve import Given, resolve
 from .backend.setup import check_arguments, start
 from .backend.subject import Subject
@@ -89,17 +90,20 @@ def _load(plan: Plan, subject: Subject) -> tuple[Record, Caller | None]:
         terms = subject.as_stated(Terms(trains=True, may_narrow=plan.dtype is None))
         dtypes = [plan.dtype] if plan.dtype else [*(case.dtype for case in cases[:1] if case.typed), USUAL_DTYPE]
         found = discover(subject, cases, list(dict.fromkeys(dtypes)), terms, plan.seed)
+
+        given = given_domain(subject)
+        subject.signature, declared = found.signature, declared | given
+        if found.backward_raises:
+            subject.gradient = False  # so that the probes can still find the faults of its forward pass
+        _require_settings_passed(subject, declared)
+        reductions = reductions_to_try(subject, found.answered)
     except KeyboardInterrupt as interrupt:
         return replace(record, stop=clock.Stop.of(interrupt)), None
 
-    given = given_domain(subject)
-    subject.signature, declared = found.signature, declared | given
-    if found.backward_raises:
-        subject.gradient = False  # so that the probes can still find the faults of its forward pass
-    _require_settings_passed(subject, declared)
     dtype = found.answered.dtype if found.answered else record.dtype
-    record = replace(record, dtype=dtype, declared=declared, given=given, discovery=found)
-    return record, None if found.blocks else Caller(subject, terms, declared | found.built_in, declared, found.answered)
+    record = replace(record, dtype=dtype, declared=declared, given=given, reductions=reductions, discovery=found)
+    domain = replace(declared | found.built_in, reductions=reductions)
+    return record, None if found.blocks else Caller(subject, terms, domain, declared, found.answered)
 
 
 def _load_compiled_code(op: Operation) -> None:
@@ -135,7 +139,6 @@ def _probes(plan: Plan, record: Record, caller: Caller, earlier: Record | None) 
     if earlier and (again := _failed_before(earlier)):
         return probes + again
     if plan.cases is None:
-        domain = domain if subject.takes_a_reduction else replace(domain, reductions=frozenset())
         probes += further_probes(
             checks, domain, record.declared, subject.input_kind, plan.seed, plan.quick, plan.strict
         )

@@ -49,6 +49,7 @@ def check(
         Only those are probed, and to refuse one is a failure. Variants, such as a router's bias or a transducer's
         clamp, are probed only if they are named here. `lp.topk.MODELS` has those of well-known models.
         {"gradient": False} says that it has no backward pass, and {"reduction": [...]} which reductions it has.
+        Your own cases run under those too.
     seconds: for the whole check. After that, as after Ctrl-C, the report so far comes back, marked as partial.
     quick: run only a fixed set of at most 50 small probes, as in a test suite or under an interpreter.
 

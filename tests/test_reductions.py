@@ -1,5 +1,6 @@
 """Every reduction that a loss offers is checked. Every kernel here that is wrong or limited has been planted so."""
 
+import functools
 import re
 
 import pytest
@@ -103,7 +104,7 @@ def test_the_command_reads_reductions(typed, tmp_path):
 
 
 def test_an_unknown_reduction_is_an_error():
-    with pytest.raises(ValueError, match="reduction must be one of mean, none, sum"):
+    with pytest.raises(ValueError, match="reduction must be one of mean, sum, none"):
         lp.check("ctc", "torch-cpu", supports={"reduction": "average"})
     with pytest.raises(ValueError, match="supports names 'reduction'"):
         lp.check("topk", "torch-cpu", supports={"reduction": "sum"})
@@ -157,3 +158,90 @@ def test_a_kernel_for_single_samples_may_not_start_dividing_at_some_size():
         return ctc_loss(x, targets, frames, labels, blank, "none") / (frames if x.shape[2] > 100 else 1)
 
     assert lp.check("ctc", planted, isolate=False, quick=True, supports={"batch": 1}).verdict == "FAILED"
+
+
+def through_kwargs(kernel):
+    return lambda *arguments, **options: kernel(*arguments, **options)
+
+
+def none_by_default(kernel):
+    return lambda *arguments, reduction=None: kernel(*arguments, reduction=reduction or "none")
+
+
+def doubled_sum(loss, reduction, batch):
+    return 2 * loss if reduction == "sum" else loss
+
+
+@pytest.mark.parametrize("op", LOSSES)
+@pytest.mark.parametrize("wrap", [through_kwargs, none_by_default])
+@pytest.mark.parametrize("declared", [{}, {"reduction": "sum"}])
+def test_a_reduction_is_checked_however_the_kernel_takes_it(op, wrap, declared):
+    report = check(op, wrap(kernel_of(op, doubled_sum)), **declared)
+    assert report.verdict == "FAILED" and 'reduction="sum"' in report.headline
+    assert check(op, wrap(kernel_of(op, lambda loss, *_: loss)), **declared).ok
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        lambda *arguments, **ignored: ctc_loss(*arguments),
+        lambda *arguments, **options: ctc_loss(*arguments, reduction="none", **options),
+    ],
+    ids=["ignores it", "refuses it"],
+)
+def test_kwargs_promise_no_reduction_unless_supports_lists_it(kernel):
+    assert check("ctc", kernel).ok
+    assert check("ctc", kernel, reduction="sum").verdict == "FAILED"
+
+
+def test_kwargs_that_act_on_one_reduction_may_not_ignore_another():
+    def planted(*arguments, **options):
+        return ctc_loss(*arguments, reduction="sum" if options.get("reduction") == "sum" else "none")
+
+    assert 'reduction="mean"' in check("ctc", planted).findings[0].summary
+    assert check("ctc", planted, reduction=["none", "sum"]).ok
+
+
+@pytest.mark.parametrize("op", LOSSES)
+def test_to_refuse_a_declared_reduction_is_a_failure(op):
+    def no_mean(loss, reduction, batch):
+        assert reduction != "mean"
+        return loss
+
+    report = check(op, kernel_of(op, no_mean), reduction=["mean", "sum", "none"])
+    assert report.headline == 'FAILED: The kernel refuses reduction="mean", which `supports` includes.'
+
+
+def test_a_limit_on_a_size_is_not_blamed_on_a_declared_reduction():
+    def kernel(x, targets, frames, labels, blank, reduction="mean"):
+        assert x.shape[2] <= 64
+        return ctc_loss(x, targets, frames, labels, blank, reduction)
+
+    report = lp.check("ctc", kernel, isolate=False, quick=True, supports={"reduction": ["sum", "none"]})
+    assert report.verdict == "LIMITED" and "more than 64 classes" in report.headline
+
+
+def test_a_declared_reduction_needs_a_kernel_that_can_be_asked_for_it():
+    assert check("ctc", torch.nn.CTCLoss(reduction="sum"), reduction="sum").ok
+    for reduction in ("mean", ["sum", "mean"]):
+        with pytest.raises(ValueError, match="takes no such argument"):
+            check("ctc", torch.nn.CTCLoss(reduction="sum"), reduction=reduction)
+
+
+def test_a_declared_reduction_is_checked_beside_the_one_that_is_set():
+    kernel = functools.partial(kernel_of("ctc", doubled_sum), reduction="mean")
+    report = check("ctc", kernel)
+    assert report.ok and any("any reduction but" in each for each in report.not_covered)
+    assert check("ctc", kernel, reduction="sum").verdict == "FAILED"
+
+
+@pytest.mark.parametrize("op", LOSSES)
+def test_your_batch_runs_under_each_declared_reduction(op):
+    def on_batch(change, **supports):
+        return lp.check(op, kernel_of(op, change), isolate=False, cases=getattr(lp, op).generate(), supports=supports)
+
+    report = on_batch(doubled_sum, reduction=["mean", "sum"])
+    assert report.verdict == "FAILED" and 'your batch with reduction="sum"' in str(report)
+    assert on_batch(lambda loss, *_: loss, reduction=["mean", "sum", "none"]).ok
+    report = on_batch(doubled_sum)
+    assert report.ok and "ran only with the kernel's default reduction" in " ".join(report.notes)

@@ -102,13 +102,6 @@ class Subject:
         may_take = self.parameters.more_by_name or self.signature.keyword(keyword) in self.keywords
         return keyword in self.signature.unset or (may_take and keyword not in self.rejected)
 
-    @property
-    def takes_a_reduction(self) -> bool:
-        """Whether it has a parameter `reduction` that holds a word by default, and that the user has not set."""
-        named = [each for each in self.parameters.listed if each.name == "reduction" and each.by_name]
-        is_set = "reduction" in (*self.asked, *self.parameters.bound)
-        return any(each.default == "str" for each in named) and not is_set
-
     def variants(self, case: Case) -> dict[str, Any]:
         """Those that the kernel gets. A setting that it does not take is built into it."""
         return {name: value for name, value in case.variants.items() if self.takes(name) or name in case.dtypes}
@@ -200,7 +193,7 @@ class Subject:
             self.signature.for_variants(case.variants),
             self.device,
             gradient=self.op.differentiable and trains and call.label is None,  # after a bad label, backward does harm
-            options=self.options | dict(call.options),
+            options=self.options | call.options,
             layout=call.layout,
             strides=self.strides(case),
             weights=call.weights,
@@ -274,9 +267,12 @@ class Subject:
         return trial if trial.failed else trial.with_result(training)
 
     def _without_unheeded_options(self, failed: Trial) -> Trial:
-        """**kwargs may swallow an option. A kernel that is right without it has not got that option, and no fault."""
+        """**kwargs may swallow an option. A kernel that is right without it has not got that option, and no fault.
+
+        That is no excuse for a reduction that the check asks for, since the kernel is known to take it.
+        """
         options = failed.result.options
-        loose = [name for name in options if name not in self.keywords]
+        loose = [name for name in options if name not in (*self.keywords, *failed.call.options)]
         if not loose:
             return failed
         for names in (*([name] for name in loose), loose):

@@ -325,4 +325,4 @@ def tells_reductions_apart(outcome: Outcome) -> tuple[bool, ...]:
     """A key that is highest for the best probe to name a reduction by. Only a ragged batch tells them all apart."""
     assert outcome.call
     case = outcome.call.case
-    return not outcome.call.options, not outcome.call.risky, case.ragged, case.batch_size > 1, not case.given.private
+    return not outcome.call.reduction, not outcome.call.risky, case.ragged, case.batch_size > 1, not case.given.private

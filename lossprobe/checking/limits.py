@@ -8,8 +8,8 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from ..core.supports import REDUCTIONS, Supports
-from ..core.traits import Recipe, Trait
+from ..core.supports import Supports
+from ..core.traits import Recipe
 from ..core.verdict import Obstacle
 from ..core.words import counted, joined
 from .boundary import Boundary
@@ -82,7 +82,7 @@ class _Search:
         if call is None or call.copies > 1 or not inside:
             return as_measured(outcome)
         is_left_out = bool(self.narrowed.strays(call.case)) or outcome.probe.group == DECLARED
-        is_left_out |= not _reductions_of(outcome.probe.traits) <= self.narrowed.reductions
+        is_left_out |= not self.narrowed.allows_reduction(call.reduction)
         if outcome.obstacle is Obstacle.TOO_LARGE or (outcome.result and outcome.result.fatal):
             return None if self.narrowed.strays(call.case) else self._beyond_what_was_answered(outcome, inside)
 
@@ -118,12 +118,14 @@ class _Search:
         return self._of_size(Boundary(axis, max(smaller), sizes[axis]), outcome, inside)
 
     def _limit(self, conditions: Conditions, outcome: Outcome, inside: list[Outcome]) -> Limit:
-        avoidable = any(trait.avoided_by or trait.reduction for trait in conditions.traits)
+        lacking = [trait.reduction for trait in conditions.traits if trait.reduction]
+        avoidable = lacking or any(trait.avoided_by for trait in conditions.traits)
         if conditions.needs_a_size or (conditions.boundaries and not avoidable):
             return self._of_size(max(conditions.boundaries, key=lambda each: not each.is_slight), outcome, inside)
         what = " together with ".join(trait.present for trait in conditions.traits)
-        if lacking := _reductions_of(conditions.traits):
-            return Limit(what, outcome, Supports(reductions=REDUCTIONS - lacking))
+        if lacking:
+            tried = (self.caller.domain | self.narrowed).reductions or ()
+            return Limit(what, outcome, Supports(reductions=tuple(each for each in tried if each not in lacking)))
         for trait in conditions.traits:
             for name, value in trait.avoided_by.items():
                 if isinstance(value, range):
@@ -146,10 +148,6 @@ class _Search:
     def _from_to(self, axis: str, least: int, most: int) -> Sequence[int]:
         allowed = (self.caller.domain | self.narrowed).allowed.get(axis, range(most + 1))
         return allowed[bisect_left(allowed, least) : bisect_right(allowed, most)]
-
-
-def _reductions_of(traits: Sequence[Trait]) -> set[str]:
-    return {trait.reduction for trait in traits if trait.reduction}
 
 
 def _past(axis: str, good: int, bad: int) -> str:

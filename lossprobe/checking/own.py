@@ -17,6 +17,8 @@ and number of classes or experts, and its other sizes too if the kernel refuses 
 
 The twin has the same shapes, lengths and targets, with scores that follow one alignment, or that have clear winners. It
 leaves eight steps in doubt, since a perfect fit has no gradient to get wrong. Its upstream weights are not 1.
+
+A healthy case that the kernel gets right runs again, with its twin, under each reduction that `supports` lists.
 """
 
 import contextlib
@@ -29,7 +31,7 @@ from ..core.call import Call
 from ..core.case import Case, Kind, require_case
 from ..core.checks import Advice
 from ..core.supports import Outside, Supports
-from ..core.traits import of_case
+from ..core.traits import Trait, of_case
 from ..core.verdict import Cause, Obstacle, Verdict
 from ..operations import checks_of
 from .caller import Caller
@@ -97,29 +99,47 @@ def _screen_one(screen: Screen, name: str, given: Case, requested: str | None, b
         if each not in forms and any(each.cause is said.cause for said in advice if said.cause)
     ]
     widening = [] if requested else [OWN_DTYPE]
-    screen.run(Probe("your cases", name, Call(case), Role.OWN), dtype, [*forms, *repairs, *widening])
-    outcome = screen.outcomes[-1]
+
+    def run(reduction: str) -> Outcome:
+        call = Call(case, reduction=reduction)
+        probe = Probe("your cases", name + f' with reduction="{reduction}"' * bool(reduction), call, Role.OWN)
+        screen.run(probe, dtype, [*forms, *repairs, *widening])
+        return screen.outcomes[-1]
+
+    outcome = run("")
     if outcome.call and outcome.result:
         same_problem = all(
             each.cause in (Cause.STRIDES, Cause.PADDING, Cause.INTEGER_TYPE) for each in outcome.final.dropped
         )
         answered = same_problem and bool(outcome.final.result and outcome.final.result.outputs)
         advice = checks.advice(outcome.call.case, choices, outcome.final.trial(caller.terms) if answered else None)
+    outcome = _add_twin(screen, dtype, widening)
+    if outcome.final.right and not any(each.amiss for each in advice):
+        for reduction in (caller.declared.reductions and caller.domain.reductions) or ():
+            run(reduction)
+            _add_twin(screen, dtype, widening)
+    return OwnCase(given, case, change, differing, dtype, outcome, tuple(advice))
+
+
+def _add_twin(screen: Screen, dtype: str, widening: Sequence[Trait]) -> Outcome:
+    """Run the twin of the case that ran last, and return that case's outcome with the twin's in it."""
+    caller, outcome = screen.caller, screen.outcomes[-1]
     if outcome.verdict is Verdict.MATCH:  # its gradient would take room from the twin's
         outcome = screen.outcomes[-1] = replace(outcome, result=None)
-    if checks.twin:
+    if caller.checks.twin:
+        own = outcome.probe.source
+        assert isinstance(own, Call)
         # Training takes a mean or scales the loss, so the twin's backward pass gets weights other than 1.
-        weights = tuple((0.5, 2.0, 1.5)[sample % 3] for sample in range(case.batch_size))
-        twin = checks.twin(case)
-        call = Call(
-            twin.as_logits() if caller.subject.takes_logits else twin,
-            weights=weights if case.operation.differentiable else None,
+        weights = tuple((0.5, 2.0, 1.5)[sample % 3] for sample in range(own.case.batch_size))
+        twin = caller.checks.twin(own.case)
+        call = replace(
+            own.on(twin.as_logits() if caller.subject.takes_logits else twin),
+            weights=weights if twin.operation.differentiable else None,
         )
-        screen.run(
-            Probe("your cases with low-loss scores", name, call, Role.TWIN), dtype, [*caller.optional_traits, *widening]
-        )
+        probe = Probe("your cases with low-loss scores", outcome.probe.name, call, Role.TWIN)
+        screen.run(probe, dtype, [*caller.optional_traits, *widening])
         outcome = screen.outcomes[-1] = replace(outcome, twin=screen.outcomes.pop())
-    return OwnCase(given, case, change, differing, dtype, outcome, tuple(advice))
+    return outcome
 
 
 def _at_settings_of_kernel(case: Case, caller: Caller, built_in: Supports) -> tuple[Case, dict[str, object]]:

@@ -50,6 +50,7 @@ class Record:
     declared: Supports = field(default_factory=Supports)
     cases: tuple[Case, ...] = ()  # the user's, whether or not they ran
     given: Supports = field(default_factory=Supports)  # the part of `declared` that the kernel or its options hold
+    reductions: tuple[str, ...] = ()  # that the kernel takes, besides its default
     discovery: Discovery | None = None  # None if the kernel could not be loaded
     outcomes: tuple[Outcome, ...] = ()
     own: tuple[OwnCase, ...] = ()

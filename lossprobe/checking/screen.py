@@ -8,7 +8,7 @@ from ..backend.forms import second_try
 from ..core import clock
 from ..core.arrays import TooLarge
 from ..core.call import Call
-from ..core.case import Case, Sizes, reaches
+from ..core.case import Sizes, reaches
 from ..core.progress import announce, progress
 from ..core.result import Status
 from ..core.supports import Outside, Supports
@@ -107,11 +107,7 @@ class Screen:
         if outcome.obstacle is not Obstacle.REFUSED or call.label is not None:
             return outcome
         outcome = replace(outcome, second_try=self._second_try(probe, call, may_drop))
-        if (
-            not outcome.final.failed
-            and unanswered([outcome], False)
-            and self._is_refused_for_a_declared_value(call.case)
-        ):
+        if not outcome.final.failed and unanswered([outcome], False) and self._is_refused_for_a_declared_value(call):
             assert outcome.result
             return Outcome.of(probe, as_failure(Trial.of(call, outcome.result, self.caller.terms)))
         return outcome
@@ -192,18 +188,20 @@ class Screen:
         source = probe.source.without(*dropped) if isinstance(probe.source, Recipe) else probe.source
         return replace(_outcome_of(replace(probe, source=source), trial), dropped=tuple(dropped))
 
-    def _is_refused_for_a_declared_value(self, case: Case) -> bool:
-        """A plain case like it must be refused too, and be answered at declared values that the kernel does take."""
-        caller = self.caller
+    def _is_refused_for_a_declared_value(self, call: Call) -> bool:
+        """A plain call like it must be refused too, and be answered at declared values that the kernel does take."""
+        caller, case = self.caller, call.case
         if caller.answered is None or caller.declared.strays(case):
             return False
         mine, taken = case.sizes_and_settings, caller.answered.sizes_and_settings
         changes = {name: taken[name] for name in caller.declared.allowed if mine[name] != taken[name]}
+        reduction = call.reduction if caller.declared.reductions else ""
+        if not (changes or reduction):
+            return False
         with contextlib.suppress(Outside, TooLarge):
-            trials = (
-                caller.run(caller.build(Recipe.like(case).at(each), case.dtype, Supports())) for each in ({}, changes)
-            )
-            return bool(changes) and next(trials).obstacle is Obstacle.REFUSED and next(trials).answered
+            alike, other = (caller.build(Recipe.like(case).at(each), case.dtype, Supports()) for each in ({}, changes))
+            is_refused = caller.run(replace(alike, reduction=reduction)).obstacle is Obstacle.REFUSED
+            return is_refused and caller.run(other).answered
         return False
 
 

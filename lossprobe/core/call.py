@@ -22,7 +22,12 @@ class Call:
     dirt: int | None = None  # which kind of dirt a single call gets
     copies: int = 1  # of the whole batch, end to end
     usage: Usage = Usage.ALONE
-    options: tuple[tuple[str, str], ...] = ()  # keywords for this call alone, beside the user's
+    reduction: str = ""  # that a loss is asked for, in place of its default
+
+    @property
+    def options(self) -> dict[str, str]:
+        """The keywords of this call alone. They replace the user's."""
+        return {"reduction": self.reduction} if self.reduction else {}
 
     @property
     def risky(self) -> bool:
@@ -34,7 +39,7 @@ class Call:
         """Equal for calls that hand a kernel the same things."""
         arrays = map(np.asarray, (self.case.arguments | self.case.variants).values())
         held = *self.case.given.integers.items(), *self.case.given.strides, self.case.given.choices.get("scores")
-        manner = self.layout, self.usage, self.weights, self.label, self.copies, self.options, *held
+        manner = self.layout, self.usage, self.weights, self.label, self.copies, self.reduction, *held
         return hash((*manner, *((array.shape, array.tobytes()) for array in arrays)))
 
     def on(self, case: Case) -> "Call":

@@ -106,7 +106,7 @@ class Checks:
             if name not in settings or settings[name] not in values:
                 settings[name] = values[0]
         recipe = self.fit(replace(recipe, sizes=sizes, settings=settings), supports)
-        recipe = recipe.without(*(each for each in recipe.traits if each.reduction not in {"", *supports.reductions}))
+        recipe = recipe.without(*(each for each in recipe.traits if not supports.allows_reduction(each.reduction)))
         impossible = [
             each for each in recipe.traits if each.samples > recipe.batch or not each.applies(recipe.settings)
         ]

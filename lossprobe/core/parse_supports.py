@@ -1,7 +1,7 @@
 """Reading `supports`, as people write it in Python, in a shell and in a notebook's form."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from .arrays import integer
@@ -13,7 +13,7 @@ from .values import read_value
 _SPAN = re.compile(r"(\d+)\s*(?:\.\.|-)\s*(\d+)")
 _RANGE = re.compile(r"range\((\d+(?:,\s*\d+){0,2})\)")
 _GRADIENT = Field(Kind.SETTING, name="gradient")
-_REDUCTION = Field(Kind.SETTING, name="reduction", convert=str, among=(*sorted(REDUCTIONS),))
+_REDUCTION = Field(Kind.SETTING, name="reduction", convert=str, among=REDUCTIONS)
 _OTHER_NAMES = {"targetlength": "labels", "batchsize": "batch", "numexperts": "experts", "numclasses": "classes"}
 
 
@@ -42,12 +42,12 @@ def read_supports(op: Operation, supports: Supports | Mapping[str, object] | str
         if name not in known:
             raise ValueError(f"supports names {key!r}, but the sizes and settings of {op.name} are {', '.join(known)}")
         allowed[name] = _values(name, settings.get(name), _from_text(name, given) if isinstance(given, str) else given)
-    gradient, reductions = allowed.pop("gradient", [None]), allowed.pop("reduction", REDUCTIONS)
+    gradient, reductions = allowed.pop("gradient", [None]), allowed.pop("reduction", None)
     if len(gradient) != 1:
         raise ValueError("in supports, gradient must be True or False")
     if empty := [name for name, values in allowed.items() if not values]:
         raise ValueError(f"supports allows no value of {empty[0]}")
-    return Supports(allowed, frozenset(reductions), gradient[0], model)
+    return Supports(allowed, reductions, gradient[0], model)
 
 
 def _spelt_right(op: Operation, name: object) -> str:
@@ -71,7 +71,7 @@ def _from_text(name: str, text: str) -> object:
     return read_value(f"in supports, {name}", text, [])
 
 
-def _values(name: str, setting: Field | None, given: Any) -> Sequence[Any]:
+def _values(name: str, setting: Field | None, given: Any) -> Any:
     def read(value: object) -> Any:
         if value is None and name == "reduction":  # as a shell's `none` is read
             return "none"

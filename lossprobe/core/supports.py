@@ -8,7 +8,7 @@ from typing import Any
 
 from .case import Case
 
-REDUCTIONS = frozenset({"mean", "none", "sum"})
+REDUCTIONS = "mean", "sum", "none"
 
 
 class Outside(ValueError):
@@ -20,7 +20,7 @@ class Supports:
     """The allowed values of some sizes and settings, each a range or a sorted tuple. The others are free."""
 
     allowed: Mapping[str, Sequence[Any]] = field(default_factory=dict)
-    reductions: frozenset[str] = REDUCTIONS  # that the kernel may be asked for, if it has such a parameter
+    reductions: tuple[str, ...] | None = None  # that the kernel can be asked for; None if nobody has said
     gradient: bool | None = None  # whether it has one; None if nobody has said
     model: str = ""  # whose sizes and settings these are, if any's
 
@@ -30,15 +30,16 @@ class Supports:
         return Supports({name: (value,) for name, value in values.items()})
 
     def __bool__(self) -> bool:
-        """Whether it leaves any input out."""
-        return bool(self.allowed) or self.reductions != REDUCTIONS
+        """Whether it names any size, setting or reduction."""
+        return bool(self.allowed) or self.reductions is not None
 
     def __contains__(self, name: object) -> bool:
         return name in self.allowed
 
     def __or__(self, other: "Supports") -> "Supports":
-        """Merge the two; `other` wins on a size or a setting that both name."""
-        return replace(self, allowed={**self.allowed, **other.allowed}, reductions=self.reductions & other.reductions)
+        """Merge the two; `other` wins on a size, a setting or the reductions, if both name them."""
+        reductions = self.reductions if other.reductions is None else other.reductions
+        return replace(self, allowed={**self.allowed, **other.allowed}, reductions=reductions)
 
     def without(self, names: Iterable[str]) -> "Supports":
         """Only its sizes and settings, but for these."""
@@ -53,7 +54,7 @@ class Supports:
             return values if isinstance(values, range) else list(values) if values[1:] else values[0]
 
         named = {name: spelt(values) for name, values in self.allowed.items()}
-        if self.reductions != REDUCTIONS:
+        if self.reductions is not None:
             named["reduction"] = sorted(self.reductions)
         if self.gradient is not None:
             named["gradient"] = self.gradient
@@ -61,6 +62,10 @@ class Supports:
 
     def allows(self, name: str, value: object) -> bool:
         return name not in self.allowed or value in self.allowed[name]
+
+    def allows_reduction(self, reduction: str) -> bool:
+        """A call that asks for none, with "", is always allowed."""
+        return self.reductions is None or reduction in ("", *self.reductions)
 
     @property
     def fixed(self) -> dict[str, Any]:

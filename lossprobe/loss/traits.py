@@ -2,16 +2,17 @@
 
 from dataclasses import replace
 
+from ..core import supports
 from ..core.traits import WEIGHTED, Trait, of_call
 from ..core.verdict import Cause
 
 
 def _reduced_by(reduction: str) -> Trait:
-    present, options = f'reduction="{reduction}"', (("reduction", reduction),)
-    return of_call(present, "its default reduction", Cause.REDUCTION, "options", options, reduction=reduction)
+    present = f'reduction="{reduction}"'
+    return of_call(present, "its default reduction", Cause.REDUCTION, "reduction", reduction, reduction=reduction)
 
 
-MEAN, SUM, UNREDUCED = REDUCTIONS = tuple(map(_reduced_by, ("mean", "sum", "none")))
+MEAN, SUM, UNREDUCED = REDUCTIONS = tuple(map(_reduced_by, supports.REDUCTIONS))
 LOSS_MASK = Trait(
     "an incoming gradient of 1 for some samples and 0 for others",
     WEIGHTED.absent,

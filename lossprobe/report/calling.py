@@ -232,7 +232,7 @@ def signature_help(record: Record) -> Iterator[str]:
         f'device="{other}" or --device {other}.'
     )
     yield f"If it wants to be called in another way, edit this line, and check its result instead: {adapt_line(record)}"
-    yield "If it needs further arguments, or lengths in another form, wrap it in a function that supplies them."
+    yield "If it needs further arguments, pass them in `options`, or wrap it in a function that supplies them."
     plain = _plain_case(record)
     fixed = {record.checks.width: plain.sizes[record.checks.width]}
     example = fixed | {name: value for name, value in plain.settings.items() if name in plain.arguments}

@@ -141,7 +141,7 @@ def _conventions(record: Record, everyone: Sequence[Record]) -> Iterator[str]:
     """The legitimate ways in which a kernel's numbers may differ from another's, each as a clause."""
     right = [each for each in walk(record.outcomes) if each.right and each.role is not Role.HAZARD]
     if reduced := [
-        each for each in right if Cause.REDUCTION in each.conventions and each.call and not each.call.options
+        each for each in right if Cause.REDUCTION in each.conventions and each.call and not each.call.reduction
     ]:
         yield _reduction(max(reduced, key=tells_reductions_apart))
     yield from (cause.convention for outcome in right for cause in outcome.conventions if cause is not Cause.REDUCTION)

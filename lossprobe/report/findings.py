@@ -48,7 +48,11 @@ def worded(
     findings = [_of_fault(record, group, len(left.pop(group[0].hazard, ()))) for group in groups]
     findings.sort(key=lambda each: (each.hazard, each.cause is Cause.UNEXPLAINED, each.cause in _EXTREME))
     for cause, trial in conventions.items():
-        said = "".join(f'with {name}="{value}", ' for name, value in trial.call.options) + trial.conventions[cause]
+        said = trial.conventions[cause]
+        if trial.call.reduction:
+            said = f'with reduction="{trial.call.reduction}", {said}'
+        elif cause is Cause.REDUCTION and record.reductions:
+            said = f"by default, {said}"
         summary = re.sub("^It ", "The kernel ", f"{said[0].upper()}{said[1:]}.")
         findings.append(Finding(Verdict.CONVENTION, cause, False, summary, (), trial.call.case, trial))
     return findings
@@ -193,16 +197,17 @@ def _limit_on_a_product(conditions: Conditions, boundary: Boundary) -> Iterator[
 
 
 def _refusal(conditions: Conditions) -> str:
-    """Which declared size or setting the kernel refuses."""
+    """Which declared size, setting or reduction the kernel refuses."""
     values = conditions.trial.call.case.sizes_and_settings
     names = [each.axis for each in conditions.boundaries] or [
         name for each in conditions.traits for name in each.avoided_by
     ]
-    if not names:
-        return f"{conditions.trial.failure.complaint}."
     what = [
         counted(values[name], name) if name in conditions.trial.call.case.sizes else f"{name} = {values[name]}"
         for name in names
     ]
+    what += [trait.present for trait in conditions.traits if trait.reduction]
+    if not what:
+        return f"{conditions.trial.failure.complaint}."
     taken = f"; it takes {conditions.boundaries[0].good:,}" if len(conditions.boundaries) == 1 else ""
     return f"The kernel refuses {' with '.join(what)}, which `supports` includes{taken}."

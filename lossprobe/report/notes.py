@@ -43,8 +43,8 @@ def notes(record: Record) -> Iterator[str]:
         )
         reading = _reading(own.case, record.is_shared)
         yield f"{name} was read as {reading}. It ran as {own.dtype}{untyped}.{_passed(record, own)}"
-        if subject.takes_a_reduction:
-            yield f"{name} ran only with the kernel's default reduction. To check another, set it in a wrapper."
+        if record.reductions and not record.declared.reductions:
+            yield f"{name} ran only with the kernel's default reduction. To check others, list them in `supports`."
         if own.case.assumption:
             yield f"In {name.lower()}, {own.case.assumption}."
         if own.case.given.unread and not record.is_shared:
@@ -147,6 +147,8 @@ def not_covered(record: Record) -> Iterator[str]:
         yield f"the gradient, since {why}"
     elif record.subject.op.differentiable and not weighted:
         yield "incoming gradients other than 1"
+    if "reduction" in record.subject.keywords and not record.reductions:
+        yield "any reduction but the one that the kernel is set to; to check others, list them in `supports`"
     if not any(each.role is Role.ORDINARY for each in outcomes):
         yield "every input but your own and a few small ones"
     elif any(each.probe.again for each in outcomes):
@@ -155,7 +157,7 @@ def not_covered(record: Record) -> Iterator[str]:
         yield "large sizes, and most combinations of conditions; a check without `quick` has those"
     elif any(each.probe.group == COMBINATIONS for each in outcomes):
         yield "inputs that are very large on two axes, and faults that show only when many conditions come together"
-    if record.declared or (record.discovery and record.discovery.built_in):
+    if record.declared.allowed or (record.discovery and record.discovery.built_in):
         yield "sizes and settings that the kernel is not built for, such as another blank if its blank is fixed"
     dtypes = dict.fromkeys([record.dtype, *(own.dtype for own in record.own)])
     yield f"any dtype but {joined(dtypes)}, and any device but {record.subject.device}"

@@ -45,7 +45,7 @@ def script(record: Record, finding: Finding, case_file: str, folder: Path = Path
     op, call, derive = subject.op, trial.call, record.checks.script
     kernel = locator.kernel_lines(subject.backend)
     options: dict[str, object] = {name: Code(locator.option(name, value)) for name, value in subject.options.items()}
-    writer = CallWriter(replace(subject.request(call), options=options | dict(call.options)))
+    writer = CallWriter(replace(subject.request(call), options=options | call.options))
     passed, reading = writer.passed(), list(writer.reading(trial.result.restored))
     other = writer.call(writer.passed(other_batch=True))
     mutated = trial.result.mutated[-1] if finding.cause is Cause.MUTATES_INPUT else ""

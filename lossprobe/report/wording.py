@@ -10,7 +10,7 @@ from ..checking.own import diagnose
 from ..checking.record import Finding, Record
 from ..core.case import Case, Field, Kind
 from ..core.supports import Supports
-from ..core.verdict import Verdict
+from ..core.verdict import Symptom, Verdict
 from ..core.words import counted, joined
 
 _MOST_SHOWN = 16  # samples, whose lengths or targets are spelt out
@@ -79,10 +79,14 @@ def explanation(finding: Finding) -> dict[str, str]:
     cause = finding.cause
     if finding.verdict is Verdict.CONVENTION:
         return {}
+    meaning, remedy = cause.meaning.removesuffix("."), cause.advice
+    if finding._trial.failure.symptom is Symptom.REFUSAL:
+        meaning = "The kernel is not built for everything that `supports` lists"
+        remedy = "Make the kernel accept that input, or take the value out of `supports`."
     return {
         "Observed": f"{finding.evidence[0]} {_smallest_input(finding)}",
-        "Likely cause": f"{cause.meaning.removesuffix('.')} (`{cause}`).",
-        "What to do": cause.advice,
+        "Likely cause": f"{meaning} (`{cause}`).",
+        "What to do": remedy,
     }
 
 
@@ -114,7 +118,8 @@ def per_sample(case: Case) -> Iterator[str]:
 
 def own_name(record: Record, outcome: Outcome) -> str:
     """What the user would call one of their cases."""
-    return "your batch" if len(record.own) == 1 else f"your {outcome.probe.name}"
+    name = outcome.probe.name
+    return name.replace("case 0", "your batch") if len(record.own) == 1 else f"your {name}"
 
 
 def easier_batch(record: Record, outcome: Outcome) -> str:
