@@ -206,3 +206,24 @@ def test_a_reproducer_has_the_settings_that_the_fault_needs(tmp_path, monkeypatc
     torch.backends.cudnn.enabled = True
     with pytest.raises(AssertionError, match="observed"):
         bench.run_script(report, report.findings[0], planted, tmp_path)
+
+
+def test_a_script_says_if_what_it_shows_is_no_fault(tmp_path):
+    report = lp.check("ctc", torch.nn.CTCLoss(), supports={"frames": range(1, 13), "classes": range(2, 9)})
+    report.save(tmp_path)
+    texts = [" ".join(path.read_text().replace("#", "").split()) for path in tmp_path.glob("*.py")]
+    assert report.ok and any("That is no fault." in text for text in texts)
+    assert all("That is no fault." in text or "does not count as a fault." in text for text in texts)
+    assert any(finding.hazard for finding in report.findings)
+
+
+def test_a_generated_batch_is_cut_down_to_a_small_input():
+    def planted(*arguments):
+        return 2 * torch.nn.functional.ctc_loss(*arguments, reduction="none")
+
+    def when_ragged(x, targets, frames, labels, blank):
+        return planted(x, targets, frames, labels, blank) / (1 if x.shape[0] > 10 else 2)
+
+    for kernel, most in ((planted, 20), (when_ragged, 100)):
+        report = lp.check("ctc", kernel, cases=lp.ctc.generate(), isolate=False)
+        assert report.findings[0].case.log_probs.size <= most

@@ -53,4 +53,4 @@ def test_it_confirms_its_reproducers_has_the_command_and_hands_over_the_zip(tmp_
 
     assert "DOWNLOADED outputs/06_bug_report/report.zip\nSTATUS 0" in done.stdout, done.stdout[-2000:] + done.stderr
     issue = (tmp_path / "outputs" / "06_bug_report" / "issue.md").read_text()
-    assert "it was run, and fails" in issue and "unconfirmed" not in issue
+    assert "failed as described" in issue and "unconfirmed" not in issue

@@ -141,7 +141,7 @@ def test_a_size_threshold_is_named_to_the_label():
     ("fails", "words"),
     [
         (lambda n: n > 32, "right at 32 experts and wrong at 33."),
-        (lambda n: n > 32 and n % 32, "only with over 32 experts (if their number is not a multiple of 32)."),
+        (lambda n: n > 32 and n % 32, "only with a number of experts that is over 32 and not a multiple of 32."),
         (lambda n: n % 2, "only with a number of experts that is odd."),
         (lambda n: n.bit_count() > 1, "only with a number of experts that is not a power of two."),
         (lambda n: 32 < n <= 64, "only with 33 to 64 experts."),

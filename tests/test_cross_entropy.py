@@ -237,7 +237,7 @@ def test_class_weights_without_a_dtype_suit_torch():
 
 def test_the_twin_shows_what_an_untrained_batch_hides():
     report = quick(zoo.rounded_before_subtracting, cases=generate(4, 500, dtype="bfloat16"))
-    assert report.verdict == "FAILED" and "only on a copy of your batch" in report.headline
+    assert report.verdict == "FAILED" and "only on a copy of your batch" in str(report).splitlines()[1]
 
 
 @pytest.mark.parametrize(

@@ -54,8 +54,8 @@ class Minimiser:
     def minimise(self, source: Recipe | Call) -> Conditions:
         """Take the failure apart, through a recipe that has the traits which the input shows.
 
-        Those include traits that its sizes or other traits bring about, as two classes do repeated labels. A given
-        call is cut down in place, unless the recipe shows that it needs some size.
+        Those include traits that its sizes or other traits bring about, as two classes do repeated labels. A user's
+        own batch is cut down in place, unless the recipe shows that it needs some size.
         """
         failed = self.experiments.about
         recipe = source if isinstance(source, Recipe) else Recipe.like(source.case)
@@ -65,7 +65,7 @@ class Minimiser:
             recipe.at({failed.call.case.batch_name: batch}), traits=tuple(dict.fromkeys([*recipe.traits, *seen]))
         )
         conditions = self._of_recipe(like) or self._of_recipe(recipe)
-        if conditions and (recipe is source or conditions.needs_a_size):
+        if conditions and (conditions.needs_a_size or not failed.call.case.given.private):
             return conditions
         return self.of_call(failed)
 

@@ -145,7 +145,8 @@ def _conditions(conditions: Conditions, only: bool) -> Iterator[str]:
         if not boundaries[0].is_threshold:
             yield f"Of the sizes that were tried, it fails {with_} {_failing_sizes(boundaries[0])}."
     elif traits or boundaries:
-        needed = [*map(_failing_sizes, boundaries), *(each.present for each in traits)]
+        plain, patterned = ([each for each in boundaries if bool(each.pattern) is has] for has in (False, True))
+        needed = [*map(_failing_sizes, plain), *(each.present for each in traits), *map(_failing_sizes, patterned)]
         yield f"{failure.complaint} {with_} {joined(needed)}."
         instead = [
             *(f"at {counted(each.good, each.axis)}" for each in boundaries),
@@ -177,14 +178,16 @@ def _failing_sizes(boundary: Boundary) -> str:
         return "a large enough input"
     if most in (over + 1, 1):
         return counted(int(most), axis)
-    if over < 0 and most == math.inf:
-        return f"a {f'number of {plural}' if plural else axis} that is {boundary.pattern}"
     if over >= 0 and most < math.inf:
-        bounds = f"{over + 1:,} to {most:,}" if plural else f"= {over + 1:,} to {most:,}"
+        bounds = f"{over + 1:,} to {most:,}"
     else:
-        bounds = f"at most {most:,}" if over < 0 else "several" if over == 1 and plural else f"over {over:,}"
-    said = f"{bounds} {plural}" if plural else f"{axis} {bounds}"
-    return f"{said} (if their number is {boundary.pattern})" if boundary.pattern else said
+        bounds = f"over {over:,}" if over >= 0 else f"at most {most:,}" if most < math.inf else ""
+    if boundary.pattern or not bounds:
+        number = f"number of {plural}" if plural else axis
+        return f"a {number} that is {joined(filter(None, [bounds, boundary.pattern]))}"
+    if not plural:
+        return f"{axis} = {bounds}" if bounds[0].isdigit() else f"{axis} {bounds}"
+    return f"{'several' if bounds == 'over 1' else bounds} {plural}"
 
 
 def _limit_on_a_product(conditions: Conditions, boundary: Boundary) -> Iterator[str]:

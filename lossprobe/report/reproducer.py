@@ -94,7 +94,11 @@ def script(record: Record, finding: Finding, case_file: str, folder: Path = Path
         repeated=call.repeats > 1,
         hangs_for=subject.timeout if trial.failure.symptom is Symptom.HANG else 0,
     )
-    comment = _comment(f"{subject.backend.name}, {finding.verdict}: {finding.cause}. {finding.summary}")
+    comment = _comment(f"{subject.backend.name} ({finding.cause}): {finding.summary}")
+    if finding.verdict is Verdict.CONVENTION:
+        comment += _comment("That is no fault. This script only shows the difference from the exact answer.")
+    elif finding.hazard and not record.strict:
+        comment += _comment("torch or torchaudio mishandles such input too, so this does not count as a fault.")
     if trial.failure.output and trial.failure.output.discrete:  # what is asserted of it is indirect
         comment += _comment(f"Here, {first_line(trial.detail)}.")
     text = "\n".join([*comment, *_imports(body, subject.device), body, ""])
