@@ -217,6 +217,14 @@ def test_a_script_says_if_what_it_shows_is_no_fault(tmp_path):
     assert any(finding.hazard for finding in report.findings)
 
 
+def test_a_gradient_index_comes_with_its_axes():
+    def planted(logits, targets, frames, labels):  # batch first, while the report's indices are time first
+        loss = torch.nn.functional.ctc_loss(logits.log_softmax(2).transpose(0, 1), targets, frames, labels, 0, "none")
+        return 2 * loss - loss.detach()
+
+    assert "axes are [frames, batch, classes]" in str(lp.check("ctc", planted, quick=True, isolate=False))
+
+
 def test_a_generated_batch_is_cut_down_to_a_small_input():
     def planted(*arguments):
         return 2 * torch.nn.functional.ctc_loss(*arguments, reduction="none")

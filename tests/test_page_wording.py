@@ -122,6 +122,16 @@ def test_02_clears_k2_and_says_who_gives_nan():
     assert set(table.backend[table.edge == "hazard: invalid label"]) == {"torch-cpu", "optax", "k2"}
 
 
+@pytest.mark.parametrize(
+    ("edge", "words"),
+    [("reduction mean", 'reduction="mean" with an empty target'), ("repeats", "repeated labels"), ("one frame",) * 2],
+)
+def test_02_names_the_input_and_not_the_row_of_its_picture(edge, words):
+    table = stored("02_ctc_edge_cases")
+    table.loc[(table.backend == "k2") & (table.edge == edge), ["verdict", "loss_verdict"]] = "wrong"
+    assert conclude("02_ctc_edge_cases", table)["headline"].startswith(f"`k2` gives a wrong loss on {words}.")
+
+
 def test_02_clears_nobody_for_a_kind_of_input_that_did_not_run():
     table = stored("02_ctc_edge_cases")
     constructed = without_results(table, (table.backend == "k2") & table.edge.str.startswith("empty"))
@@ -179,6 +189,6 @@ def test_05_and_09_clear_the_gpus_kernels():
 
 def test_09_says_on_which_input_each_is_wrong():
     headline = conclude("09_cross_entropy", stored("09_cross_entropy"))["headline"]
-    assert named_in(headline, "float16 and bfloat16") == {"torch-cpu", "optax"}
+    assert named_in(headline, "float16 or bfloat16") == {"torch-cpu", "optax"}
     assert named_in(headline, "transposed") == {"Liger (interpreted)"}
     assert named_in(headline, "right") == {"torch after .float()"}

@@ -193,6 +193,8 @@ def test_a_finding_leads_with_who_is_wrong_and_sets_the_colour():
     cases = [lp.topk.generate(renormalize=flag) for flag in (False, True)]
     table = lp.compare(cases, {"torch": "torch-cpu", "planted": planted}, isolate=False)
     assert page.finding(table).startswith("`planted` is wrong on 1 of 2 inputs; at worst, weight[")
+    with_refusals = pd.concat([table, table.assign(verdict="refused")])
+    assert page.finding(with_refusals).startswith("`planted` is wrong on 1 of 2 inputs")
     parts = table, table.assign(hazard=True), table[:2], table.assign(verdict="refused")
     assert list(map(page.outcome, parts)) == ["wrong", "caution", "right", "unknown"]
 

@@ -36,7 +36,7 @@ def _route(
     if scoring != "softmax" and renormalize != (k > 1):
         raise ValueError("Megatron renormalises such scores exactly when k > 1")
     if groups > 1 and (group_top or (1 if bias is None else 2)) != k // top_groups:
-        raise ValueError(f"Megatron scores a group by its k // top_groups = {k // top_groups} best experts")
+        raise ValueError(f"Megatron scores a group by its {k // top_groups} best experts, and this model does not")
     if groups > 1 and scoring == "softmax" and renormalize and k // top_groups > 1:
         raise ValueError("Megatron scores groups by their logits when it renormalises a softmax")
     grouping = (groups, top_groups) if groups > 1 else (None, None)

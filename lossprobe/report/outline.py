@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..checking.outcome import failures
 from ..core.kernel import Named
 from .entry import Entry
 from .headline import leading_finding
@@ -21,16 +22,14 @@ class Outline:
 
     report: Report
     lead: Entry | None  # the fault that it is about
-    others: list[Entry]
-    hazards: list[Entry]  # that do not count
+    others: list[Entry]  # without the hazards that do not count
 
     @staticmethod
     def of(report: Report, entries: Sequence[Entry]) -> "Outline":
         leading = leading_finding(report._record)
         lead = next((entry for entry in entries if entry.finding is leading), None)
         rest = [entry for entry in entries if entry is not lead]
-        hazards = [entry for entry in rest if entry.finding.hazard and not report.strict]
-        return Outline(report, lead, [entry for entry in rest if entry not in hazards], hazards)
+        return Outline(report, lead, [entry for entry in rest if report.strict or not entry.finding.hazard])
 
     @property
     def origin(self) -> str:
@@ -55,7 +54,8 @@ class Outline:
     @property
     def hazard_sentence(self) -> str:
         """One sentence on all the failures that do not count."""
-        if not self.hazards:
+        outcomes = self.report._record.outcomes
+        if self.report.strict or len(failures(outcomes, strict=True)) == len(failures(outcomes, strict=False)):
             return ""
         return (
             "A few inputs, such as invalid labels or, for CTC, -inf scores, are mishandled even by torch or "

@@ -46,6 +46,8 @@ def gaps(table: pd.DataFrame) -> list[str]:
     for (backend, verdict, _), each in rows.groupby(["backend", "verdict", reasons], sort=False):
         example = ", for example" if each.detail.nunique() > 1 else ""
         reason = first_line(each.detail.iloc[0])
+        if verdict == Verdict.INCONCLUSIVE:  # the clauses after the first are remarks on the call
+            reason = reason.partition("; ")[0]
         dtypes = each.get("dtype", pd.Series()).dropna().unique()
         which = f" in {dtypes[0]}" if len(dtypes) == 1 else ""
         said.append(f"`{backend}` {_NO_VERDICT[verdict]} {_inputs(len(each))}{which}{example}: {reason}.")
@@ -93,7 +95,7 @@ def finding(table: pd.DataFrame, subject: str = "") -> str:
     rows = rows[rows.hazard.ne(True)]
     right, failed = rows[rows.verdict.isin(RIGHT)], rows[rows.verdict.isin(FAILURES)]
     said = [
-        _wrong(name, each, (rows.backend == name).sum())
+        _wrong(name, each, len(each) + (right.backend == name).sum())
         for name, each in sorted(failed.groupby("backend", sort=False), key=lambda group: group[0] != subject)
     ]
     if len(cleared := right[~right.backend.isin(failed.backend)]):
@@ -105,10 +107,10 @@ def finding(table: pd.DataFrame, subject: str = "") -> str:
     return " ".join(said) or "Nothing was learnt: no kernel gave a result on valid input that could be judged."
 
 
-def _wrong(backend: str, failed: pd.DataFrame, total: int) -> str:
+def _wrong(backend: str, failed: pd.DataFrame, judged: int) -> str:
     worst = failed.loc[failed.filter(regex="_ratio$").max(axis=1).fillna(float("inf")).idxmax()]
     verb = "crashes" if (failed.verdict == Verdict.CRASH).all() else "is wrong"
-    return f"`{backend}` {verb} on {len(failed):,} of {_inputs(total)}; at worst, {first_line(worst.detail)}."
+    return f"`{backend}` {verb} on {len(failed):,} of {_inputs(judged)}; at worst, {first_line(worst.detail)}."
 
 
 def _never_answers(rows: pd.DataFrame) -> bool:

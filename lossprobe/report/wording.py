@@ -93,17 +93,17 @@ def explanation(finding: Finding) -> dict[str, str]:
 def _smallest_input(finding: Finding) -> str:
     """The sentence that gives its sizes."""
     said, trial = joined(counted(size, axis) for axis, size in finding.case.sizes.items()), finding._trial
-    case = finding.case
+    case, axes = finding.case, f"[{', '.join(finding.case.axes)}]"
     if case.ragged and not case.given.private:
         said += f" ({', '.join(per_sample(case))})"
     if case.trim() is not case:
-        said += (
-            f", and is padded further; the scores have the shape [{', '.join(case.axes)}] = {list(case.values.shape)}"
-        )
+        said += f", and is padded further; the scores have the shape {axes} = {list(case.values.shape)}"
     if trial.call.copies > 1:
         said += f", repeated {trial.call.copies:,} times"
         if trial.parts:
             said += f"; the indices count from the start of copy {trial.result.copy + 1:,}"
+    if trial.failure.in_gradient and axes not in said:
+        said += f". The gradient's axes are {axes}"
     return f"That input has {said}."
 
 
