@@ -114,7 +114,7 @@ def test_the_page_clears_no_doubtful_library(out):
     def listed(words):
         return set(re.findall(r"planted &lt;(\w+)&gt;", text.partition(f"<li>{words}")[2].partition("</li>")[0]))
 
-    assert listed("Nothing was found in these") == {"right", "on_purpose"}
+    assert listed("No fault was found in these") == {"right", "on_purpose"}
     assert listed("These lack a contiguity check") == {"ignores_strides"} and listed("These did not run") == {"absent"}
     assert "<right>" not in text
 

@@ -156,13 +156,15 @@ def test_03_with_k2_absent_or_wrong():
 
 def test_04_clears_the_port_and_k2():
     headline = conclude("04_rnnt", stored("04_rnnt"))["headline"]
-    assert headline.startswith("Yes: `packed example` is right")
+    assert headline.startswith("Yes: our demonstration port `packed example` is right")
     assert named_in(headline, "No fault") == {"torchaudio-cpu", "k2"}
 
 
 def test_04_accuses_torchaudio_cuda_and_not_the_port():
     headline = conclude("04_rnnt", stored("04_rnnt", "gpu"))["headline"]
-    assert headline.startswith("Yes: `packed example` is right") and headline.endswith("target length 0.")
+    assert headline.startswith("Yes: our demonstration port `packed example` is right") and headline.endswith(
+        "target length 0."
+    )
     assert named_in(headline, "wrong loss") == {"torchaudio-cuda"}
 
 

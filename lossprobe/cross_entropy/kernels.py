@@ -76,6 +76,6 @@ def liger_cross_entropy(
     from liger_kernel.ops.cross_entropy import LigerCrossEntropyFunction
 
     if logits.is_cpu and (softcap or str(logits.dtype) == "torch.bfloat16"):
-        raise ImportError("Triton's interpreter has neither libdevice's tanh nor bfloat16 arithmetic")
+        raise ImportError("Triton's interpreter supports neither bfloat16 nor softcap")
     settings = ignore_index, z_loss, label_smoothing, reduction, softcap or None
     return LigerCrossEntropyFunction.apply(logits, targets, weight, *settings)[0]

@@ -45,7 +45,7 @@ def gaps(table: pd.DataFrame) -> list[str]:
     said = []
     for (backend, verdict, _), each in rows.groupby(["backend", "verdict", reasons], sort=False):
         example = ", for example" if each.detail.nunique() > 1 else ""
-        reason = first_line(each.detail.iloc[0])
+        reason = first_line(each.detail.iloc[0]).removeprefix("ImportError: ")
         if verdict == Verdict.INCONCLUSIVE:  # the clauses after the first are remarks on the call
             reason = reason.partition("; ")[0]
         dtypes = each.get("dtype", pd.Series()).dropna().unique()
