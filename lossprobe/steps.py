@@ -9,7 +9,7 @@ import numpy as np
 
 from .backend.discover import Discovery, discover
 from .backend.given import given_domain
-from .backend.reductions import reductions_to_try
+from .backend.reductions import reductions_to_try, with_reduction_compared
 from .backend.resolve import Given, resolve
 from .backend.setup import check_arguments, start
 from .backend.subject import Subject
@@ -90,6 +90,7 @@ def _load(plan: Plan, subject: Subject) -> tuple[Record, Caller | None]:
         terms = subject.as_stated(Terms(trains=True, may_narrow=plan.dtype is None))
         dtypes = [plan.dtype] if plan.dtype else [*(case.dtype for case in cases[:1] if case.typed), USUAL_DTYPE]
         found = discover(subject, cases, list(dict.fromkeys(dtypes)), terms, plan.seed)
+        found = with_reduction_compared(subject, found)
 
         given = given_domain(subject)
         subject.signature, declared = found.signature, declared | given

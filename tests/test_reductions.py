@@ -221,11 +221,11 @@ def test_a_limit_on_a_size_is_not_blamed_on_a_declared_reduction():
     assert report.verdict == "LIMITED" and "more than 64 classes" in report.headline
 
 
-def test_a_declared_reduction_needs_a_kernel_that_can_be_asked_for_it():
+def test_a_kernel_without_the_argument_is_held_to_its_one_declared_reduction():
     assert check("ctc", torch.nn.CTCLoss(reduction="sum"), reduction="sum").ok
-    for reduction in ("mean", ["sum", "mean"]):
-        with pytest.raises(ValueError, match="takes no such argument"):
-            check("ctc", torch.nn.CTCLoss(reduction="sum"), reduction=reduction)
+    assert check("ctc", torch.nn.CTCLoss(reduction="sum"), reduction="mean").verdict == "FAILED"
+    with pytest.raises(ValueError, match="takes no such argument"):
+        check("ctc", torch.nn.CTCLoss(reduction="sum"), reduction=["sum", "mean"])
 
 
 def test_a_declared_reduction_is_checked_beside_the_one_that_is_set():
@@ -245,3 +245,30 @@ def test_your_batch_runs_under_each_declared_reduction(op):
     assert on_batch(lambda loss, *_: loss, reduction=["mean", "sum", "none"]).ok
     report = on_batch(doubled_sum)
     assert report.ok and "ran only with the kernel's default reduction" in " ".join(report.notes)
+
+
+def mean_for_a_sum(loss, reduction, batch):
+    return loss / batch if reduction == "sum" else loss
+
+
+@pytest.mark.parametrize("op", LOSSES)
+@pytest.mark.parametrize("wrap", [lambda kernel: kernel, through_kwargs])
+def test_a_partial_is_held_to_the_reduction_that_it_binds(op, wrap):
+    planted = functools.partial(wrap(kernel_of(op, mean_for_a_sum)), reduction="sum")
+    assert check(op, planted).verdict == "FAILED"
+    assert lp.run(getattr(lp, op).generate(), planted, isolate=False).verdict == "wrong"
+    assert check(op, functools.partial(wrap(kernel_of(op, lambda loss, *_: loss)), reduction="sum")).ok
+
+
+@pytest.mark.parametrize("kept", ["sum", "none"])
+def test_a_module_that_does_not_give_the_reduction_that_it_keeps_gets_a_question(kept):
+    class Averaging(torch.nn.CTCLoss):
+        def forward(self, log_probs, targets, input_lengths, target_lengths):
+            return super().forward(log_probs, targets, input_lengths, target_lengths).sum() / len(targets)
+
+    report = check("ctc", Averaging(reduction=kept))
+    assert report.verdict == "NOT CHECKED" and f'has reduction="{kept}"' in report.headline
+    meant, unmeant = map(eval, re.findall(r"supports=(\{.*?\})", str(report)))
+    assert check("ctc", Averaging(reduction=kept), **meant).ok
+    assert check("ctc", Averaging(reduction=kept), **unmeant).verdict == "FAILED"
+    assert check("ctc", torch.nn.CTCLoss(reduction=kept)).ok

@@ -462,3 +462,41 @@ def test_a_typo_in_the_body_is_shown_with_its_line():
 
     headline = bench.quick("topk", typo).headline
     assert "`return gating.sofmax(1).topk(k)`" in headline and "usual signature" not in headline
+
+
+def test_a_setting_reaches_a_kernel_through_its_kwargs():
+    def check(kernel, **supports):
+        return lp.check("ctc", kernel, quick=True, isolate=False, supports=supports)
+
+    def forwards(log_probs, targets, input_lengths, target_lengths, **options):
+        return torch.nn.functional.ctc_loss(log_probs, targets, input_lengths, target_lengths, **options)
+
+    def ignores(log_probs, targets, input_lengths, target_lengths, **options):
+        return forwards(log_probs, targets, input_lengths, target_lengths)
+
+    def refuses(log_probs, targets, input_lengths, target_lengths, **options):
+        return forwards(log_probs, targets, input_lengths, target_lengths, blank=0, **options)
+
+    def planted(log_probs, *rest, blank):  # the gradient is doubled for another blank
+        loss = forwards(log_probs, *rest, blank=blank)
+        return 2 * loss - loss.detach() if blank else loss
+
+    report = check(forwards)
+    assert report.ok and "always uses" not in str(report) and "other values of blank" in report.covered
+    assert check(lambda x, targets, frames, labels, **kw: planted(x, targets, frames, labels, **kw)).verdict == "FAILED"
+    for fixed in (ignores, refuses, functools.partial(forwards, blank=0)):
+        assert (report := check(fixed)).ok and "always uses the first class" in str(report)
+    assert check(forwards, blank=[0, -1]).ok and check(ignores, blank=[0, -1]).verdict == "FAILED"
+
+
+@pytest.mark.parametrize(
+    ("op", "kernel"),
+    [
+        ("topk", lambda gating, k, **ignored: gating.softmax(1).topk(k)),
+        ("topk", lambda gating, k, **ignored: (gating.topk(k)[0].softmax(1), gating.topk(k)[1])),
+        ("cross_entropy", lambda logits, targets, **more: torch.nn.functional.cross_entropy(logits, targets, **more)),
+        ("cross_entropy", lambda logits, targets, **ignored: torch.nn.functional.cross_entropy(logits, targets)),
+    ],
+)
+def test_a_right_kernel_passes_whether_or_not_it_reads_its_kwargs(op, kernel):
+    assert lp.check(op, kernel, quick=True, isolate=False).ok

@@ -92,9 +92,10 @@ def _settings_taken(fields: list[Field], parameters: Parameters) -> Iterator[lis
     for setting in settings:
         position = fields.index(setting)
         has_slot = position < len(slots) and position not in claimed and _may_hold(slots[position], setting)
+        in_kwargs = parameters.more_by_name and not any(map(setting.is_called, parameters.bound))
         if place_of(setting, parameters) is not None or (has_slot and not slots[position].default):
             taken.append(setting)
-        elif has_slot or (parameters.more_by_position and position >= len(slots)):
+        elif has_slot or ((parameters.more_by_position or in_kwargs) and position >= len(slots)):
             doubtful.append(setting)
     for count in range(len(doubtful), -1, -1):
         yield taken + doubtful[:count]

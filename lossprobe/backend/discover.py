@@ -8,7 +8,7 @@ documented signature comes first, unless the parameters' names give another orde
 - If the documented signature is right on some of the batches, another must be right on all of them.
 - A setting such as the blank is always passed if the kernel has a required parameter for it, or a parameter with a
   usual name. An optional parameter of another name in that place is tried with and without the setting, unless its
-  default is of another type.
+  default is of another type. So is **kwargs, which gets the setting under its usual name.
 - A setting that the kernel does not take is built in. The values tried are what a module or a partial keeps under that
   name, then the value of the user's batch, then the usual values: the blank first, last or up to 4, and k up to 16. A
   module that stores one value and acts on another fails.
@@ -57,6 +57,7 @@ class SignatureProblem(Enum):
     FITS_NONE = auto()  # it answers only under guesses, and is wrong under all of them
     CONTRADICTED = auto()  # it is right only against the name of a parameter, or with one left out
     OTHER_VARIANT = auto()  # it is right for a variant that was not asked for
+    OTHER_REDUCTION = auto()  # it is right, but not for the reduction that it keeps as an attribute
     HIDDEN_INPUT = auto()  # it keeps a tensor that belongs to the input
 
 

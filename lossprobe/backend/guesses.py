@@ -160,16 +160,14 @@ def names_its_scores(subject: Subject, signature: Signature) -> bool:
 
 
 def may_mean_something_else(subject: Subject, signature: Signature) -> list[str]:
-    """The settings that land in an optional parameter of another name, as a blank in `clamp=-1`."""
+    """The settings that land in an optional parameter of another name, as a blank in `clamp=-1`, or in **kwargs."""
     if "arguments" in subject.stated or subject.backend.library:
         return []
     settings = {each.name: each for each in fields_of(subject.op) if each.kind is Kind.SETTING}
     parameters = without_variants(subject.op, subject.parameters)
-    return [
-        name
-        for name, slot in zip(signature.positional, parameters.positional)
-        if name in settings and slot.default and place_of(settings[name], parameters) is None
-    ]
+    optional = [name for name, slot in zip(signature.positional, parameters.positional) if slot.default]
+    candidates = [name for name in (*optional, *signature.by_name) if name in settings]
+    return [name for name in candidates if place_of(settings[name], parameters) is None]
 
 
 def _values(subject: Subject, setting: Field, declared: Supports, of_own: Supports) -> list[Any]:

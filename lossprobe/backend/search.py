@@ -58,7 +58,7 @@ class Search:
 
     def trial(self, guess: Guess, recipe: Recipe, shift: float = 0) -> Trial | None:
         """One call, with `shift` added to its scores. None if there is no such input at the settings of that guess."""
-        subject = replace(self.subject, signature=guess.signature)  # a copy, since it may mislearn from a wrong guess
+        subject = self._called_by(guess)
         checks, domain = checks_of(subject.op), self.domain | guess.built_in
         try:
             case = checks.make(checks.inside(recipe, domain), domain).case
@@ -88,12 +88,16 @@ class Search:
         signature = signature_of(self.subject.op, keywords, self.subject.parameters)
         return replace(guess, keywords=keywords, signature=signature)
 
+    def _called_by(self, guess: Guess) -> Subject:
+        """A copy, since it may mislearn from a wrong guess. A wrong reduction says nothing about the signature."""
+        return replace(self.subject, signature=guess.signature, reduction=None)
+
     def _is_right_at_times(self, guess: Guess) -> bool:
         """Whether a call that gave wrong numbers is right when it is repeated. A wrong signature is wrong every time.
 
         Without this test, a kernel with a race would be taken to have the first signature under which it is lucky.
         """
-        subject = replace(self.subject, signature=guess.signature)
+        subject = self._called_by(guess)
         calls = [trial.call for trial in guess.wrong_trials if trial.parts][:1] * _REPEATS
         return any(is_understood(subject.run(call, terms=self.terms, retry=False)) for call in calls)
 
@@ -144,11 +148,14 @@ class Search:
     def _beats(self, guess: Guess, best: Guess) -> bool:
         """It must be flawless, and explain the wrong answers. Else the kernel takes both forms, and one is faulty.
 
-        To refuse the input that had a wrong answer explains nothing.
+        To refuse the input that had a wrong answer explains nothing. A setting that goes into **kwargs is in doubt
+        too if the kernel refuses another value of it, since it may never read that keyword.
         """
         if guess.right_count == best.right_count and guess.unanswered_count > best.unanswered_count:
             return False
-        if guess.wrong_trials or guess.right_count < best.right_count + (not best.wrong_trials):
+        refuses_other = not all(trial.parts for trial in best.trials[len(self.recipes) :])
+        is_in_doubt = best.wrong_trials or (best.signature.by_name and refuses_other)
+        if guess.wrong_trials or guess.right_count < best.right_count + (not is_in_doubt):
             return False
         for choice in self.subject.op.choices.chosen(guess.signature.choices):
             is_new = best.signature.choices[choice.keyword] != choice.value

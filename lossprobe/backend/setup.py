@@ -16,7 +16,7 @@ from ..core.operation import Operation
 from ..core.parameters import parameters_of
 from ..core.parse_supports import read_supports
 from ..core.privacy import scrub
-from ..core.supports import Supports
+from ..core.supports import REDUCTIONS, Supports
 from ..operations import operation, operation_names
 from ..running.child import Loaded
 from ..running.runner import InChild, Runner, refuse_inside_child
@@ -94,7 +94,17 @@ def start(subject: Subject) -> Subject:
         unwrapped=loaded.stated is not None,
         signature=signature_of(subject.op, stated, loaded.parameters),
     )
-    return replace(subject, asked=_declared_options(subject) | subject.asked)
+    return replace(subject, asked=_declared_options(subject) | subject.asked, reduction=_set_reduction(subject))
+
+
+def _set_reduction(subject: Subject) -> str | None:
+    """The one that a partial binds, or that `supports` confirms: as a module's attribute, or as built in."""
+    kept, declared = subject.parameters.attributes.get("reduction"), subject.declared.reductions or ()
+    if kept in REDUCTIONS and "reduction" in subject.parameters.bound:
+        return str(kept)
+    if len(declared) == 1 and not subject.takes("reduction"):
+        return declared[0]
+    return str(kept) if kept in declared else None
 
 
 def _declared_options(subject: Subject) -> dict[str, object]:

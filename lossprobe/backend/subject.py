@@ -53,6 +53,7 @@ class Subject:
     facts: dict[str, str] = field(default_factory=dict)  # versions and hardware
     parameters: Parameters = Parameters()
     stated: dict[str, Any] = field(default_factory=dict)  # the keywords of `adapt`
+    reduction: str | None = None  # that a call which asks for none must give
     unwrapped: bool = False  # its file holds what `adapt` returned, and the function inside that is called
 
     # What `supports` says of it.
@@ -173,10 +174,10 @@ class Subject:
         return trial
 
     def as_stated(self, terms: Terms) -> Terms:
-        """With the conventions that `adapt` promises."""
+        """With the conventions that `adapt` promises, and the reduction that the kernel is set to."""
         chosen = self.op.choices.chosen(self.stated)
         promised = frozenset(choice.convention for choice in chosen if choice.convention)
-        return replace(terms, stated=promised)
+        return replace(terms, stated=promised, reduction=self.reduction)
 
     def request(self, call: Call, repeat: int = 0, profile: bool = False) -> Request:
         """The call as plain data, in this kernel's signature."""

@@ -99,7 +99,7 @@ class Caller:
 
     def _may_reduce(self, trial: Trial) -> bool:
         """Whether a sample's outputs may depend on the size of its batch."""
-        known = self.terms.reductions.get(trial.result.options.get("reduction"), ())
+        known = self.terms.reductions.get(trial.result.options.get("reduction", self.terms.reduction), ())
         reduces = self.subject.op.differentiable and "" not in known
         return reduces or trial.outputs[0].size < trial.call.case.batch_size
 

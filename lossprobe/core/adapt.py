@@ -134,12 +134,15 @@ def _arguments(op: Operation, given: Sequence[str] | None) -> tuple[str, ...]:
 
 
 def _by_name(op: Operation, arguments: tuple[str, ...], parameters: Parameters) -> dict[str, str]:
-    """The arguments that only a keyword can reach, as a blank that comes after `reduction`."""
+    """The arguments that only a keyword can reach, as a blank that comes after `reduction` or goes into **kwargs."""
     fields, places = {each.name: each for each in op.case.declared()}, [each.name for each in parameters.positional]
     beyond = [each.name for each in parameters.listed if each.by_name and each.name not in places[: len(arguments)]]
     inputs = {name: at for at, name in enumerate(arguments) if name in fields}
     placeless = [name for name, at in inputs.items() if fields[name].kind is Kind.SETTING or at >= len(places)]
-    return {name: theirs for name in placeless for theirs in beyond if fields[name].is_called(theirs)}
+    overflows = parameters.more_by_name and not parameters.more_by_position
+    settings = [name for name, at in inputs.items() if fields[name].kind is Kind.SETTING and at >= len(places)]
+    in_kwargs = {name: name for name in settings if overflows}
+    return in_kwargs | {name: theirs for name in placeless for theirs in beyond if fields[name].is_called(theirs)}
 
 
 def _integers(op: Operation, arguments: Sequence[str], given: object) -> dict[str, str]:

@@ -25,6 +25,7 @@ class Terms:
 
     form: str = ""  # of the gradient, to name in a failure; any form is still right
     stated: frozenset[Cause] = frozenset()  # conventions that its signature promises, and that it must then have
+    reduction: str | None = None  # that it is set to, and is held to unless a call asks for another
     reductions: Reductions = field(default_factory=dict)  # those that fit all of its right answers so far
     trains: bool = False  # a backward pass that raises is a refusal, even where a gradient is optional
     may_narrow: bool = False  # it may answer float64 input in float32, and then gets that budget

@@ -251,7 +251,7 @@ class Cause(StrEnum):
     REDUCTION = (
         "reduction",
         "The losses are summed or averaged in another way than expected.",
-        "Check what the losses are divided by under that reduction, and the dtype that they are summed in.",
+        "Check which samples that reduction counts in the loss and the gradient, its divisor, and its sum's dtype.",
         "sums or averages its losses in its own way",
     )
     ZERO_INFINITY = (

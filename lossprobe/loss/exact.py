@@ -81,8 +81,8 @@ class ExactLoss(Exact):
         return plainest().whole[1]
 
     def compare(self, result: Result, unit: float, terms: Terms) -> Comparison:
-        asked = result.options.get("reduction")
-        result = _with_plain_loss(self.case, result, asked)
+        asked = result.options.get("reduction", terms.reduction)
+        result = _with_plain_loss(self.case, replace(result, options={**result.options, "reduction": asked}), asked)
         _check_shapes(self.case, result, asked)
         with np.errstate(all="ignore"):
             reductions = _open_reductions(self, result, asked, terms)

@@ -153,6 +153,13 @@ def unknown_sentence(record: Record) -> str:
         return _other_variant_sentences(record, found)
     if found.problem is SignatureProblem.CONTRADICTED:
         return _both_readings(record)
+    if found.problem is SignatureProblem.OTHER_REDUCTION:
+        kept = str(record.subject.parameters.attributes["reduction"])
+        unmeant, meant = (supports_line(record, Supports(reductions=each)) for each in ((kept,), ()))
+        return (
+            f'{name} has reduction="{kept}", but reduces its losses in another way. If that is meant, check it with '
+            f"{meant}. If not, that is a fault, and {unmeant} gives the bug report."
+        )
     if found.problem is SignatureProblem.HIDDEN_INPUT:
         ours, theirs = next(iter(hidden_tensors(record.subject).items()))
         return (
@@ -215,7 +222,8 @@ def _other_variant_sentences(record: Record, found: Discovery) -> str:
 
 def signature_help(record: Record) -> Iterator[str]:
     """If no way to call the kernel was found: what it was passed, and what the user can try."""
-    found, needs_no_more = record.discovery, (SignatureProblem.HIDDEN_INPUT, SignatureProblem.CONTRADICTED)
+    found = record.discovery
+    needs_no_more = SignatureProblem.HIDDEN_INPUT, SignatureProblem.CONTRADICTED, SignatureProblem.OTHER_REDUCTION
     if not (found and is_unknown(record)) or found.problem in needs_no_more:
         return
     if found.problem is SignatureProblem.OTHER_VARIANT:

@@ -147,7 +147,7 @@ def not_covered(record: Record) -> Iterator[str]:
         yield f"the gradient, since {why}"
     elif record.subject.op.differentiable and not weighted:
         yield "incoming gradients other than 1"
-    if "reduction" in record.subject.keywords and not record.reductions:
+    if record.subject.op.differentiable and record.subject.takes("reduction") and not record.reductions:
         yield "any reduction but the one that the kernel is set to; to check others, list them in `supports`"
     if not any(each.role is Role.ORDINARY for each in outcomes):
         yield "every input but your own and a few small ones"

@@ -62,8 +62,9 @@ def advice(record: Record) -> Iterator[str]:
         for name, value in own.built_in.items():
             theirs, mine = setting_words(name, [value], settings[name]), getattr(own.case, name)
             yield (
-                f"The kernel always uses {theirs}, but {own_name(record, own.outcome)} has {name} = {mine}. It was "
-                f"changed to match, for this check. Mend the kernel's setting, or load the batch with its true {name}."
+                f"The kernel always uses {theirs}, but {own_name(record, own.outcome)} has {name} = {mine}. For "
+                f"this check, the batch was changed to match. Mend the kernel's setting, or load the batch with its "
+                f"true {name}."
             )
         batch = own_name(record, own.outcome).capitalize()
         if strays := record.declared.strays(own.ran):
