@@ -266,7 +266,7 @@ def decoding_path(x, *rest):
             "size-threshold",
             ["only with over 1,024 rows and a number of experts that is not a power"],
         ),
-        (rounds_addresses_down, "strides", ["with a number of experts that is a multiple of 4 and a ", "slice"]),
+        (rounds_addresses_down, "strides", ["and a number of experts that is a multiple of 4.", "slice"]),
         (small_workspace, "size-threshold", ["these sizes together", "passes 2**15 elements"]),
         (middle_path, "renormalization", ["only with 33 to 64 experts and renormalize=True"]),
         (decoding_path, "size-threshold", ["only with at most 16 rows and over 256 experts"]),

@@ -21,7 +21,7 @@ _IGNORED = re.compile(r"^Exception ignored.*\n(?:Traceback.*\n)?(?:[ \t].*\n)*.*
 # torch.distributed puts a rank before each line.
 _RAISED = re.compile(r"^(?:\[rank\d+\]: )?([\w.]*(?:Error|Exception)\b.*)", re.MULTILINE)
 
-CONFIRMED = "a reproducer, which failed as described when lossprobe ran it"
+CONFIRMED = "a reproducer, which was run and failed as described"
 
 
 def confirm(subject: Subject, trial: Trial, path: Path, variables: Mapping[str, str] | None = None) -> str:
