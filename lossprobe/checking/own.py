@@ -114,8 +114,8 @@ def _screen_one(screen: Screen, name: str, given: Case, requested: str | None, b
         answered = same_problem and bool(outcome.final.result and outcome.final.result.outputs)
         advice = checks.advice(outcome.call.case, choices, outcome.final.trial(caller.terms) if answered else None)
     outcome = _add_twin(screen, dtype, widening)
-    if outcome.final.right and not any(each.amiss for each in advice):
-        for reduction in (caller.declared.reductions and caller.domain.reductions) or ():
+    if caller.declared.reductions and outcome.final.right and not any(each.amiss for each in advice):
+        for reduction in caller.domain.reductions or ():
             run(reduction)
             _add_twin(screen, dtype, widening)
     return OwnCase(given, case, change, differing, dtype, outcome, tuple(advice))

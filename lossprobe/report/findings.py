@@ -178,7 +178,8 @@ def _failing_sizes(boundary: Boundary) -> str:
         return "a large enough input"
     if most in (over + 1, 1):
         return counted(int(most), axis)
-    if over >= 0 and most < math.inf:
+    is_span = over >= 0 and most < math.inf
+    if is_span:
         bounds = f"{over + 1:,} to {most:,}"
     else:
         bounds = f"over {over:,}" if over >= 0 else f"at most {most:,}" if most < math.inf else ""
@@ -186,8 +187,8 @@ def _failing_sizes(boundary: Boundary) -> str:
         number = f"number of {plural}" if plural else axis
         return f"a {number} that is {joined(filter(None, [bounds, boundary.pattern]))}"
     if not plural:
-        return f"{axis} = {bounds}" if bounds[0].isdigit() else f"{axis} {bounds}"
-    return f"{'several' if bounds == 'over 1' else bounds} {plural}"
+        return f"{axis} = {bounds}" if is_span else f"{axis} {bounds}"
+    return f"{'several' if over == 1 and not is_span else bounds} {plural}"
 
 
 def _limit_on_a_product(conditions: Conditions, boundary: Boundary) -> Iterator[str]:
